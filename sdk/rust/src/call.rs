@@ -2,6 +2,7 @@
 
 use serde::de::DeserializeOwned;
 
+use crate::decode::decode;
 use crate::{Event, Outcome, Result};
 
 pub fn filter<O: DeserializeOwned, C: DeserializeOwned>(
@@ -21,14 +22,4 @@ pub fn trigger<O: DeserializeOwned, C: DeserializeOwned, R: Into<Outcome>>(
 fn run<E: DeserializeOwned, T>(function: impl FnOnce(E) -> Result<T>, event: &[u8]) -> Result<T, String> {
     let event = decode(event).map_err(|cause| format!("cannot read the event: {cause}"))?;
     function(event).map_err(|error| format!("{error:#}"))
-}
-
-/// The error names the field at fault. Line and column would mean nothing: no one sees this JSON.
-pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
-    serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(json)).map_err(|error| {
-        let message = error.to_string();
-        let cause = error.inner();
-        let position = format!(" at line {} column {}", cause.line(), cause.column());
-        message.strip_suffix(&position).unwrap_or(&message).to_owned()
-    })
 }

@@ -33,11 +33,13 @@ mod call;
 #[cfg(target_env = "p2")]
 mod component_type;
 mod contract;
+mod decode;
 mod export;
 mod log;
 mod object;
 mod outcome;
 pub mod query;
+mod skim;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 #[cfg(feature = "k8s-openapi")]

@@ -29,7 +29,7 @@ pub fn http(request: Http) -> Result<HttpResponse, Error> {
 fn ask<T: DeserializeOwned>(query: Query) -> Result<T, Error> {
     let request = serde_json::to_string(&query).map_err(|e| Error(format!("invalid: {e}")))?;
     let answer = crate::host::query(&request).map_err(Error)?;
-    crate::call::decode(&answer).map_err(|cause| Error(format!("invalid: cannot read the query's answer: {cause}")))
+    crate::decode::decode(&answer).map_err(|cause| Error(format!("invalid: cannot read the query's answer: {cause}")))
 }
 
 /// Why a query has no answer.

@@ -24,6 +24,7 @@ use std::collections::BTreeMap;
 use serde::de::DeserializeOwned;
 
 use crate::contract::*;
+use crate::decode::decode;
 use crate::{Result, Value, call, json};
 
 /// An event of any type, with `{}` for config. Set other fields with `Event { config, ..event }`.
@@ -103,7 +104,7 @@ impl TestHost {
         event: &Event,
     ) -> Result<Outcome, String> {
         let outcome = current::lend(self, || call::trigger(trigger, json!(event).to_string().as_bytes()))?;
-        let outcome: Outcome = call::decode(outcome.as_bytes())?;
+        let outcome: Outcome = decode(outcome.as_bytes())?;
         for action in outcome.actions.iter().filter(|_| outcome.fail.is_none()) {
             if let Action::SetState(set) = action {
                 self.set_state(&set.key, set.value.clone());
@@ -113,7 +114,7 @@ impl TestHost {
     }
 
     fn query(&self, request: &str) -> Result<Value, String> {
-        let query: Query = call::decode(request.as_bytes())?;
+        let query: Query = decode(request.as_bytes())?;
         match (self.answers.iter().rfind(|(q, _)| *q == query), query) {
             (Some((_, answer)), _) => answer.clone(),
             (None, Query::State(state)) => Ok(json!(self.state.get(&state.key))),

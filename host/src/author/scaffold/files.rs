@@ -42,12 +42,14 @@ pub fn sdk(language: Language) -> impl Iterator<Item = File> {
                 "src/contract/event.rs",
                 "src/contract/mod.rs",
                 "src/contract/query.rs",
+                "src/decode.rs",
                 "src/export.rs",
                 "src/lib.rs",
                 "src/log.rs",
                 "src/object.rs",
                 "src/outcome.rs",
                 "src/query.rs",
+                "src/skim.rs",
                 "src/testing.rs",
                 "src/typed.rs"
             ]

@@ -28,9 +28,26 @@ pub enum EventType {
     Startup,
 }
 
+impl EventType {
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            Self::Added => "Added",
+            Self::Modified => "Modified",
+            Self::Deleted => "Deleted",
+            Self::Left => "Left",
+            Self::Existing => "Existing",
+            Self::Deleting => "Deleting",
+            Self::Resync => "Resync",
+            Self::Schedule => "Schedule",
+            Self::Webhook => "Webhook",
+            Self::Startup => "Startup",
+        }
+    }
+}
+
 impl std::fmt::Display for EventType {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        std::fmt::Debug::fmt(self, f)
+        f.write_str(self.name())
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod actions;
 mod calls;
+mod decoding;
 mod queries;
 #[cfg(feature = "k8s-openapi")]
 mod typed;
