@@ -1,5 +1,6 @@
 //! Wall-clock time, as it is saved and shown, and the waits between tries.
 
+use std::cell::RefCell;
 use std::time::Duration;
 
 /// Milliseconds since the Unix epoch.
@@ -24,6 +25,18 @@ pub fn until(time: Millis) -> Duration {
 pub fn rfc3339(time: Millis) -> String {
     let seconds = i64::try_from(time / 1000).unwrap_or(i64::MAX);
     jiff::Timestamp::from_second(seconds).unwrap_or(jiff::Timestamp::MAX).to_string()
+}
+
+/// The present in RFC 3339. It is asked for each event, and worked out once a second.
+pub fn now_as_text() -> String {
+    thread_local!(static LATEST: RefCell<(Millis, String)> = const { RefCell::new((Millis::MAX, String::new())) });
+    let second = now() / 1000 * 1000;
+    LATEST.with_borrow_mut(|latest| {
+        if latest.0 != second {
+            *latest = (second, rfc3339(second));
+        }
+        latest.1.clone()
+    })
 }
 
 /// The wait after the given number of failures: doubling from `first` to `longest`, less up to a

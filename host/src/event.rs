@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::contract::EventType;
+use crate::json::Writer;
 use crate::object::Object;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -34,18 +35,29 @@ impl Event {
         self.render(json_or_null(&self.object), json_or_null(&self.old_object), config)
     }
 
+    pub fn to_json_without_old_object(&self, config: &str) -> String {
+        self.render(json_or_null(&self.object), "null", config)
+    }
+
     /// The same without its objects, for readers that will not look at them.
     pub fn to_json_without_objects(&self) -> String {
         self.render("null", "null", "{}")
     }
 
     fn render(&self, object: &str, old_object: &str, config: &str) -> String {
-        let mut json = serde_json::to_string(self).unwrap_or_default();
-        json.pop();
-        let rest = [",\"object\":", object, ",\"oldObject\":", old_object, ",\"config\":", config, "}"];
-        json.reserve(rest.iter().map(|part| part.len()).sum());
-        json.extend(rest);
-        json
+        let mut out = Writer::with_capacity(object.len() + old_object.len() + config.len() + 320);
+        out.string("id", &self.id);
+        out.string("type", self.type_.name());
+        out.string("rule", &self.rule);
+        out.string("source", &self.source);
+        out.string("time", &self.time);
+        out.raw("attempt", &self.attempt.to_string());
+        out.raw("recovered", if self.recovered { "true" } else { "false" });
+        out.value("data", &self.data);
+        out.raw("object", object);
+        out.raw("oldObject", old_object);
+        out.raw("config", config);
+        out.finish()
     }
 
     /// What the event is about: `Kind namespace/name`, or else its source.
@@ -107,5 +119,8 @@ mod tests {
         let typed: contract::Event = serde_json::from_str(&json).unwrap();
         assert_eq!((&typed.object, &typed.config), (&object, &json!({"n": 1})));
         assert_eq!(json!(typed), serde_json::from_str::<Value>(&json).unwrap());
+
+        let other = Event { attempt: 3, recovered: true, data: json!({"a": [1]}), ..event };
+        assert_eq!(json!(serde_json::from_str::<Event>(&other.to_json("{}")).unwrap()), json!(other));
     }
 }

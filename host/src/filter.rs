@@ -19,13 +19,21 @@ fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<impl Iterator<Item =
     Ok(own.iter().chain(&rule.filters).take(if event.skips_filters() { 0 } else { usize::MAX }))
 }
 
+/// Whether the verdict could depend on the event's old object.
+pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
+    filters_for(rule, event).into_iter().flatten().any(|filter| match filter {
+        Filter::Cel(expression) => expression.reads_old_object(),
+        Filter::Plugin(used) => used.gets_old_object,
+    })
+}
+
 /// Runs the filters in order, for as long as they take.
 pub async fn screen(scope: &Arc<Scope>) -> Result<Verdict<'_>, Failure> {
     for filter in filters_for(&scope.rule, &scope.event)? {
         let passes = match filter {
             Filter::Cel(expression) => expression.holds_for(&scope.event).map_err(|failure| failure.at("filter"))?,
             Filter::Plugin(used) => {
-                let call = used.plugin()?.filter(scope.event.to_json(&used.config), scope.clone()).await;
+                let call = used.plugin()?.filter(used.input_for(&scope.event), scope.clone()).await;
                 scope.keep_logs(&used.path, call.logs);
                 call.result.map_err(|failure| failure.at(format_args!("filter {}", used.path)))?
             }
@@ -45,7 +53,7 @@ pub fn screen_now<'a>(rule: &'a Rule, event: &Event) -> Option<Verdict<'a>> {
         let passes = match filter {
             Filter::Cel(expression) => expression.holds_for(event).ok()?,
             Filter::Plugin(used) => {
-                let (passes, lines) = used.plugin().ok()?.filter_now(|| event.to_json(&used.config))?;
+                let (passes, lines) = used.plugin().ok()?.filter_now(|| used.input_for(event))?;
                 logs.extend(lines.into_iter().map(|line| (&used.path, line)));
                 passes
             }

@@ -15,7 +15,7 @@ pub async fn ask(scope: &Arc<Scope>, trigger: &Trigger) -> Result<Outcome, Failu
             Ok(Outcome { actions, ..Outcome::default() })
         }
         Trigger::Plugin(used) => {
-            let call = used.plugin()?.trigger(scope.event.to_json(&used.config), scope.clone()).await;
+            let call = used.plugin()?.trigger(used.input_for(&scope.event), scope.clone()).await;
             scope.keep_logs(&used.path, call.logs);
             call.result
                 .and_then(|result| parse(&result))

@@ -6,7 +6,8 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{ApiError, Cluster, JSON, Request, Url};
+use super::{ApiError, Cluster, JSON, Request, Url, skimmer_of};
+use crate::json::Malformed;
 use crate::kinds::Resource;
 use crate::object::{Object, ObjectError, Outline, Redactor};
 
@@ -90,9 +91,10 @@ pub enum Item {
 }
 
 #[derive(Deserialize)]
-struct List<T> {
+struct List<'a> {
     metadata: Position,
-    items: Option<Vec<T>>,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
 }
 
 #[derive(Deserialize)]
@@ -104,28 +106,45 @@ struct Position {
 }
 
 impl<T> Page<T> {
-    /// `take` turns each item, parsed as `I`, into what the page holds.
-    fn parse<'a, I: Deserialize<'a>>(
-        body: &'a [u8],
-        take: impl FnMut(I) -> Result<T, ApiError>,
-    ) -> Result<Self, ApiError> {
+    /// `take` turns the JSON of each item into what the page holds.
+    fn parse(body: &[u8], take: impl Fn(&str) -> T) -> Result<Self, ApiError> {
         let body = str::from_utf8(body).map_err(ApiError::garbled)?;
-        let List::<I> { metadata, items } = serde_json::from_str(body).map_err(ApiError::garbled)?;
-        let items = items.into_iter().flatten().map(take).collect::<Result<_, _>>()?;
+        let List { metadata, items } = serde_json::from_str(body).map_err(ApiError::garbled)?;
+        let items = items.into_iter().flatten().map(|item| take(item.get())).collect();
         Ok(Self { version: metadata.version, next: metadata.next, items })
     }
 }
 
 impl Page {
     fn of_json(body: &Bytes) -> Result<Self, ApiError> {
-        Self::parse(body, |item: &RawValue| Ok(body.slice_ref(item.get().as_bytes())))
+        Self::parse(body, |item| body.slice_ref(item.as_bytes()))
     }
 }
 
 impl Page<Item> {
     fn of_objects(body: &[u8], selection: &Selection, redactor: &Redactor) -> Result<Self, ApiError> {
-        let read = |item: Outline| selection.read_outline(&item, redactor).map(Item::Read).map_err(ApiError::garbled);
-        Self::parse(body, read).or_else(|_| Self::parse(body, |item: &RawValue| Ok(Item::Unread(item.get().into()))))
+        Self::skim(body, selection, redactor).or_else(|Malformed| Self::parse(body, |item| Item::Unread(item.into())))
+    }
+
+    fn skim(body: &[u8], selection: &Selection, redactor: &Redactor) -> Result<Self, Malformed> {
+        let (mut skimmer, mut position, mut items) = (skimmer_of(body)?, None, Vec::new());
+        skimmer.enter(b'{')?;
+        while let Some(key) = skimmer.key()? {
+            match &*key {
+                "metadata" => position = serde_json::from_str(skimmer.value()?).ok(),
+                "items" => {
+                    skimmer.enter(b'[')?;
+                    while skimmer.has_more_before(b']')? {
+                        let object = selection.read_outline(&Outline::read(&mut skimmer)?, redactor);
+                        items.push(Item::Read(object.or(Err(Malformed))?));
+                    }
+                }
+                _ => drop(skimmer.value()?),
+            }
+        }
+        skimmer.end()?;
+        let Position { version, next } = position.ok_or(Malformed)?;
+        Ok(Self { version, next, items })
     }
 }
 

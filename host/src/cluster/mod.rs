@@ -28,6 +28,7 @@ pub use self::list::{Item, Selection};
 use self::refusals::Refusals;
 pub use self::url::{Url, check_segment};
 pub use self::watch::Notice;
+use crate::json::{Malformed, Skimmer};
 use crate::text;
 
 const JSON: &str = "application/json";
@@ -190,6 +191,12 @@ impl Cluster {
         );
         Err(ApiError::Unreachable { message, sent })
     }
+}
+
+/// Skimming would miss a zero byte, which no JSON holds and which the journal takes for a separator.
+fn skimmer_of(answer: &[u8]) -> Result<Skimmer<'_>, Malformed> {
+    let text = str::from_utf8(answer).ok().filter(|_| memchr::memchr(0, answer).is_none());
+    text.map(Skimmer::new).ok_or(Malformed)
 }
 
 fn chain<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {

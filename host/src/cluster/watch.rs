@@ -5,7 +5,8 @@ use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ApiError, Cluster, JSON, Request, Selection};
+use super::{ApiError, Cluster, JSON, Request, Selection, skimmer_of};
+use crate::json::Malformed;
 use crate::object::{FieldPath, Object, Outline, Redactor};
 
 /// Several times what etcd stores in one object, which escaping can inflate.
@@ -70,29 +71,44 @@ impl WatchStream<'_> {
 }
 
 #[derive(Deserialize)]
-struct Line<'a, O> {
+struct Line<'a> {
     #[serde(rename = "type")]
     type_: &'a str,
-    object: O,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+/// The object of a plain change, and whether it is still present.
+fn skim_change(line: &[u8]) -> Result<(Outline<'_>, bool), Malformed> {
+    let (mut skimmer, mut object, mut present) = (skimmer_of(line)?, None, None);
+    skimmer.enter(b'{')?;
+    while let Some(key) = skimmer.key()? {
+        if key == "object" {
+            object = Some(Outline::read(&mut skimmer)?);
+            continue;
+        }
+        present = match (&*key, skimmer.value()?) {
+            ("type", r#""ADDED""# | r#""MODIFIED""#) => Some(true),
+            ("type", r#""DELETED""#) => Some(false),
+            _ => return Err(Malformed),
+        };
+    }
+    skimmer.end()?;
+    object.zip(present).ok_or(Malformed)
 }
 
 impl Selection {
     /// Reads a line in one pass if it is a plain change, giving the object and whether that is still
     /// present. Anything else, faults included, is for [`Notice::parse`].
     pub fn read_change(&self, line: &[u8], redactor: &Redactor) -> Option<(Object, bool)> {
-        let Line::<Outline> { type_, object } = serde_json::from_str(str::from_utf8(line).ok()?).ok()?;
-        let present = match type_ {
-            "ADDED" | "MODIFIED" => true,
-            "DELETED" => false,
-            _ => return None,
-        };
+        let (object, present) = skim_change(line).ok()?;
         Some((self.read_outline(&object, redactor).ok()?, present))
     }
 }
 
 impl<'a> Notice<'a> {
     pub fn parse(line: &'a str) -> Result<Self, ApiError> {
-        let Line::<&RawValue> { type_, object } = serde_json::from_str(line).map_err(ApiError::garbled)?;
+        let Line { type_, object } = serde_json::from_str(line).map_err(ApiError::garbled)?;
         match type_ {
             "ADDED" | "MODIFIED" => Ok(Self::Present(object.get())),
             "DELETED" => Ok(Self::Absent(object.get())),
@@ -126,5 +142,6 @@ mod tests {
         assert_eq!(read(&format!(r#"{{"type":"BOOKMARK","object":{json}}}"#)), None);
         assert_eq!(read(&format!(r#"{{"type":"ADDED","object":{json}"#)), None);
         assert_eq!(read(r#"{"type":"ADDED","object":{"metadata":{}}}"#), None);
+        assert_eq!(read("{\"type\":\"ADDED\",\"object\":{\"metadata\":{\"name\":\"a\"},\"spec\":[\0]}}"), None);
     }
 }

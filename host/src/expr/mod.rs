@@ -68,6 +68,12 @@ impl Expression {
         &self.source
     }
 
+    pub fn reads_old_object(&self) -> bool {
+        self.reads
+            .iter()
+            .any(|(variable, reads)| *variable == "oldObject" || (*variable == "event" && reads.touches("oldObject")))
+    }
+
     pub fn holds_for(&self, event: &Event) -> Result<bool, Failure> {
         self.truth(self.value_for(event)?)
     }
@@ -183,6 +189,21 @@ pub mod tests {
         ] {
             assert!(Expression::on_event(source).unwrap().holds_for(&event()).unwrap(), "{source}");
         }
+    }
+
+    #[test]
+    fn every_way_to_the_old_object_is_noticed() {
+        let reads = |source| Expression::on_event(source).unwrap().reads_old_object();
+        for source in [
+            "oldObject == null",
+            "has(event.oldObject.spec)",
+            "event['oldObject'] != null",
+            "event['old' + 'Object'] != null",
+            "[event].all(e, e.oldObject != null)",
+        ] {
+            assert!(reads(source), "{source}");
+        }
+        assert!(!reads("event.type == 'Modified' && event.object.spec == object.oldObject"));
     }
 
     #[test]

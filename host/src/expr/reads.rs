@@ -55,11 +55,6 @@ impl Reads {
     pub fn touches(&self, name: &str) -> bool {
         self.field(name).is_some()
     }
-
-    pub fn everything() -> &'static Self {
-        static ALL: Reads = Reads { whole: true, fields: BTreeMap::new() };
-        &ALL
-    }
 }
 
 pub fn check_nesting(source: &str) -> Result<(), String> {

@@ -1,67 +1,38 @@
 //! Builds CEL values straight from JSON text, skipping the fields that nothing reads.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 use std::fmt;
 
 use cel::common::types::{CelBool, CelDouble, CelInt, CelList, CelMap, CelMapKey, CelNull, CelString, CelUInt};
 use cel::common::value::Val;
-use serde::Deserialize;
-use serde::de::{DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{DeserializeSeed, Deserializer, Error, MapAccess, SeqAccess, Visitor};
 
 use super::reads::Reads;
+use crate::json::{Malformed, Skimmer};
 
 pub fn build(json: &str, reads: &Reads) -> serde_json::Result<Box<dyn Val>> {
-    let mut parser = serde_json::Deserializer::from_str(json);
-    let Some(count) = reads.count().filter(|_| json.starts_with('{')) else {
-        return Builder(reads).deserialize(&mut parser);
+    let mut skimmer = Skimmer::new(json);
+    let Some(count) = reads.count().filter(|_| skimmer.enter(b'{').is_ok()) else {
+        return Builder.deserialize(&mut serde_json::Deserializer::from_str(json));
     };
-    // Most filters read only `metadata`, which comes first. The parser objects to stopping there.
+    let invalid = |Malformed| serde_json::Error::custom("it is not valid JSON");
     let mut fields = HashMap::new();
-    let ended = parser.deserialize_map(Fill { fields: &mut fields, reads, most: count });
-    if fields.len() < count {
-        ended?;
+    // Most filters read only `metadata`, which comes first.
+    while fields.len() < count
+        && let Some(key) = skimmer.key().map_err(invalid)?
+    {
+        let value = skimmer.value().map_err(invalid)?;
+        if let Some(reads) = reads.field(&key) {
+            fields.insert(CelMapKey::from(key.into_owned()), build(value, reads)?);
+        }
     }
     Ok(Box::new(CelMap::from(fields)))
 }
 
-/// Takes the fields of a map that are read, and stops once it has `most`.
-struct Fill<'a> {
-    fields: &'a mut HashMap<CelMapKey<'static>, Box<dyn Val>>,
-    reads: &'a Reads,
-    most: usize,
-}
+/// Builds a value whole.
+struct Builder;
 
-impl<'de> Visitor<'de> for Fill<'_> {
-    type Value = ();
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("a map")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
-        while self.fields.len() < self.most
-            && let Some(Key(key)) = map.next_key()?
-        {
-            match self.reads.field(&key) {
-                Some(reads) => {
-                    self.fields.insert(CelMapKey::from(key.into_owned()), map.next_value_seed(Builder(reads))?);
-                }
-                None => {
-                    map.next_value::<IgnoredAny>()?;
-                }
-            }
-        }
-        Ok(())
-    }
-}
-
-struct Builder<'a>(&'a Reads);
-
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-impl<'de> DeserializeSeed<'de> for Builder<'_> {
+impl<'de> DeserializeSeed<'de> for Builder {
     type Value = Box<dyn Val>;
 
     fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self::Value, D::Error> {
@@ -69,7 +40,7 @@ impl<'de> DeserializeSeed<'de> for Builder<'_> {
     }
 }
 
-impl<'de> Visitor<'de> for Builder<'_> {
+impl<'de> Visitor<'de> for Builder {
     type Value = Box<dyn Val>;
 
     fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
@@ -106,15 +77,17 @@ impl<'de> Visitor<'de> for Builder<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut seq: A) -> Result<Self::Value, A::Error> {
         let mut items = Vec::new();
-        while let Some(item) = seq.next_element_seed(Builder(Reads::everything()))? {
+        while let Some(item) = seq.next_element_seed(Builder)? {
             items.push(item);
         }
         Ok(Box::new(CelList::from(items)))
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, map: A) -> Result<Self::Value, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
         let mut fields = HashMap::new();
-        Fill { fields: &mut fields, reads: self.0, most: usize::MAX }.visit_map(map)?;
+        while let Some(key) = map.next_key::<String>()? {
+            fields.insert(CelMapKey::from(key), map.next_value_seed(Builder)?);
+        }
         Ok(Box::new(CelMap::from(fields)))
     }
 }

@@ -84,7 +84,7 @@ impl Dependencies {
         let Some(places) = self.0.get(view) else { return HashSet::new() };
         let (namespace, name) = (change.object.namespace.as_str(), change.object.name.as_str());
         let states: Vec<_> =
-            change.old.iter().chain([&change.object]).map(|object| (object, object.labels())).collect();
+            change.old().into_iter().chain([&change.object]).map(|object| (object, object.labels())).collect();
         let reads = [(namespace, name), (namespace, ""), ("", name), ("", "")]
             .into_iter()
             .filter_map(|(namespace, name)| places.get(&place(namespace, name)));
@@ -148,7 +148,7 @@ impl Journal {
         change: &Change,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
-        if change.present && change.old.as_ref().is_some_and(|old| old.same_content(&change.object)) {
+        if change.present && change.old().is_some_and(|old| old.same_content(&change.object)) {
             return Ok(());
         }
         let readers = self.dependencies.lock().readers_of(view, change);

@@ -87,7 +87,7 @@ impl Entry {
         let _ = serde_json::to_writer(&mut bytes, self);
         for object in [&self.arrival.event.object, &self.arrival.event.old_object] {
             bytes.push(SEPARATOR);
-            object.iter().for_each(|object| object.encode(&mut bytes));
+            bytes.extend_from_slice(object.as_ref().map_or("", |object| object.json()).as_bytes());
         }
         bytes
     }

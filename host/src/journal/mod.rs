@@ -33,7 +33,7 @@ use crate::rights::Clearance;
 use crate::rules::Rule;
 use crate::source::{Arrival, Change, Sink};
 use crate::store::{Batch, Ledger, StoreError, keys};
-use crate::{clock, digest};
+use crate::{clock, digest, witness};
 
 /// An entry leaves only when it has been delivered, filtered out, merged by `debounce`, or made a
 /// dead letter. Entries with the same key are handed out one at a time, oldest first.
@@ -196,11 +196,15 @@ impl Journal {
         let journal = self.clone();
         batch.then(move || journal.queue.lock().remove(position));
     }
-}
 
-impl Sink for Journal {
-    fn offer(self: Arc<Self>, arrival: Arrival, batch: &mut Batch) {
+    /// With `edit`, the event lacks its old object, which is read only once something needs it.
+    fn admit(self: Arc<Self>, mut arrival: Arrival, edit: Option<&Change>, batch: &mut Batch) {
         let rule = self.rule().filter(|_| arrival.origin.is_none() || !self.current.read().has_outdated_sources);
+        let complete = |event: &mut Event| edit.iter().for_each(|edit| event.old_object = edit.old().cloned());
+        let filters_need_it = |rule: &Arc<Rule>| filter::reads_old_object(rule, &arrival.event);
+        if witness::get().is_some() || rule.as_ref().is_some_and(filters_need_it) {
+            complete(&mut arrival.event);
+        }
         let event = &arrival.event;
         self.observer.note(event, Moment::Received);
         let verdict =
@@ -209,6 +213,8 @@ impl Sink for Journal {
             self.observer.note(event, Moment::Filtered(filter));
             return log_event!(debug, event, "{} stopped by the filter {filter}", event.type_);
         }
+        complete(&mut arrival.event);
+        let event = &arrival.event;
         // A key that cannot be worked out fails the event later, where failures are handled.
         let key = self.key_of(event);
         let screened = verdict.is_some() && key.is_ok();
@@ -228,6 +234,16 @@ impl Sink for Journal {
             None,
             batch,
         );
+    }
+}
+
+impl Sink for Journal {
+    fn offer(self: Arc<Self>, arrival: Arrival, batch: &mut Batch) {
+        self.admit(arrival, None, batch);
+    }
+
+    fn offer_edit(self: Arc<Self>, arrival: Arrival, edit: &Change, batch: &mut Batch) {
+        self.admit(arrival, Some(edit), batch);
     }
 
     fn part_with(self: Arc<Self>, arrival: Arrival, batch: &mut Batch) {

@@ -1,11 +1,11 @@
-//! One level of a JSON object, read and written without parsing the values.
+//! One level of a JSON object, read without parsing the values.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::Deserialize;
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
+
+use super::ObjectError;
+use crate::json::{Malformed, Skimmer, unquote};
 
 #[derive(Default)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, &'a str)>);
@@ -17,12 +17,14 @@ pub struct Outline<'a> {
     pub(super) metadata: Fields<'a>,
 }
 
-#[derive(Deserialize)]
-struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
 impl<'a> Fields<'a> {
-    pub fn parse(json: &'a str) -> serde_json::Result<Self> {
-        serde_json::from_str(json)
+    pub fn read(skimmer: &mut Skimmer<'a>) -> Result<Self, Malformed> {
+        let mut fields = Vec::with_capacity(12);
+        skimmer.enter(b'{')?;
+        while let Some(key) = skimmer.key()? {
+            fields.push((key, skimmer.value()?));
+        }
+        Ok(Self(fields))
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &'a str)> {
@@ -33,10 +35,18 @@ impl<'a> Fields<'a> {
         self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
+    /// Whether it is there, and not `null`.
+    pub fn has(&self, key: &str) -> bool {
+        self.raw(key).is_some_and(|value| value != "null")
+    }
+
     /// A string field; empty where it is absent.
     pub fn string(&self, key: &str) -> serde_json::Result<String> {
-        let value: Option<String> = serde_json::from_str(self.raw(key).unwrap_or("null"))?;
-        Ok(value.unwrap_or_default())
+        let json = self.raw(key).unwrap_or("null");
+        match unquote(json) {
+            Ok(text) => Ok(text.into_owned()),
+            Err(Malformed) => serde_json::from_str(json).map(Option::unwrap_or_default),
+        }
     }
 
     pub fn remove(&mut self, key: &str) {
@@ -49,104 +59,82 @@ impl<'a> Fields<'a> {
     }
 }
 
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Collect;
-        impl<'de> Visitor<'de> for Collect {
-            type Value = Fields<'de>;
+impl<'a> Outline<'a> {
+    /// Checks that all of the text is valid JSON.
+    pub fn parse(json: &'a str) -> Result<Self, ObjectError> {
+        serde_json::from_str::<IgnoredAny>(json)?;
+        Self::read(&mut Skimmer::new(json))
+            .map_err(|Malformed| ObjectError("an object and its `metadata` must both be maps".into()))
+    }
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let mut fields = Vec::with_capacity(12);
-                while let Some((Key(key), value)) = map.next_entry::<Key, &RawValue>()? {
-                    fields.push((key, value.get()));
-                }
-                Ok(Fields(fields))
+    /// Takes the values on trust, so it is only for what the API server has written.
+    pub fn read(skimmer: &mut Skimmer<'a>) -> Result<Self, Malformed> {
+        let (mut top, mut metadata) = (Vec::with_capacity(8), Fields::default());
+        skimmer.enter(b'{')?;
+        while let Some(key) = skimmer.key()? {
+            if key == "metadata" {
+                metadata = Fields::read(skimmer)?;
+            } else {
+                top.push((key, skimmer.value()?));
             }
         }
-        deserializer.deserialize_map(Collect)
+        metadata.remove("managedFields");
+        Ok(Self { top: Fields(top), metadata })
     }
 }
 
-impl<'de: 'a, 'a> Deserialize<'de> for Outline<'a> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct Collect;
-        impl<'de> Visitor<'de> for Collect {
-            type Value = Outline<'de>;
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
 
-            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-                f.write_str("an object")
-            }
+    use super::*;
 
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-                let (mut top, mut metadata) = (Vec::with_capacity(8), Fields::default());
-                while let Some(Key(key)) = map.next_key()? {
-                    if key == "metadata" {
-                        metadata = map.next_value()?;
-                    } else {
-                        top.push((key, map.next_value::<&RawValue>()?.get()));
-                    }
-                }
-                metadata.remove("managedFields");
-                Ok(Outline { top: Fields(top), metadata })
-            }
+    /// Made of the characters that could mislead a skimmer, at every offset within a word.
+    fn text(random: &mut fastrand::Rng) -> String {
+        let characters: Vec<_> = "\"\\{}[],: \n|;aaaaaaaå💥".chars().collect();
+        (0..random.usize(..20)).map(|_| characters[random.usize(..characters.len())]).collect()
+    }
+
+    fn map(random: &mut fastrand::Rng, depth: u8) -> Value {
+        Value::Object((0..random.usize(..5)).map(|_| (text(random), value(random, depth))).collect())
+    }
+
+    fn value(random: &mut fastrand::Rng, depth: u8) -> Value {
+        match (random.u8(..6), depth.checked_sub(1)) {
+            (0 | 1, Some(depth)) => map(random, depth),
+            (2, Some(depth)) => (0..random.usize(..4)).map(|_| value(random, depth)).collect(),
+            (3, _) => json!([null, true, false, -7, 1.5e300])[random.usize(..5)].clone(),
+            _ => text(random).into(),
         }
-        deserializer.deserialize_map(Collect)
-    }
-}
-
-pub struct Writer(String);
-
-impl Writer {
-    pub fn with_capacity(capacity: usize) -> Self {
-        let mut text = String::with_capacity(capacity);
-        text.push('{');
-        Self(text)
     }
 
-    pub fn raw(&mut self, key: &str, json: &str) {
-        self.key(key);
-        self.0.push_str(json);
-    }
+    #[test]
+    fn skimming_finds_the_fields_that_parsing_does_and_notices_any_cut() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..3000 {
+            let whole = map(&mut random, 5);
+            let json = if random.bool() { format!("{whole}") } else { format!("{whole:#}") };
+            let fields = Fields::read(&mut Skimmer::new(&json)).unwrap();
+            let found = fields.iter().map(|(key, value)| (key.to_owned(), serde_json::from_str(value).unwrap()));
+            assert_eq!(Value::Object(found.collect()), whole);
 
-    pub fn string(&mut self, key: &str, value: &str) {
-        self.key(key);
-        self.quote(value);
-    }
-
-    pub fn open(&mut self, key: &str) {
-        self.raw(key, "{");
-    }
-
-    pub fn close(&mut self) {
-        self.0.push('}');
-    }
-
-    pub fn len(&self) -> usize {
-        self.0.len()
-    }
-
-    pub fn finish(mut self) -> String {
-        self.close();
-        self.0
-    }
-
-    fn key(&mut self, key: &str) {
-        if !self.0.ends_with('{') {
-            self.0.push(',');
+            let cut = &json[..json.floor_char_boundary(random.usize(..json.len()))];
+            assert!(Fields::read(&mut Skimmer::new(cut)).is_err(), "{cut}");
+            assert_eq!(Skimmer::new(cut).value(), Err(Malformed), "{cut}");
         }
-        self.quote(key);
-        self.0.push(':');
     }
 
-    fn quote(&mut self, text: &str) {
-        if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
-            self.0.push_str(&serde_json::Value::from(text).to_string());
-        } else {
-            self.0.extend(["\"", text, "\""]);
+    #[test]
+    fn misplaced_punctuation_is_refused() {
+        for json in [r#"{,"a":1}"#, r#"{"a":1,}"#, r#"{"a" 1}"#, r#"{"a":1 "b":2}"#, r#"{"a":}"#, "{a:1}", "{å", "[]"]
+        {
+            assert!(Fields::read(&mut Skimmer::new(json)).is_err(), "{json}");
         }
+    }
+
+    #[test]
+    fn text_from_anywhere_but_the_server_is_checked_whole() {
+        assert!(Outline::parse(r#"{"metadata":{},"spec":{"a":tru}}"#).is_err());
+        assert!(Outline::parse(r#"{"metadata":{},"spec":{"a":true}}"#).is_ok());
     }
 }

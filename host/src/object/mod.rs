@@ -6,19 +6,23 @@ mod secret;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use bytes::Bytes;
 
+use self::fields::Fields;
 pub use self::fields::Outline;
-use self::fields::{Fields, Writer};
 pub use self::path::FieldPath;
 pub use self::secret::Redactor;
+use crate::json::{Skimmer, Writer, unquote};
 use crate::kinds::Resource;
 use crate::text;
 
 /// One object. It always has `apiVersion` and `kind`, and never `managedFields`.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+///
+/// Its JSON, which is also how it is stored, starts with those two and then `metadata`, whose first
+/// field is `resourceVersion`.
+#[derive(Clone, Debug)]
 pub struct Object {
     pub api_version: String,
     pub kind: String,
@@ -30,7 +34,7 @@ pub struct Object {
     pub version: String,
     /// Where the text after `resourceVersion` starts.
     content_start: usize,
-    #[serde(skip)]
+    is_terminating: bool,
     json: String,
 }
 
@@ -47,7 +51,7 @@ impl From<serde_json::Error> for ObjectError {
 impl Object {
     /// Reads an object that states its own kind. Secret values stay as they are.
     pub fn parse(json: &str) -> Result<Self, ObjectError> {
-        let outline: Outline = serde_json::from_str(json)?;
+        let outline = Outline::parse(json)?;
         let stated = |field| match outline.top.string(field)? {
             text if text.is_empty() => Err(ObjectError(format!("the object has no `{field}`"))),
             text => Ok(text),
@@ -57,7 +61,7 @@ impl Object {
 
     /// Reads an object that the server sent as one of `resource`, redacting it if it is a Secret.
     pub fn receive(json: &str, resource: &Resource, redactor: Option<&Redactor>) -> Result<Self, ObjectError> {
-        Self::receive_outline(&serde_json::from_str(json)?, resource, redactor)
+        Self::receive_outline(&Outline::parse(json)?, resource, redactor)
     }
 
     pub fn receive_outline(
@@ -84,10 +88,10 @@ impl Object {
         out.string("apiVersion", &api_version);
         out.string("kind", &kind);
         out.open("metadata");
-        if let Some(version) = metadata.raw("resourceVersion") {
+        let content_start = metadata.raw("resourceVersion").map_or(0, |version| {
             out.raw("resourceVersion", version);
-        }
-        let content_start = out.len();
+            out.len()
+        });
         for (key, value) in metadata.iter() {
             match (key, redactor) {
                 ("resourceVersion", _) => {}
@@ -112,6 +116,7 @@ impl Object {
             uid: metadata.string("uid")?,
             version: metadata.string("resourceVersion")?,
             content_start,
+            is_terminating: metadata.has("deletionTimestamp"),
             json: out.finish(),
         })
     }
@@ -123,12 +128,12 @@ impl Object {
 
     /// The same object as a `metadataOnly` watch would give it.
     pub fn metadata_only(&self) -> Result<Self, ObjectError> {
-        let outline = Outline { top: Fields::default(), ..serde_json::from_str(&self.json)? };
+        let outline = Outline { top: Fields::default(), ..Outline::parse(&self.json)? };
         Self::build(&outline, self.api_version.clone(), self.kind.clone(), None)
     }
 
     /// Its kind, as far as that can be told without a cluster.
-    pub fn resource(&self) -> std::sync::Arc<Resource> {
+    pub fn resource(&self) -> Arc<Resource> {
         Resource::assume(&self.api_version, &self.kind, !self.namespace.is_empty())
     }
 
@@ -151,9 +156,7 @@ impl Object {
     }
 
     pub fn is_terminating(&self) -> bool {
-        // The search spares nearly every object the parse.
-        self.json.contains("\"deletionTimestamp\"")
-            && FieldPath::from(["metadata", "deletionTimestamp"]).find(&self.json).is_some_and(|time| time != "null")
+        self.is_terminating
     }
 
     /// Whether it is being deleted, and is held back by this rule's finalizer.
@@ -173,21 +176,53 @@ impl Object {
 
     /// Whether the two differ in nothing but `resourceVersion`.
     pub fn same_content(&self, other: &Self) -> bool {
-        self.json.get(self.content_start..) == other.json.get(other.content_start..)
+        self.content() == other.content()
     }
 
-    /// Appends the form in which it is stored: its identity on one line, then its JSON.
-    pub fn encode(&self, out: &mut Vec<u8>) {
-        out.reserve(self.json.len() + 256);
-        // Strings and a number always serialise.
-        let _ = serde_json::to_writer(&mut *out, self);
-        out.push(b'\n');
-        out.extend_from_slice(self.json.as_bytes());
+    /// Equal for any two with the [same content](Self::same_content).
+    pub fn content_checksum(&self) -> u32 {
+        crc32fast::hash(self.content())
     }
 
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (identity, json) = std::str::from_utf8(bytes).ok()?.split_once('\n')?;
-        Some(Self { json: json.to_owned(), ..serde_json::from_str(identity).ok()? })
+    fn content(&self) -> &[u8] {
+        self.json.as_bytes().get(self.content_start..).unwrap_or_default()
+    }
+
+    /// Its JSON for the store, without a copy.
+    pub fn to_bytes(self: &Arc<Self>) -> Bytes {
+        struct Shared(Arc<Object>);
+        impl AsRef<[u8]> for Shared {
+            fn as_ref(&self) -> &[u8] {
+                self.0.json.as_bytes()
+            }
+        }
+        Bytes::from_owner(Shared(self.clone()))
+    }
+
+    /// Takes back the JSON of a stored object, reading no further than its metadata.
+    pub fn decode(bytes: impl Into<Vec<u8>>) -> Option<Self> {
+        let json = String::from_utf8(bytes.into()).ok()?;
+        let mut skimmer = Skimmer::new(&json);
+        skimmer.enter(b'{').ok()?;
+        let mut string = |name| {
+            skimmer.key().ok()?.filter(|key| key == name)?;
+            Some(unquote(skimmer.value().ok()?).ok()?.into_owned())
+        };
+        let (api_version, kind) = (string("apiVersion")?, string("kind")?);
+        skimmer.key().ok()?.filter(|key| key == "metadata")?;
+        let metadata = Fields::read(&mut skimmer).ok()?;
+        let end_of = |part: &str| part.as_ptr().addr() - json.as_ptr().addr() + part.len();
+        Some(Self {
+            api_version,
+            kind,
+            namespace: metadata.string("namespace").ok()?,
+            name: metadata.string("name").ok()?,
+            uid: metadata.string("uid").ok()?,
+            version: metadata.string("resourceVersion").ok()?,
+            content_start: metadata.raw("resourceVersion").map_or(0, end_of),
+            is_terminating: metadata.has("deletionTimestamp"),
+            json,
+        })
     }
 }
 
@@ -242,12 +277,21 @@ mod tests {
     }
 
     #[test]
+    fn only_its_own_deletion_timestamp_makes_it_terminating() {
+        let with = |fields: &str| pod(&format!(r#"{{"metadata":{{"name":"p",{fields}}}}}"#)).is_terminating();
+        assert!(with(r#""deletionTimestamp":"2026-01-02T03:04:05Z""#));
+        assert!(!with(r#""deletionTimestamp":null"#) && !with(r#""labels":{"deletionTimestamp":"x"}"#));
+    }
+
+    #[test]
     fn survives_the_store() {
-        let object = pod("{\"metadata\":{\"name\":\"p\",\"namespace\":\"n\"},\"spec\":{\n}}");
-        let mut stored = Vec::new();
-        object.encode(&mut stored);
-        let back = Object::decode(&stored).unwrap();
-        assert_eq!((back.json(), back.to_string().as_str()), (object.json(), "Pod n/p"));
+        for metadata in
+            [r#""name":"p","deletionTimestamp":"t""#, r#""uid":"u","name":"\"p","resourceVersion":"7","namespace":"n""#]
+        {
+            let object = Arc::new(pod(&format!("{{\"spec\":{{\n}},\"metadata\":{{{metadata}}}}}")));
+            assert_eq!(format!("{:?}", Object::decode(object.to_bytes()).unwrap()), format!("{object:?}"));
+        }
+        assert!(Object::decode(r#"{"metadata":{"name":"p"}}"#).is_none());
     }
 
     #[test]

@@ -4,10 +4,9 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::Object;
-use super::fields::Fields;
+use crate::json::Skimmer;
 
 /// Each step is a map key, or a position where it meets a list.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
@@ -17,14 +16,9 @@ pub struct FieldPath(Vec<String>);
 impl FieldPath {
     /// The JSON text at this path.
     pub fn find<'a>(&self, json: &'a str) -> Option<&'a str> {
-        self.0.iter().try_fold(json, |json, step| {
-            if json.starts_with('[') {
-                let items: Vec<&RawValue> = serde_json::from_str(json).ok()?;
-                items.get(step.parse::<usize>().ok()?).map(|item| item.get())
-            } else {
-                Fields::parse(json).ok()?.raw(step)
-            }
-        })
+        let mut skimmer = Skimmer::new(json);
+        self.0.iter().try_for_each(|step| go_to(step, &mut skimmer))?;
+        skimmer.value().ok()
     }
 
     pub fn differs(&self, old: &Object, new: &Object) -> bool {
@@ -36,6 +30,24 @@ impl FieldPath {
                 [Ok(old), Ok(new)] if old == new
             )
     }
+}
+
+/// Steps into the next value, as far as its field or item `step`.
+fn go_to(step: &str, skimmer: &mut Skimmer) -> Option<()> {
+    if skimmer.enter(b'[').is_ok() {
+        let mut ahead: usize = step.parse().ok()?;
+        while skimmer.has_more_before(b']').ok()? {
+            let Some(fewer) = ahead.checked_sub(1) else { return Some(()) };
+            ahead = fewer;
+            skimmer.value().ok()?;
+        }
+        return None;
+    }
+    skimmer.enter(b'{').ok()?;
+    while skimmer.key().ok()?? != step {
+        skimmer.value().ok()?;
+    }
+    Some(())
 }
 
 impl<S: Into<String>> FromIterator<S> for FieldPath {
@@ -128,7 +140,9 @@ mod tests {
             assert_eq!(path.find(json), Some("2"));
             assert_eq!(FieldPath::try_from(path.to_string()), Ok(path));
         }
-        assert_eq!(path("a.missing.n").unwrap().find(json), None);
+        for text in ["a.missing.n", "a['x.y/z'][2]", "a['x.y/z'].n", "a['x.y/z'][0].n.m"] {
+            assert_eq!(path(text).unwrap().find(json), None, "{text}");
+        }
     }
 
     #[test]

@@ -2,7 +2,9 @@
 
 use ring::hmac;
 
-use super::fields::{Fields, Writer};
+use super::ObjectError;
+use super::fields::Fields;
+use crate::json::{Malformed, Skimmer, Writer};
 
 const MARK: &str = "redacted:";
 const DIGEST_BYTES: usize = 12;
@@ -23,7 +25,7 @@ impl Redactor {
             .map_err(|_| anyhow::anyhow!("the system gave no random numbers"))
     }
 
-    pub(super) fn values(&self, map: &str) -> serde_json::Result<String> {
+    pub(super) fn values(&self, map: &str) -> Result<String, ObjectError> {
         rewrite(map, |out, key, value| {
             if is_redacted(value) {
                 return out.raw(key, value);
@@ -41,7 +43,7 @@ fn is_redacted(json: &str) -> bool {
 }
 
 /// `kubectl apply` leaves a copy of the whole Secret in this annotation.
-pub(super) fn without_last_applied(annotations: &str) -> serde_json::Result<String> {
+pub(super) fn without_last_applied(annotations: &str) -> Result<String, ObjectError> {
     rewrite(annotations, |out, key, value| {
         if key != "kubectl.kubernetes.io/last-applied-configuration" {
             out.raw(key, value);
@@ -49,16 +51,14 @@ pub(super) fn without_last_applied(annotations: &str) -> serde_json::Result<Stri
     })
 }
 
-fn rewrite(map: &str, each: impl Fn(&mut Writer, &str, &str)) -> serde_json::Result<String> {
+fn rewrite(map: &str, each: impl Fn(&mut Writer, &str, &str)) -> Result<String, ObjectError> {
     if map == "null" {
         return Ok(map.to_owned());
     }
-    // The parser's own message would quote the value.
-    let fields = Fields::parse(map)
-        .map_err(|_| serde::de::Error::custom("a Secret's data and annotations must be maps"))
-        as serde_json::Result<Fields>;
+    let fields = Fields::read(&mut Skimmer::new(map))
+        .map_err(|Malformed| ObjectError("a Secret's data and annotations must be maps".into()))?;
     let mut out = Writer::with_capacity(64);
-    for (key, value) in fields?.iter() {
+    for (key, value) in fields.iter() {
         each(&mut out, key, value);
     }
     Ok(out.finish())

@@ -87,12 +87,18 @@ impl Reader<'_, '_> {
 
     pub fn filters(&mut self, specs: Vec<Located<FilterSpec>>) -> Result<Vec<Filter>, Problem> {
         let filter = |Located { value: spec, line }| match spec {
-            FilterSpec { cel: Some(source), plugin: None, config: None } => Expression::on_event(&source)
-                .map(|cel| Filter::Cel(Box::new(cel)))
-                .map_err(|cause| self.document.problem(line, cause)),
-            FilterSpec { cel: None, plugin: Some(path), config } => {
-                self.plugin(path, config, Export::Filter, line).map(Filter::Plugin)
+            FilterSpec { cel: Some(source), plugin: None, config: None, old_object: None } => {
+                Expression::on_event(&source)
+                    .map(|cel| Filter::Cel(Box::new(cel)))
+                    .map_err(|cause| self.document.problem(line, cause))
             }
+            FilterSpec { cel: None, plugin: Some(path), config, old_object } => {
+                let used = self.plugin(path, config, Export::Filter, line)?;
+                Ok(Filter::Plugin(PluginUse { gets_old_object: old_object.unwrap_or(true), ..used }))
+            }
+            FilterSpec { cel: Some(_), plugin: None, config: None, .. } => Err(self
+                .document
+                .problem(line, "`oldObject` is for plugins, as CEL is given only what it reads; remove it")),
             _ => Err(self
                 .document
                 .problem(line, "a filter has either `cel`, or `plugin` and its `config`; start each with `-`")),
@@ -145,6 +151,7 @@ impl Reader<'_, '_> {
         let file = file.map_err(|cause| self.document.problem(line, format!("plugin {path}: {cause}")))?;
         self.used.extend(file.map(|file| (path.clone(), file)));
         let config = config.map_or_else(|| "{}".to_owned(), |config| config.to_string());
-        Ok(PluginUse { path, config, export, line: self.document.problem(line, "").line, running: OnceLock::new() })
+        let line = self.document.problem(line, "").line;
+        Ok(PluginUse { path, config, gets_old_object: true, export, line, running: OnceLock::new() })
     }
 }

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use super::literal::Literal;
 use super::{Allow, Delivery, Endpoint, Signal, SignalKind, Verb, Watch};
+use crate::event::Event;
 use crate::expr::Expression;
 use crate::failure::Failure;
 use crate::plugin::{Export, Plugin};
@@ -62,12 +63,17 @@ pub struct PluginUse {
     pub path: String,
     /// JSON.
     pub config: String,
+    pub gets_old_object: bool,
     pub export: Export,
     pub(super) line: usize,
     pub(super) running: OnceLock<Arc<Plugin>>,
 }
 
 impl PluginUse {
+    /// The document that the plugin is called with.
+    pub fn input_for(&self, event: &Event) -> String {
+        if self.gets_old_object { event.to_json(&self.config) } else { event.to_json_without_old_object(&self.config) }
+    }
     pub fn plugin(&self) -> Result<&Arc<Plugin>, Failure> {
         self.running.get().ok_or_else(|| Failure::unavailable("the plugin is not loaded yet"))
     }

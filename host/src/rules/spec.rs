@@ -82,13 +82,15 @@ pub struct SourceSpec {
 
 /// Either `cel` or `plugin`.
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FilterSpec {
     /// CEL on `event`, `object` and `oldObject`.
     pub cel: Option<String>,
     /// A path relative to the rule's file.
     pub plugin: Option<String>,
     pub config: Option<Value>,
+    /// With `false` the plugin finds `oldObject` null, which makes each event that it stops cheaper.
+    pub old_object: Option<bool>,
 }
 
 /// Either `plugin` or `actions`.

@@ -4,14 +4,17 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
+use bytes::Bytes;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::subscription::{Change, Subscription};
-use super::{Context, Health, Sink};
+use super::checksums::Checksums;
+use super::subscription::Subscription;
+use super::{Change, Context, Health, Sink};
 use crate::clock::{self, Millis};
 use crate::cluster::Selection;
 use crate::digest;
+use crate::json::Writer;
 use crate::object::Object;
 use crate::rules::Globs;
 use crate::store::{Batch, StoreError, keys};
@@ -36,8 +39,7 @@ impl FeedSpec {
     }
 }
 
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Position {
     /// Names this baseline's objects in the store.
     generation: String,
@@ -58,6 +60,21 @@ impl Position {
 
     pub fn objects(&self) -> String {
         keys::objects(&self.generation)
+    }
+
+    fn key_of(&self, place: &str) -> String {
+        keys::object(&self.generation, place)
+    }
+
+    /// Not by serde: it is saved with every change, whose object has just warmed the [`Writer`]'s code.
+    fn to_json(&self) -> String {
+        let mut out = Writer::with_capacity(160);
+        out.string("generation", &self.generation);
+        self.tenure.iter().for_each(|tenure| out.string("tenure", tenure));
+        self.cursor.iter().for_each(|cursor| out.string("cursor", cursor));
+        out.raw("newest", &self.newest.to_string());
+        out.string("salt", &self.salt);
+        out.finish()
     }
 }
 
@@ -86,6 +103,7 @@ pub struct State {
     pub deleted: HashMap<String, Instant>,
     /// When the server last showed that the watch works, or else when the feed was opened.
     pub heard: Instant,
+    pub checksums: Checksums,
     /// Kept only by a feed of Namespaces.
     names: Option<Arc<BTreeSet<String>>>,
 }
@@ -112,6 +130,7 @@ impl Feed {
             written: 0,
             deleted: HashMap::new(),
             heard: Instant::now(),
+            checksums: Checksums::default(),
             names,
         };
         Ok(Arc::new(Self { id, spec, context, state: Mutex::new(state) }))
@@ -130,7 +149,11 @@ impl Feed {
     pub fn update(&self, change: impl FnOnce(&mut Position)) {
         let mut state = self.state.lock();
         change(&mut state.position);
-        self.context.ledger.write(|batch| batch.put_json(keys::feed(&self.id), &state.position));
+        self.context.ledger.write(|batch| self.save(&state.position, batch));
+    }
+
+    fn save(&self, position: &Position, batch: &mut Batch) {
+        batch.put(keys::feed(&self.id), position.to_json());
     }
 
     pub fn keeps(&self, object: &Object) -> bool {
@@ -141,11 +164,28 @@ impl Feed {
     }
 
     pub fn known(&self, place: &str) -> Result<Option<Arc<Object>>, StoreError> {
-        let key = self.state.lock().position.objects() + place;
-        self.context.ledger.get(&key)?.map(|bytes| self.decode(&key, &bytes)).transpose()
+        let key = self.state.lock().position.key_of(place);
+        self.stored(&key)
     }
 
-    fn decode(&self, key: &str, bytes: &[u8]) -> Result<Arc<Object>, StoreError> {
+    /// Records a live object if it is a known one with new content, and says whether it was.
+    pub fn record_if_edit(self: &Arc<Self>, object: &Arc<Object>, place: &str) -> bool {
+        let mut state = self.state.lock();
+        let is_edit = state.checksums.note(object);
+        if is_edit {
+            let (feed, key) = (self.clone(), state.position.key_of(place));
+            drop(state);
+            // After a failure the ledger saves nothing more, so nothing is acted on.
+            self.record(&Change::edit(object.clone(), move || feed.stored(&key).ok()?));
+        }
+        is_edit
+    }
+
+    fn stored(&self, key: &str) -> Result<Option<Arc<Object>>, StoreError> {
+        self.context.ledger.get(key)?.map(|bytes| self.decode(key, bytes)).transpose()
+    }
+
+    fn decode(&self, key: &str, bytes: Bytes) -> Result<Arc<Object>, StoreError> {
         self.context.ledger.decoded(key, Object::decode(bytes).map(Arc::new))
     }
 
@@ -154,11 +194,9 @@ impl Feed {
         let mut batch = Batch::default();
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let key = state.position.objects() + &place_of(&change.object);
+        let key = state.position.key_of(&place_of(&change.object));
         if change.present {
-            let mut bytes = Vec::new();
-            change.object.encode(&mut bytes);
-            batch.put(key, bytes);
+            batch.put(key, change.object.to_bytes());
         } else {
             batch.delete(key);
         }
@@ -169,11 +207,12 @@ impl Feed {
         if !state.deleted.is_empty() && (!change.present || change.object.is_terminating()) {
             state.deleted.remove(&place_of(&change.object));
         }
+        state.checksums.follow(change);
         state.position.newest = state.position.newest.max(change.object.revision());
         if !change.recovered {
             state.position.cursor = Some(change.object.version.clone());
         }
-        batch.put_json(keys::feed(&self.id), &state.position);
+        self.save(&state.position, &mut batch);
         self.context.ledger.stage(batch);
 
         if let Some(names) = state.names.as_mut().filter(|names| names.contains(&change.object.name) != change.present)
@@ -192,10 +231,10 @@ impl Feed {
         self.context.ledger.write(|batch| {
             batch.put(keys::trash(&state.position.objects()), "");
             state.position = Position { tenure: state.position.tenure.take(), ..Position::fresh(digest::nonce()) };
-            batch.put_json(keys::feed(&self.id), &state.position);
+            self.save(&state.position, batch);
             state.subscriptions.values_mut().for_each(|subscription| subscription.leave_baseline(batch));
         });
-        (state.current, state.written) = (false, 0);
+        (state.current, state.written, state.checksums) = (false, 0, Checksums::default());
         state.names = state.names.as_ref().map(|_| Arc::default());
     }
 
@@ -214,7 +253,6 @@ impl Feed {
         }
     }
 
-    /// Logs each change of health once, for every rule that it affects.
     /// The server's authorizer has said no. The review of each rule's rights logs that, with the fix.
     pub fn set_forbidden(&self, problem: String) {
         let mut state = self.state.lock();
@@ -222,6 +260,7 @@ impl Feed {
         self.context.announce();
     }
 
+    /// Logs each change of health once, for every rule that it affects.
     pub fn set_health(&self, health: Health, kind_missing: bool) {
         let mut state = self.state.lock();
         if state.health == health {
@@ -268,7 +307,8 @@ impl Feed {
             let root = position.objects();
             let (prefix, after) = subscription.sweep().unwrap_or_default();
             let page = ledger.page(&format!("{root}{prefix}"), &format!("{root}{after}"), CHUNK, true)?;
-            let objects = page.iter().map(|(key, bytes)| self.decode(key, bytes)).collect::<Result<Vec<_>, _>>()?;
+            let objects =
+                page.into_iter().map(|(key, bytes)| self.decode(&key, bytes)).collect::<Result<Vec<_>, _>>()?;
             ledger.write(|batch| subscription.sweep_over(&objects, batch));
             return Ok(Some(0));
         }
@@ -278,5 +318,19 @@ impl Feed {
 
 /// An object's key within its feed.
 pub fn place_of(object: &Object) -> String {
-    format!("{}/{}", object.namespace, object.name)
+    [&object.namespace, "/", &object.name].concat()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_survives_the_store() {
+        let fresh = Position::fresh(String::new());
+        let (tenure, cursor) = (Some("t".to_owned()), Some("\"7\"".to_owned()));
+        for position in [Position { tenure, cursor, newest: u64::MAX, salt: "s".into(), ..fresh.clone() }, fresh] {
+            assert_eq!(serde_json::from_str::<Position>(&position.to_json()).unwrap(), position);
+        }
+    }
 }

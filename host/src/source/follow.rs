@@ -4,9 +4,8 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Health;
 use super::feed::{CHUNK, Feed, place_of};
-use super::subscription::Change;
+use super::{Change, Health};
 use crate::cluster::{ApiError, Item, Notice};
 use crate::object::{FieldPath, Object};
 use crate::store::StoreError;
@@ -39,7 +38,7 @@ enum Stop {
     Restored,
 }
 
-pub async fn follow(feed: &Feed) -> Result<(), StoreError> {
+pub async fn follow(feed: &Arc<Feed>) -> Result<(), StoreError> {
     let mut follower = Follower { feed, failures: 0 };
     let selection = &feed.spec.selection;
     loop {
@@ -86,7 +85,7 @@ pub async fn follow(feed: &Feed) -> Result<(), StoreError> {
 }
 
 struct Follower<'a> {
-    feed: &'a Feed,
+    feed: &'a Arc<Feed>,
     failures: u32,
 }
 
@@ -124,7 +123,7 @@ impl Follower<'_> {
 
     /// Compares a fresh list with the stored objects. Only a list that completes shows what has gone.
     async fn relist(&self) -> Result<u64, Stop> {
-        let Feed { context, spec, .. } = self.feed;
+        let Feed { context, spec, .. } = &**self.feed;
         let root = self.feed.position().objects();
         let is_first = context.ledger.page(&root, "", 1, false)?.is_empty();
         let mut seen = HashSet::new();
@@ -150,8 +149,7 @@ impl Follower<'_> {
                             // Then the store need not be asked what it knew.
                             let is_new = seen.insert(digest::number(&[&place_of(&object)])) && is_first;
                             if is_new && self.feed.keeps(&object) {
-                                let object = Arc::new(object);
-                                self.feed.record(&Change { old: None, object, present: true, recovered: true });
+                                self.feed.record(&Change::new(None, Arc::new(object), true, true));
                             } else {
                                 self.take_object(object, true, true)?;
                             }
@@ -192,7 +190,7 @@ impl Follower<'_> {
                 keys.iter().map(|(key, _)| &key[root.len()..]).filter(|place| !seen.contains(&digest::number(&[place])))
             {
                 if let Some(object) = self.feed.known(place)? {
-                    self.feed.record(&Change { old: Some(object.clone()), object, present: false, recovered: true });
+                    self.feed.record(&Change::new(Some(object.clone()), object, false, true));
                 }
             }
             tokio::task::yield_now().await;
@@ -207,7 +205,7 @@ impl Follower<'_> {
 
     /// Follows one connection to its end, and says whether anything came over it.
     async fn watch(&mut self, head: u64) -> Result<bool, Stop> {
-        let Feed { context, spec, .. } = self.feed;
+        let Feed { context, spec, .. } = &**self.feed;
         let mut stream =
             context.cluster.watch(&spec.selection, &self.feed.position().cursor.unwrap_or_default()).await?;
         let started = Instant::now();
@@ -288,11 +286,17 @@ impl Follower<'_> {
             }
             return Ok(place);
         }
+        let object = Arc::new(object);
+        if present && !listed && self.feed.record_if_edit(&object, &place) {
+            return Ok(place);
+        }
         let old = self.feed.known(&place)?;
         match old.as_deref().filter(|old| listed && old.uid == object.uid).map(Object::revision) {
             Some(known) if object.revision() < known => return Err(Stop::Restored),
-            Some(_) if old.as_ref().is_some_and(|old| old.version == object.version && old.same_content(&object)) => {}
-            _ => self.feed.record(&Change { old, object: Arc::new(object), present, recovered: listed }),
+            Some(_) if old.as_ref().is_some_and(|old| old.version == object.version && old.same_content(&object)) => {
+                self.feed.state.lock().checksums.note(&object);
+            }
+            _ => self.feed.record(&Change::new(old, object, present, listed)),
         }
         Ok(place)
     }

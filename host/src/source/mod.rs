@@ -4,6 +4,8 @@
 //! rule holds a [`subscription`] to the feeds that it needs. All of that is saved, so a rule that
 //! fails to load goes on collecting its events.
 
+mod change;
+mod checksums;
 mod feed;
 mod follow;
 mod home;
@@ -18,11 +20,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub use self::change::Change;
 pub use self::feed::FeedSpec;
 pub use self::home::Home;
 pub use self::registry::Sources;
 pub use self::signals::{keep_schedule, signal_event};
-pub use self::subscription::Change;
 pub use self::webhook::{data_of, is_authentic};
 use crate::cluster::{Cluster, Selection};
 use crate::event::Event;
@@ -53,6 +55,12 @@ pub struct Departure {
 pub trait Sink: Send + Sync {
     /// Must not wait. What it adds to `batch` is saved together with the watch's cursor.
     fn offer(self: Arc<Self>, arrival: Arrival, batch: &mut Batch);
+
+    /// The same for a Modified that lacks its old object, which `edit` can read from the store.
+    fn offer_edit(self: Arc<Self>, mut arrival: Arrival, edit: &Change, batch: &mut Batch) {
+        arrival.event.old_object = edit.old().cloned();
+        self.offer(arrival, batch);
+    }
 
     /// Follows every Deleted or Left, also one that the source does not want an event for.
     fn part_with(self: Arc<Self>, _departure: Arrival, _batch: &mut Batch) {}

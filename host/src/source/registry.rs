@@ -34,7 +34,7 @@ pub(super) struct Registry {
     sources: BTreeMap<Name, Source>,
     /// By rule and feed.
     pub views: BTreeMap<(Arc<str>, String), Held>,
-    pub feeds: HashMap<String, (Arc<Feed>, AbortOnDropHandle<()>)>,
+    pub feeds: HashMap<String, (Arc<Feed>, [AbortOnDropHandle<()>; 2])>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -241,15 +241,27 @@ impl Sources {
             return Ok(feed.clone());
         }
         let feed = Feed::open(self.context.clone(), spec)?;
-        let (running, mut started) = (feed.clone(), self.started.subscribe());
-        let task = tokio::spawn(async move {
-            if started.wait_for(|started| *started).await.is_ok() {
-                // These end only when the store has failed, which stops the host.
-                let _ = tokio::try_join!(follow(&running), running.serve_subscribers());
-            }
-        });
-        registry.feeds.insert(feed.id.clone(), (feed.clone(), AbortOnDropHandle::new(task)));
+        let (following, serving) = (feed.clone(), feed.clone());
+        // Two tasks, so that a change wakes only the first.
+        let tasks = [
+            self.once_started(async move { follow(&following).await }),
+            self.once_started(async move { serving.serve_subscribers().await }),
+        ];
+        registry.feeds.insert(feed.id.clone(), (feed.clone(), tasks));
         Ok(feed)
+    }
+
+    /// `work` ends only when the store has failed, which stops the host.
+    fn once_started(
+        &self,
+        work: impl Future<Output = Result<(), StoreError>> + Send + 'static,
+    ) -> AbortOnDropHandle<()> {
+        let mut started = self.started.subscribe();
+        AbortOnDropHandle::new(tokio::spawn(async move {
+            if started.wait_for(|started| *started).await.is_ok() {
+                let _ = work.await;
+            }
+        }))
     }
 
     /// Looks up a source's kind at first, and again whenever the cluster stops serving it.

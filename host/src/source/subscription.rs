@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::feed::{Feed, place_of};
-use super::{Arrival, Departure, Sink};
+use super::{Arrival, Change, Departure, Sink};
 use crate::clock::{self, Millis};
 use crate::cluster::Selection;
 use crate::contract::EventType;
@@ -16,16 +16,6 @@ use crate::event::Event;
 use crate::object::Object;
 use crate::rules::Watch;
 use crate::store::{Batch, Ledger, StoreError, Ticket, keys};
-
-pub struct Change {
-    /// What the feed had under this name, if anything.
-    pub old: Option<Arc<Object>>,
-    pub object: Arc<Object>,
-    /// Whether the object is still in the selection.
-    pub present: bool,
-    /// Whether it was worked out from a list.
-    pub recovered: bool,
-}
 
 pub struct Subscriber {
     pub rule: Arc<str>,
@@ -244,10 +234,20 @@ impl Subscription {
         }
         // An object is introduced before anything is said of its changes.
         let introducing = self.saved.sweep.as_ref().is_some_and(|sweep| sweep.type_ != EventType::Resync);
-        if let Some(old) = change.old.as_ref().filter(|_| introducing) {
+        if introducing && let Some(old) = change.old() {
             self.sweep_one(old, batch);
         }
         if !self.covers(&change.object) {
+            return;
+        }
+        let Subscriber { rule, watch, sink, .. } = &*self.subscriber;
+        let awaits = change.present && change.object.awaits(rule);
+        if change.is_edit && !awaits && watch.changed.is_empty() {
+            if watch.wants(EventType::Modified) {
+                let event =
+                    Event { type_: EventType::Modified, object: Some(change.object.clone()), ..Event::default() };
+                sink.clone().offer_edit(self.arrival_of(event, &change.object, salt), change, batch);
+            }
             return;
         }
         let mut emit = |type_, object: &Arc<Object>, old_object| {
@@ -260,9 +260,8 @@ impl Subscription {
             };
             self.emit(event, salt, false, batch);
         };
-        let awaits = change.present && change.object.awaits(&self.subscriber.rule);
         let first = if awaits { EventType::Deleting } else { EventType::Added };
-        match &change.old {
+        match change.old() {
             _ if !change.present && self.origin.has_selectors() => emit(EventType::Left, &change.object, None),
             _ if !change.present => emit(EventType::Deleted, &change.object, None),
             None => emit(first, &change.object, None),
@@ -271,7 +270,7 @@ impl Subscription {
                 emit(first, &change.object, None);
             }
             Some(old) if awaits && !old.same_content(&change.object) => emit(first, &change.object, None),
-            Some(old) if self.subscriber.watch.notices(old, &change.object) => {
+            Some(old) if watch.notices(old, &change.object) => {
                 emit(EventType::Modified, &change.object, Some(old.clone()))
             }
             Some(_) => {}
@@ -279,24 +278,15 @@ impl Subscription {
     }
 
     /// Here `Left` stands for any departure. Which it was is looked up later, off the watch's path.
-    fn emit(&self, mut event: Event, salt: &str, bulk: bool, batch: &mut Batch) {
-        let Subscriber { rule, source, watch, sink, .. } = &*self.subscriber;
+    fn emit(&self, event: Event, salt: &str, bulk: bool, batch: &mut Batch) {
+        let Subscriber { watch, sink, .. } = &*self.subscriber;
         let departure = (event.type_ == EventType::Left)
             .then(|| Departure { deleted: watch.wants(EventType::Deleted), left: watch.wants(EventType::Left) });
         let wanted = departure.map_or_else(|| watch.wants(event.type_), |wanted| wanted.deleted || wanted.left);
-        let Some(object) = event.object.as_ref().filter(|_| wanted || event.is_departure()) else {
+        let Some(object) = event.object.clone().filter(|_| wanted || event.is_departure()) else {
             return;
         };
-        event.id =
-            digest::id(&[rule, source, &event.type_.to_string(), &object.uid, &object.name, &object.version, salt]);
-        let event = Event {
-            rule: rule.clone(),
-            source: source.clone(),
-            time: clock::rfc3339(clock::now()),
-            attempt: 1,
-            ..event
-        };
-        let arrival = Arrival { event, origin: Some(self.origin.clone()), departure, bulk };
+        let arrival = Arrival { departure, bulk, ..self.arrival_of(event, &object, salt) };
         let parting = arrival.event.is_departure().then(|| arrival.clone());
         if wanted {
             sink.clone().offer(arrival, batch);
@@ -304,5 +294,18 @@ impl Subscription {
         if let Some(departure) = parting {
             sink.clone().part_with(departure, batch);
         }
+    }
+
+    fn arrival_of(&self, event: Event, object: &Object, salt: &str) -> Arrival {
+        let Subscriber { rule, source, .. } = &*self.subscriber;
+        let event = Event {
+            id: digest::id(&[rule, source, event.type_.name(), &object.uid, &object.name, &object.version, salt]),
+            rule: rule.clone(),
+            source: source.clone(),
+            time: clock::now_as_text(),
+            attempt: 1,
+            ..event
+        };
+        Arrival { event, origin: Some(self.origin.clone()), departure: None, bulk: false }
     }
 }

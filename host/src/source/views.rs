@@ -142,7 +142,7 @@ impl View {
             let page = ledger.page(&prefix, &after, CHUNK, true)?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             after.clone_from(last);
-            page.iter().try_for_each(|(key, bytes)| visit(ledger.decoded(key, Object::decode(bytes))?))?;
+            page.into_iter().try_for_each(|(key, bytes)| visit(ledger.decoded(&key, Object::decode(bytes))?))?;
             tokio::task::yield_now().await;
         }
     }

@@ -43,12 +43,16 @@ pub fn subscription(rule: &str, source: &str, feed: &str) -> String {
 
 /// A watch's cursor.
 pub fn feed(feed: &str) -> String {
-    format!("{FEEDS}{feed}")
+    [FEEDS, feed].concat()
 }
 
 /// A watch's last known objects, each under `namespace/name`. A generation is never used twice.
 pub fn objects(generation: &str) -> String {
-    format!("{OBJECTS}{generation}/")
+    object(generation, "")
+}
+
+pub fn object(generation: &str, place: &str) -> String {
+    [OBJECTS, generation, "/", place].concat()
 }
 
 /// A rule's pending events, in order of arrival.

@@ -29,6 +29,8 @@ pub struct Ledger {
     pub(super) unsaved: Mutex<Unsaved>,
     wake_writer: Condvar,
     health: watch::Sender<Health>,
+    /// Apart from `health`, so that the task which waits for it all along is not woken by each commit.
+    fatal: watch::Sender<Option<String>>,
 }
 
 #[derive(Default)]
@@ -39,6 +41,8 @@ pub(super) struct Unsaved {
     last: Ticket,
     /// When the staged changes must be committed.
     due: Option<Instant>,
+    /// When the writer will look at `due` without being told to.
+    next_look: Option<Instant>,
     closed: bool,
 }
 
@@ -47,7 +51,6 @@ struct Health {
     saved: Ticket,
     /// Why intake is paused.
     problem: Option<String>,
-    fatal: Option<String>,
 }
 
 impl Ledger {
@@ -60,6 +63,7 @@ impl Ledger {
             unsaved: Mutex::default(),
             wake_writer: Condvar::new(),
             health: watch::Sender::default(),
+            fatal: watch::Sender::default(),
         });
         ledger.report_saved(Ticket::default(), size);
         let writer = ledger.clone();
@@ -95,7 +99,9 @@ impl Ledger {
         let due = Instant::now() + delay;
         if !unsaved.staged.is_empty() && unsaved.due.is_none_or(|sooner| due < sooner) {
             unsaved.due = Some(due);
-            self.wake_writer.notify_one();
+            if unsaved.next_look.is_none_or(|look| due < look) {
+                self.wake_writer.notify_one();
+            }
         }
     }
 
@@ -140,13 +146,15 @@ impl Ledger {
 
     /// Returns once the store can no longer be trusted. Nothing is saved after that.
     pub async fn failure(&self) -> String {
-        self.wait_until(|health| health.fatal.is_some()).await;
-        self.health.borrow().fatal.clone().unwrap_or_default()
+        let _ = self.fatal.subscribe().wait_for(Option::is_some).await;
+        self.fatal.borrow().clone().unwrap_or_default()
     }
 
-    async fn wait_until(&self, condition: impl FnMut(&Health) -> bool) {
-        // The sender is in `self`, so the channel cannot close.
-        let _ = self.health.subscribe().wait_for(condition).await;
+    async fn wait_until(&self, mut condition: impl FnMut(&Health) -> bool) {
+        if !condition(&self.health.borrow()) {
+            // The sender is in `self`, so the channel cannot close.
+            let _ = self.health.subscribe().wait_for(condition).await;
+        }
     }
 
     /// Saves what is staged, and stops the writer.
@@ -168,14 +176,14 @@ impl Ledger {
     }
 
     pub(super) fn fail(&self, message: String) -> StoreError {
-        self.health.send_modify(|health| health.fatal = health.fatal.take().or(Some(message.clone())));
+        self.fatal.send_modify(|first| *first = first.take().or(Some(message.clone())));
         StoreError::Fatal(message)
     }
 
     fn write_groups(&self) {
         while let Some((changes, ticket, bytes)) = self.next_group() {
             let size = loop {
-                if self.health.borrow().fatal.is_some() {
+                if self.fatal.borrow().is_some() {
                     return;
                 }
                 match self.store.commit(&changes) {
@@ -199,12 +207,16 @@ impl Ledger {
 
     fn next_group(&self) -> Option<(Arc<Changes>, Ticket, usize)> {
         let mut unsaved = self.unsaved.lock();
+        // More changes are likely to follow a commit, and this spares them waking the thread.
+        let lingering = Instant::now() + LAZY_COMMIT;
         loop {
-            match unsaved.due {
-                Some(due) if due <= Instant::now() => break,
-                Some(due) => drop(self.wake_writer.wait_until(&mut unsaved, due)),
-                None if unsaved.closed => return None,
-                None => self.wake_writer.wait(&mut unsaved),
+            let now = Instant::now();
+            unsaved.next_look = unsaved.due.or(Some(lingering).filter(|until| now < *until));
+            match (unsaved.due, unsaved.next_look) {
+                (Some(due), _) if due <= now => break,
+                (None, _) if unsaved.closed => return None,
+                (_, Some(look)) => drop(self.wake_writer.wait_until(&mut unsaved, look)),
+                (_, None) => self.wake_writer.wait(&mut unsaved),
             }
         }
         unsaved.due = None;

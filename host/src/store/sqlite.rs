@@ -6,21 +6,24 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
 use super::checkpoint::{Checkpoints, LONGEST_LOG};
 use super::{Changes, FORMAT_VERSION, Store, StoreError};
+
 const FILE: &str = "state.db";
+const PAGE_SIZE: i64 = 4096;
 
 pub struct Sqlite {
     folder: PathBuf,
     /// `None` where nothing is synced, so that a checkpoint is quick.
     checkpoints: Option<Mutex<Checkpoints>>,
-    // Reads do not wait for a commit to reach the disk.
+    /// For reads during a commit, which do not wait for the disk, and for all those of a snapshot.
     reader: Mutex<Connection>,
     writer: Mutex<Connection>,
-    _lock: Option<File>,
+    /// A snapshot has none.
+    lock: Option<File>,
 }
 
 impl Sqlite {
@@ -75,7 +78,7 @@ impl Sqlite {
             checkpoints: Some(Mutex::new(Checkpoints::new(folder.join(FILE)))),
             writer: Mutex::new(connect()?),
             reader: Mutex::new(connect()?),
-            _lock: lock,
+            lock,
         };
         store.prepare()?;
         Ok(store)
@@ -97,7 +100,8 @@ impl Sqlite {
         }
         if version == 0 {
             let create = format!(
-                "PRAGMA auto_vacuum = INCREMENTAL;
+                "PRAGMA page_size = {PAGE_SIZE};
+                 PRAGMA auto_vacuum = INCREMENTAL;
                  BEGIN;
                  CREATE TABLE records (key TEXT NOT NULL UNIQUE, checksum INTEGER NOT NULL, value BLOB NOT NULL);
                  PRAGMA user_version = {FORMAT_VERSION};
@@ -110,6 +114,18 @@ impl Sqlite {
                         PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;";
         writer.execute_batch(settings).map_err(failed)?;
         Ok(writer.execute_batch(&format!("PRAGMA wal_autocheckpoint = {LONGEST_LOG}")).map_err(failed)?)
+    }
+
+    /// The writer's connection while that is free: each commit empties the page cache of any other.
+    fn for_reading(&self) -> rusqlite::Result<MutexGuard<'_, Connection>> {
+        let Some(writer) = self.lock.as_ref().and_then(|_| self.writer.try_lock()) else {
+            return Ok(self.reader.lock());
+        };
+        // All the reads between two commits share a transaction, and so its file locks.
+        if writer.is_autocommit() {
+            run(&writer, "BEGIN")?;
+        }
+        Ok(writer)
     }
 
     fn verified(&self, key: &str, checksum: u32, value: Vec<u8>) -> Result<Bytes, StoreError> {
@@ -156,7 +172,7 @@ fn explain(folder: &Path, error: &rusqlite::Error) -> StoreError {
 
 impl Store for Sqlite {
     fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
-        let reader = self.reader.lock();
+        let reader = self.for_reading().map_err(|error| explain(&self.folder, &error))?;
         let found = reader
             .prepare_cached("SELECT checksum, value FROM records WHERE key = ?1")
             .and_then(|mut select| select.query_row([key], |row| Ok((row.get(0)?, row.get(1)?))).optional())
@@ -169,7 +185,7 @@ impl Store for Sqlite {
             true => "SELECT key, checksum, value FROM records WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3",
             false => "SELECT key, 0, x'' FROM records WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3",
         };
-        let reader = self.reader.lock();
+        let reader = self.for_reading().map_err(|error| explain(&self.folder, &error))?;
         let rows: Vec<(String, u32, Vec<u8>)> = reader
             .prepare_cached(query)
             .and_then(|mut select| {
@@ -186,44 +202,59 @@ impl Store for Sqlite {
     /// Folds the write-ahead log into the main file, so that a copy of that file alone is whole.
     fn close(&self) {
         self.checkpoints.iter().for_each(|checkpoints| checkpoints.lock().finish());
-        let _ = self.writer.lock().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)");
+        let writer = self.writer.lock();
+        let _ = leave_transaction(&writer).and_then(|()| writer.execute_batch("PRAGMA wal_checkpoint(TRUNCATE)"));
     }
 
     fn commit(&self, changes: &Changes) -> Result<u64, StoreError> {
-        let size = write(&mut self.writer.lock(), changes).map_err(|error| explain(&self.folder, &error))?;
+        let size = write(&self.writer.lock(), changes).map_err(|error| explain(&self.folder, &error))?;
         self.checkpoints.iter().for_each(|checkpoints| checkpoints.lock().note(changes.len()));
         Ok(size)
     }
 }
 
-fn write(connection: &mut Connection, changes: &Changes) -> rusqlite::Result<u64> {
+/// Unlike rusqlite's own transactions, this does not parse the statement anew each time.
+fn run(connection: &Connection, statement: &str) -> rusqlite::Result<()> {
+    connection.prepare_cached(statement)?.execute([]).map(drop)
+}
+
+fn leave_transaction(connection: &Connection) -> rusqlite::Result<()> {
+    if connection.is_autocommit() { Ok(()) } else { run(connection, "ROLLBACK") }
+}
+
+fn write(connection: &Connection, changes: &Changes) -> rusqlite::Result<u64> {
+    // The log can start over only for a transaction that began after its checkpoint.
+    leave_transaction(connection)?;
+    run(connection, "BEGIN")?;
+    let size = apply(connection, changes).and_then(|size| run(connection, "COMMIT").map(|()| size));
+    size.inspect_err(|_| drop(leave_transaction(connection)))
+}
+
+/// Gives the bytes in use.
+fn apply(transaction: &Connection, changes: &Changes) -> rusqlite::Result<u64> {
     /// Free space beyond this many pages goes back to the file system.
     const SPARE_PAGES: i64 = 1024;
 
-    let transaction = connection.transaction()?;
-    {
-        let mut put = transaction.prepare_cached(
-            "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET checksum = ?2, value = ?3",
-        )?;
-        let mut delete = transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?;
-        for (key, value) in changes {
-            match value {
-                Some(value) => put.execute(params![key, checksum_of(key, value), &value[..]])?,
-                None => delete.execute([key])?,
-            };
-        }
+    let mut put = transaction.prepare_cached(
+        "INSERT INTO records VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET checksum = ?2, value = ?3",
+    )?;
+    let mut delete = transaction.prepare_cached("DELETE FROM records WHERE key = ?1")?;
+    for (key, value) in changes {
+        match value {
+            Some(value) => put.execute(params![key, checksum_of(key, value), &value[..]])?,
+            None => delete.execute([key])?,
+        };
     }
     let number = |pragma| transaction.prepare_cached(pragma)?.query_row([], |row| row.get::<_, i64>(0));
     let free = number("PRAGMA freelist_count")?;
-    let used = (number("PRAGMA page_count")? - free) * number("PRAGMA page_size")?;
+    let used = (number("PRAGMA page_count")? - free) * PAGE_SIZE;
     if free > 2 * SPARE_PAGES {
         // It frees one page for each row that is read.
-        let mut vacuum = transaction
-            .prepare(&format!("PRAGMA incremental_vacuum({})", (free - SPARE_PAGES).min(4 * SPARE_PAGES)))?;
+        let pages = (free - SPARE_PAGES).min(4 * SPARE_PAGES);
+        let mut vacuum = transaction.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
         let mut rows = vacuum.query([])?;
         while rows.next()?.is_some() {}
     }
-    transaction.commit()?;
     Ok(used.unsigned_abs())
 }
 

@@ -1,0 +1,38 @@
+//! State that a release has written keeps opening. The files here are never regenerated.
+//!
+//! Each is an export of the rules below. Its cluster's identity and its cursors were blanked, so that
+//! any cluster takes it for its own and lists again.
+
+use kreflex_e2e::*;
+
+/// `all` has a dead letter, a pending event and three known objects. `keeper` has a value.
+fn add_rules(world: &World) {
+    let watch = json!({"namespaces": ["formats"]});
+    world.add_rule(world.rule("all").watch(watch.clone()));
+    let report = json!([{"http": {"endpoint": "sink", "body": {"rule": "keeper", "state": ANSWER}}}]);
+    world.write("p.wasm", Plugin::acting(report).asking(json!({"state": {"key": "Added"}})).wasm());
+    let remember = json!([{"setState": {"key": "${event.type}", "value": "${object.data.value}"}}]);
+    let keeper = world.rule("keeper").watch(watch).watch(json!({"names": ["known"]}));
+    world.add_rule(keeper.actions(remember).then(json!({"plugin": "p.wasm"})));
+}
+
+#[test]
+fn format_1_opens_whole() {
+    let world = World::new();
+    add_rules(&world);
+    world.write_home("backup", include_str!("1.jsonl"));
+    world.control(&["state", "import", "backup"]).succeeds();
+
+    let host = world.start();
+
+    assert_eq!(world.wait_for_dead_letters("all", 1)[0]["object"], "ConfigMap formats/dead");
+    world.sink.wait_for("all", "Deleted dead");
+    world.control(&["dead", "retry", "--all"]).succeeds();
+    let events = world.expect(
+        &host,
+        "all",
+        &["Added pending", "Deleted pending", "Deleted known", "Deleted dead", "Added dead"],
+    );
+    assert!(events.iter().all(|event| event["object"]["data"]["value"] == "saved"), "{events:?}");
+    assert_eq!(wait_for("the keeper's report", || world.sink.events("keeper").pop())["state"], "saved");
+}
