@@ -1,6 +1,7 @@
 """What a scenario is given: a cluster of its own, a sink, and ways to start contenders."""
 
 import itertools
+import shutil
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -31,10 +32,14 @@ class Bench:
 
     def host(self, rules: list[Rule], folder: Path | None = None, /, **env: str) -> Host:
         """Starts kreflex and does not wait. Given an earlier host's folder, it is a restart."""
-        name, folder = self._place("kreflex", folder)
-        host = Host(name, folder, self._built / "kreflex", rules, self._env(name) | env)
-        self._started.append(host)
-        return host
+        return self._start_host(self._built / "kreflex", rules, folder, env)
+
+    def host_apart(self, label: str, rules: list[Rule], **env: str) -> Host:
+        """From a labelled copy. Two hosts on one file keep its code warm for each other."""
+        copy = self.scratch / f"kreflex-{label}"
+        if not copy.exists():
+            shutil.copy(self._built / "kreflex", copy)
+        return self._start_host(copy, rules, None, env)
 
     def nats(self) -> Nats:
         """Starts an empty server, and deletes the Leases that hosts on an earlier one have left."""
@@ -81,6 +86,14 @@ class Bench:
     def kill_all(self) -> None:
         while self._started:
             self._started.pop().kill()
+
+    def _start_host(
+        self, binary: Path, rules: list[Rule], folder: Path | None, env: dict[str, str]
+    ) -> Host:
+        name, folder = self._place("kreflex", folder)
+        host = Host(name, folder, binary, rules, self._env(name) | env)
+        self._started.append(host)
+        return host
 
     def _start(self, kind: str, command: list[str | Path]) -> Process:
         name, folder = self._place(kind, None)

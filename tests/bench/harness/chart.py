@@ -4,7 +4,7 @@ from html import escape
 
 from .results import Results, figure
 
-LABELS, BARS, VALUES, ROW = 150, 220, 60, 24
+LABELS, BARS, VALUES, ROW = 210, 220, 60, 24
 PANEL = BARS + VALUES
 
 

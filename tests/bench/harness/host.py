@@ -7,6 +7,7 @@ from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
+from .api import Failed
 from .process import Process
 
 Rule = dict[str, Any]
@@ -22,9 +23,11 @@ def cel_rule(name: str, state: str = "alert", kind: str = "Pod") -> Rule:
     )
 
 
-def plugin_rule(name: str, plugin: Path, state: str = "alert", kind: str = "Pod") -> Rule:
+def plugin_rule(
+    name: str, plugin: Path, state: str = "alert", kind: str = "Pod", old_object: bool = False
+) -> Rule:
     used = {"plugin": str(plugin), "config": {"state": state}}
-    return rule(name, kind, used, used)
+    return rule(name, kind, used | {"oldObject": old_object}, used)
 
 
 def rule(name: str, kind: str, filter_: dict[str, Any], trigger: dict[str, Any]) -> Rule:
@@ -81,8 +84,14 @@ class Host(Process):
     def wait_until_running(self) -> float:
         """Gives the seconds from its start until every rule ran."""
         self.wait_until("be ready", lambda: self.get("/readyz")[0] == 200)
-        self.wait_until("run", lambda: all(rule["state"] == "Running" for rule in self.rules()))
+        self.wait_until("run", self._is_running)
         return time.monotonic() - self.started
+
+    def _is_running(self) -> bool:
+        states = {rule["state"] for rule in self.rules()}
+        if "Failed" in states:
+            raise Failed(f"{self.name} cannot load a rule")
+        return states <= {"Running"}
 
     def shared_cache(self) -> dict[str, str]:
         """The variable by which another host finds the code that this one has compiled."""

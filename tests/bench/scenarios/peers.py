@@ -12,7 +12,8 @@ ORDER = 1
 CHANGES, PER_SECOND = 3000, 100
 PLUGIN, CEL, FLOOR = "kreflex, Rust plugin", "kreflex, CEL", "curl, the floor"
 COLD = "kreflex, compiling its plugin"
-CONTENDERS = [PLUGIN, CEL, "kube-rs", "client-go", "kopf", FLOOR]
+WITH_OLD = "kreflex, plugin with oldObject"
+CONTENDERS = [PLUGIN, WITH_OLD, CEL, "kube-rs", "client-go", "kopf", FLOOR]
 CHARTED = {"event": "CPU per event, µs", "sync": "CPU to sync, s", "rss": "Peak RSS, MiB"}
 
 
@@ -28,8 +29,11 @@ def measure(bench: Bench) -> None:
         job = plugin_rule("job", bench.rust_plugin)
         cold = bench.host([job])
         cold.wait_until_running()
-        for who, rule in {PLUGIN: job, CEL: cel_rule("job")}.items():
-            callers[who] = host = bench.host([rule], **cold.shared_cache())
+        callers[PLUGIN] = host = bench.host([job], **cold.shared_cache())
+        host.wait_until_running()
+        with_old = plugin_rule("job", bench.rust_plugin, old_object=True)
+        for who, label, rule in ((WITH_OLD, "old", with_old), (CEL, "cel", cel_rule("job"))):
+            callers[who] = host = bench.host_apart(label, [rule], **cold.shared_cache())
             host.wait_until_running()
         everyone = callers | {FLOOR: bench.floor()}
         time.sleep(2)
@@ -76,6 +80,7 @@ def targets(results: Results) -> list[Target]:
         share("CPU per live event", "event", PLUGIN, "kube-rs", 0.75),
         share("CPU per live event", "event", PLUGIN, "kopf", 0.15),
         share("The same, with CEL only", "event", CEL, "kube-rs", 0.75),
+        share("The same, giving the filter `oldObject`", "event", WITH_OLD, "kube-rs", 0.75),
         share("CPU for the first sync of 10,000", "sync", PLUGIN, "kube-rs", 0.6),
         share("The same, compiling the plugin too", "sync", COLD, "kube-rs", 0.6),
         Target("Peak RSS at 10,000", "at most 80 MiB", f"{figure(rss)} MiB", rss <= 80),
