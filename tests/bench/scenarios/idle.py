@@ -7,7 +7,7 @@ from harness.host import Host, cel_rule, plugin_rule, write_variant
 from harness.pods import COUNT
 from harness.results import Results, Target, figure
 
-ORDER = 4
+ORDER = 5
 # Long enough for every watch to be renewed once.
 SECONDS = 60
 WITH_PLUGIN = ["Pod", "Deployment", "Job", "Service", "Namespace"]

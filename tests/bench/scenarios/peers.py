@@ -7,6 +7,7 @@ from harness.host import cel_rule, plugin_rule
 from harness.pods import COUNT
 from harness.process import Process
 from harness.results import Results, Target, figure, percentile
+from harness.sink import Call
 
 ORDER = 1
 CHANGES, PER_SECOND = 3000, 100
@@ -48,11 +49,21 @@ def measure(bench: Bench) -> None:
         for who, process in everyone.items():
             add("event", who, (process.cpu() - synced[who]) / CHANGES * 1e6)
         for (who, process), calls in zip(callers.items(), made, strict=True):
-            delays = [(call.arrived - began[call.change]) * 1e3 for call in calls]
             add("sync", who, synced[who])
             add("rss", who, process.peak_rss())
-            add("p50", who, percentile(delays, 50))
-            add("p99", who, percentile(delays, 99))
+            for percent, delay in delays(calls, began).items():
+                add(percent, who, delay)
+
+
+def delays(calls: list[Call], began: dict[int, float]) -> dict[str, float]:
+    """In milliseconds, by percentile."""
+    each = [(call.arrived - began[call.change]) * 1e3 for call in calls]
+    return {"p50": percentile(each, 50), "p99": percentile(each, 99)}
+
+
+def lag_target(title: str, results: Results, measure: str) -> Target:
+    lag = results.median(measure, PLUGIN) - results.median(measure, "kube-rs")
+    return Target(title, "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5)
 
 
 def details(results: Results) -> str:
@@ -75,7 +86,6 @@ def targets(results: Results) -> list[Target]:
         return Target(title, f"at most {most} of {other}", figure(ratio), ratio <= most)
 
     rss = max(results.median("rss", who) for who in (PLUGIN, COLD))
-    lag = results.median("p99", PLUGIN) - results.median("p99", "kube-rs")
     return [
         share("CPU per live event", "event", PLUGIN, "kube-rs", 0.75),
         share("CPU per live event", "event", PLUGIN, "kopf", 0.15),
@@ -84,5 +94,5 @@ def targets(results: Results) -> list[Target]:
         share("CPU for the first sync of 10,000", "sync", PLUGIN, "kube-rs", 0.6),
         share("The same, compiling the plugin too", "sync", COLD, "kube-rs", 0.6),
         Target("Peak RSS at 10,000", "at most 80 MiB", f"{figure(rss)} MiB", rss <= 80),
-        Target("From write to call, p99", "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5),
+        lag_target("From write to call, p99, with three hosts on the disk", results, "p99"),
     ]

@@ -13,7 +13,7 @@ from harness.replay import Replay
 from harness.results import Results, Target, figure
 from harness.share import held_to
 
-ORDER = 8
+ORDER = 9
 HEAVY = Path(__file__).parents[1] / "plugins/heavy.wat"
 SHARDS = ["a", "b", "c", "d"]
 FLEETS = {1: "1 replica", 2: "2 replicas", 4: "4 replicas"}

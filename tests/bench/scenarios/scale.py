@@ -6,7 +6,7 @@ from harness.bench import SETTLING, Bench
 from harness.host import plugin_rule
 from harness.results import Results, Target, figure
 
-ORDER = 6
+ORDER = 7
 FEW, MANY = "10,000 Pods", "100,000 Pods"
 MOST_RUNS = 3
 
