@@ -16,7 +16,7 @@ mod runtime;
 mod ticker;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -61,8 +61,6 @@ pub struct Plugin {
     limits: Limits,
     idle: Mutex<Vec<Instance>>,
     banished_until: Mutex<Instant>,
-    /// Cleared by a quick call of the filter, so that the next is spared a system call for the CPU clock.
-    is_suspect: AtomicBool,
     /// When the current second began, and the lines logged in it.
     log_window: Mutex<(Instant, usize)>,
     times: CallTimes,
@@ -76,7 +74,6 @@ impl Plugin {
             limits,
             idle: Mutex::default(),
             banished_until: Mutex::new(Instant::now()),
-            is_suspect: AtomicBool::new(true),
             log_window: Mutex::new((Instant::now(), 0)),
             times: CallTimes::default(),
         });
@@ -126,19 +123,20 @@ impl Plugin {
             return None;
         }
         let sandbox = Sandbox::new(self.limits, None);
-        let before = self.is_suspect.load(Relaxed).then(meter::thread_time);
+        let before = meter::thread_time();
         let ended = self.run(Export::Filter, event(), &sandbox).now_or_never();
         let was_preempted = ended.is_none() && sandbox.preempted.load(Relaxed);
         let verdict = ended.and_then(Result::ok).and_then(|reply| reply.into_verdict().ok());
-        let elapsed = started.elapsed();
-        self.is_suspect.store(elapsed > LONG_CALL, Relaxed);
+        let mut took = started.elapsed();
         // On a busy machine the thread may have been waiting, and banishing would only add to the load.
-        let used = before.filter(|_| elapsed > LONG_CALL).map(|before| meter::thread_time().saturating_sub(before));
-        if used > Some(LONG_CALL) || (verdict.is_none() && !was_preempted) {
+        if took > LONG_CALL {
+            took = meter::thread_time().saturating_sub(before);
+        }
+        if took > LONG_CALL || (verdict.is_none() && !was_preempted) {
             self.banish();
         }
         let verdict = verdict?;
-        self.times.filter.observe(used.unwrap_or(elapsed).as_secs_f64());
+        self.times.filter.observe(took.as_secs_f64());
         Some((verdict, self.logs_of(&sandbox)))
     }
 
