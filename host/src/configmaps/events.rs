@@ -72,7 +72,7 @@ fn event(about: &Entry, result: &LoadResult, namespace: &str, instance: &Instanc
         Outcome::Failed { error, .. } => ("Warning", "LoadFailed", format!("{rule} cannot load: {error}")),
     };
     let stem = about.name.get(..200).unwrap_or(&about.name).trim_end_matches(['.', '-']);
-    let now = clock::rfc3339(clock::now());
+    let now = clock::now_as_text();
     json!({
         "apiVersion": "v1",
         "kind": "Event",

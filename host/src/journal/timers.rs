@@ -87,7 +87,7 @@ impl Journal {
         }
         let event = &mut entry.arrival.event;
         event.id = crate::digest::id(&[&self.name, &crate::digest::nonce()]);
-        event.time = clock::rfc3339(clock::now());
+        event.time = clock::now_as_text();
         if entry.purpose.trigger().is_some() {
             self.observer.note(&entry.arrival.event, crate::observe::Moment::Received);
         }

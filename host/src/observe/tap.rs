@@ -45,7 +45,7 @@ impl Sighting {
             Moment::Dead(failure) => ("dead", failure.to_string()),
         };
         Self {
-            time: clock::rfc3339(clock::now()),
+            time: clock::now_as_text(),
             rule: event.rule.clone(),
             source: event.source.clone(),
             event: event.id.clone(),

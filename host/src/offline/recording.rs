@@ -75,7 +75,7 @@ impl Recording {
             id: recorded.id.unwrap_or_default(),
             rule: recorded.rule.unwrap_or_default().into(),
             source: recorded.source.unwrap_or_default().into(),
-            time: recorded.time.unwrap_or_else(|| clock::rfc3339(clock::now())),
+            time: recorded.time.unwrap_or_else(clock::now_as_text),
             attempt: recorded.attempt.unwrap_or(1),
             recovered: recorded.recovered,
             data: recorded.data,

@@ -23,7 +23,7 @@ pub fn signal_event(rule: &Arc<str>, signal: &Signal, occurrence: &str, data: Va
         type_: signal.kind.event_type(),
         rule: rule.clone(),
         source: signal.name.clone(),
-        time: clock::rfc3339(clock::now()),
+        time: clock::now_as_text(),
         attempt: 1,
         data,
         ..Event::default()
