@@ -49,6 +49,8 @@ fn every_call_that_is_accepted_during_handovers_is_delivered_once_and_in_order()
         });
         while !handovers.is_finished() {
             answers.push(["/a", "/b"].map(|path| call(&door, path, &json!({"n": answers.len()}).to_string())));
+            // A quick machine would otherwise pass the webhook's rate limit.
+            std::thread::sleep(std::time::Duration::from_millis(15));
         }
     });
 
