@@ -1,7 +1,12 @@
-//! State that a release has written keeps opening. The files here are never regenerated.
+//! State that a release has written keeps working. The files here are never regenerated with a later build.
 //!
-//! Each is an export of the rules below. Its cluster's identity and its cursors were blanked, so that
-//! any cluster takes it for its own and lists again.
+//! - `1.jsonl` is an export of the rules below. Its cluster's identity and its cursors were blanked, so that
+//!   any cluster takes it for its own and lists again.
+//! - `1-full` has every kind of record, as SQLite and as an export. [`record`] made it, and [`resume`] tests it.
+
+mod fixture;
+mod record;
+mod resume;
 
 use kreflex_e2e::*;
 
