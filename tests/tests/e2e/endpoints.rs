@@ -76,18 +76,18 @@ fn a_path_cannot_leave_the_endpoints_url() {
     let host = world.start();
 
     let authority = other.url().replace("http://", "");
-    let paths = [
-        "/../admin".to_owned(),
-        "/%2e%2e/admin".into(),
-        "/a/..\\..\\admin".into(),
-        "-admin".into(),
-        format!("{}/x", other.url()),
-        format!("//{authority}/x"),
-        format!("@{authority}/x"),
-        "/sentinel".into(),
+    let refused =
+        ["/../admin", "/%2e%2e/admin", "/a/..\\..\\admin", &format!("{}/x", other.url()), &format!("//{authority}/x")];
+    let sent = [
+        ("-admin", "/base/-admin"),
+        (&format!("@{authority}/x"), &format!("/base/@{authority}/x")),
+        ("/sentinel", "/base/sentinel"),
     ];
-    for (number, path) in paths.iter().enumerate() {
-        world.api.create(config_map(&format!("p{number}")).with(data(path)));
+    for (number, path) in refused.iter().enumerate() {
+        world.api.create(config_map(&format!("refused-{number}")).with(data(path)));
+    }
+    for (number, (path, _)) in sent.iter().enumerate() {
+        world.api.create(config_map(&format!("sent-{number}")).with(data(path)));
     }
 
     wait_until("the sentinel", || world.sink.requests().iter().any(|r| r.target == "/base/sentinel"));
@@ -97,7 +97,18 @@ fn a_path_cannot_leave_the_endpoints_url() {
     for request in &requests {
         assert!(request.target.starts_with("/base/") && !request.target.contains("/admin"), "{request:?}");
     }
-    world.wait_for_dead_letters("calls", paths.len() - requests.len());
+    // Events of different objects arrive in any order.
+    let mut targets: Vec<_> = requests.iter().map(|request| &request.target).collect();
+    let mut wanted = sent.map(|(_, target)| target);
+    targets.sort_unstable();
+    wanted.sort_unstable();
+    assert_eq!(targets, wanted);
+    let letters = world.wait_for_dead_letters("calls", refused.len());
+    for (number, path) in refused.iter().enumerate() {
+        let object = format!("ConfigMap {}/refused-{number}", world.namespace);
+        let letter = letters.iter().find(|letter| letter["object"] == object);
+        assert!(letter.is_some_and(|letter| letter.text("/error").contains("would leave")), "{path}: {letters:#?}");
+    }
 }
 
 #[test]

@@ -13,6 +13,7 @@ fn two_shards(nats: &Nats) -> World {
     world
 }
 
+/// Keeps the default Lease duration, which also leaves time to observe the shard without a leader.
 #[test]
 fn a_killed_holders_shard_goes_on_from_the_action_that_was_under_way() {
     let nats = Nats::single();
@@ -48,8 +49,8 @@ fn a_holder_paused_past_its_lease_is_fenced_though_it_cannot_read_the_lease() {
     world.add_rule(hook(&world, "hook"));
     let proxy = Proxy::new(&world.api);
     let kubeconfig = world.write_home("by-proxy", world.at_home(proxy.kubeconfig()).to_string());
-    let sleeper = replica(&world, "sleeper").env("KUBECONFIG", kubeconfig).start();
-    let heir = replica(&world, "heir").start();
+    let sleeper = with_short_lease(replica(&world, "sleeper")).env("KUBECONFIG", kubeconfig).start();
+    let heir = with_short_lease(replica(&world, "heir")).start();
     assert_eq!(wait_for_spread([&sleeper, &heir], 1)[0], ["default"]);
     let load = Load::start(&world, &["all"]);
 

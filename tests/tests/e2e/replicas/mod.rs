@@ -19,7 +19,12 @@ use std::time::Duration;
 
 use kreflex_e2e::*;
 
-const LEASE_DURATION: Duration = Duration::from_secs(15);
+const DEFAULT_LEASE_DURATION: Duration = Duration::from_secs(15);
+
+/// For a test that waits for a Lease to expire. A busy machine can still renew a Lease this short in time.
+fn with_short_lease(launch: Launch) -> Launch {
+    launch.env("KREFLEX_LEASE_DURATION", "5s")
+}
 
 fn world_on(nats: &Nats) -> World {
     let world = World::new();

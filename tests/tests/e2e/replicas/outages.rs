@@ -68,8 +68,9 @@ fn a_holder_that_alone_is_cut_off_from_nats_lets_another_take_over() {
     let world = world_on(&nats);
     world.add_rule(receipts(&world, "all"));
     let cable = Cable::to(&nats.url());
-    let stranded = world.launch_with(&["rules", "--state", cable.url()]).env("TAG", "stranded").start();
-    let heir = replica(&world, "heir").start();
+    let stranded =
+        with_short_lease(world.launch_with(&["rules", "--state", cable.url()])).env("TAG", "stranded").start();
+    let heir = with_short_lease(replica(&world, "heir")).start();
     assert_eq!(wait_for_spread([&stranded, &heir], 1)[0], ["default"]);
     let load = Load::start(&world, &["all"]);
 
@@ -90,7 +91,8 @@ fn a_holder_that_alone_is_cut_off_from_the_api_server_is_not_handed_shards_back(
     ["a", "b"].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
     let proxy = Proxy::new(&world.api);
     let kubeconfig = world.write_home("by-proxy", world.at_home(proxy.kubeconfig()).to_string());
-    let (stranded, heir) = (world.launch().env("KUBECONFIG", kubeconfig).start(), world.start());
+    let stranded = with_short_lease(world.launch()).env("KUBECONFIG", kubeconfig).start();
+    let heir = with_short_lease(world.launch()).start();
     wait_for_spread([&stranded, &heir], 2);
 
     let outage = proxy.inject(ALWAYS, |_| true, Fault::Instead(Reply::HangUp));
@@ -100,8 +102,10 @@ fn a_holder_that_alone_is_cut_off_from_the_api_server_is_not_handed_shards_back(
     ["a", "b"].iter().for_each(|rule| drop(world.expect(&heir, rule, &["Added x"])));
     let tenures = || ["a", "b"].map(|shard| world.lease(shard).with(json!({"renewTime": null})));
     let before = tenures();
-    // Long enough for several rounds of spreading.
-    sleep(Duration::from_secs(5));
+    // The isolated replica asks for a Lease once in each round of spreading, so its requests count the rounds.
+    let lease_requests = || proxy.count(|request| request.path().ends_with("/leases/kreflex.default.a"));
+    let requests_before = lease_requests();
+    wait_until("five whole rounds of spreading", || lease_requests() > requests_before + 5);
     assert_eq!((tenures(), heir.shards().len()), (before, 2));
     outage.lift();
     wait_for_spread([&stranded, &heir], 2);
@@ -114,13 +118,15 @@ fn a_lone_replica_works_on_while_it_cannot_renew_its_lease() {
     let proxy = Proxy::new(&world.api);
     world.use_kubeconfig(&world.at_home(proxy.kubeconfig()));
     world.add_rule(world.rule("all"));
-    let host = world.start();
+    let host = with_short_lease(world.launch()).start();
 
     let gate = Gate::default();
     let slowness = proxy.inject(ALWAYS, |request| !request.is_watch(), Fault::Hold(gate.clone()));
     gate.wait_until_reached();
     let before = world.lease("default");
-    sleep(LEASE_DURATION + Duration::from_secs(2));
+    // Nothing outside the host changes when its Lease expires and no standby is there to take over.
+    let lease_duration = Duration::from_secs(before["leaseDurationSeconds"].as_u64().unwrap());
+    sleep(lease_duration + Duration::from_secs(2));
     world.api.create(config_map("late"));
 
     world.expect(&host, "all", &["Added late"]);

@@ -26,7 +26,7 @@ fn shards_spread_as_replicas_join_and_leave() {
         rules.iter().for_each(|rule| drop(world.expect(&hosts[0], rule, &wanted)));
     }
     assert_eq!(hosts[0].rule("unlabelled")["shard"], "default");
-    assert_eq!(world.lease("a")["leaseDurationSeconds"], LEASE_DURATION.as_secs());
+    assert_eq!(world.lease("a")["leaseDurationSeconds"], DEFAULT_LEASE_DURATION.as_secs());
 }
 
 #[test]
