@@ -42,8 +42,14 @@ pub struct Api {
     pub(crate) server: String,
     pub(crate) token: String,
     namespace: String,
-    /// Plural and whether it is namespaced, by `apiVersion` and kind.
-    resources: Arc<Mutex<HashMap<String, (String, bool)>>>,
+    /// Discovery results, by `apiVersion` and kind.
+    resources: Arc<Mutex<HashMap<String, Resource>>>,
+}
+
+#[derive(Clone)]
+struct Resource {
+    plural: String,
+    namespaced: bool,
 }
 
 impl Api {
@@ -82,6 +88,11 @@ impl Api {
     #[track_caller]
     pub fn wait_for(&self, object: &Value) -> Value {
         wait_for(&format!("{object} to exist"), || self.get(object))
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&self, object: &Value) {
+        wait_until(&format!("{} to go from {}", object.name(), self.namespace), || self.get(object).is_none());
     }
 
     #[track_caller]
@@ -161,7 +172,7 @@ impl Api {
             "v1" => "/api/v1".to_owned(),
             group_version => format!("/apis/{group_version}"),
         };
-        let (plural, namespaced) = self.discover(&root, object.text("/kind"));
+        let Resource { plural, namespaced } = self.discover(&root, object.text("/kind"));
         if !namespaced {
             return format!("{root}/{plural}");
         }
@@ -169,7 +180,7 @@ impl Api {
         format!("{root}/namespaces/{}/{plural}", namespace.unwrap_or(&self.namespace))
     }
 
-    fn discover(&self, root: &str, kind: &str) -> (String, bool) {
+    fn discover(&self, root: &str, kind: &str) -> Resource {
         let key = format!("{root} {kind}");
         if let Some(known) = self.resources.lock().get(&key) {
             return known.clone();
@@ -178,7 +189,7 @@ impl Api {
             let (_, list) = self.send("GET", root, None).unwrap();
             let mut resources = list["resources"].as_array()?.iter();
             let resource = resources.find(|r| r["kind"] == kind && !r.text("/name").contains('/'))?;
-            Some((resource.text("/name").to_owned(), resource["namespaced"] == true))
+            Some(Resource { plural: resource.text("/name").to_owned(), namespaced: resource["namespaced"] == true })
         });
         self.resources.lock().insert(key, found.clone());
         found

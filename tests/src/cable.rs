@@ -17,7 +17,8 @@ impl Cable {
         let (scheme, server) = url.split_once("://").unwrap();
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let cable = Self { url: format!("{scheme}://{}", listener.local_addr().unwrap()), unplugged: Arc::default() };
-        let (server, unplugged) = (server.to_owned(), Arc::clone(&cable.unplugged));
+        let server = server.to_owned();
+        let unplugged = Arc::clone(&cable.unplugged);
         thread::spawn(move || {
             for near in listener.incoming().flatten().map(Arc::new) {
                 let Ok(far) = TcpStream::connect(&server).map(Arc::new) else { continue };
@@ -46,7 +47,8 @@ impl Cable {
 
 fn carry(mut from: &TcpStream, mut to: &TcpStream, unplugged: &AtomicBool) {
     let _ = to.set_nodelay(true);
-    let (mut buffer, mut is_dead) = (vec![0; 1 << 16], false);
+    let mut buffer = vec![0; 1 << 16];
+    let mut is_dead = false;
     while let Ok(length @ 1..) = from.read(&mut buffer) {
         is_dead |= unplugged.load(SeqCst);
         if !is_dead && to.write_all(&buffer[..length]).is_err() {

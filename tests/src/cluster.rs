@@ -20,8 +20,9 @@ use crate::wait::wait_until;
 pub struct Cluster {
     api_server: Mutex<Option<Process>>,
     etcd: Mutex<Option<Process>>,
-    /// The API server's, then etcd's for clients and for peers.
-    ports: [u16; 3],
+    api_server_port: u16,
+    etcd_client_port: u16,
+    etcd_peer_port: u16,
     token: String,
     dir: TempDir,
 }
@@ -43,7 +44,9 @@ impl Cluster {
         let cluster = Self {
             api_server: Mutex::default(),
             etcd: Mutex::default(),
-            ports: [free_port(), free_port(), free_port()],
+            api_server_port: free_port(),
+            etcd_client_port: free_port(),
+            etcd_peer_port: free_port(),
             token: format!("{:032x}", fastrand::u128(..)),
             dir: scratch_dir(),
         };
@@ -61,7 +64,7 @@ impl Cluster {
     }
 
     pub fn url(&self) -> String {
-        format!("https://127.0.0.1:{}", self.ports[0])
+        format!("https://127.0.0.1:{}", self.api_server_port)
     }
 
     /// The administrator's kubeconfig, to pass to [`Site::use_kubeconfig`](crate::Site).
@@ -92,8 +95,8 @@ impl Cluster {
     pub fn start_api_server(&self) {
         let mut command = Command::new(kubernetes_tool("kube-apiserver"));
         command.env_clear().current_dir(&self.dir).args([
-            &format!("--etcd-servers=http://127.0.0.1:{}", self.ports[1]),
-            &format!("--secure-port={}", self.ports[0]),
+            &format!("--etcd-servers=http://127.0.0.1:{}", self.etcd_client_port),
+            &format!("--secure-port={}", self.api_server_port),
             "--bind-address=127.0.0.1",
             "--advertise-address=127.0.0.1",
             "--endpoint-reconciler-type=none",
@@ -119,8 +122,8 @@ impl Cluster {
     }
 
     fn start_etcd(&self) {
-        let client = format!("http://127.0.0.1:{}", self.ports[1]);
-        let peer = format!("http://127.0.0.1:{}", self.ports[2]);
+        let client = format!("http://127.0.0.1:{}", self.etcd_client_port);
+        let peer = format!("http://127.0.0.1:{}", self.etcd_peer_port);
         let mut command = Command::new(kubernetes_tool("etcd"));
         command.env_clear().current_dir(&self.dir).args([
             "--data-dir=etcd",

@@ -9,8 +9,8 @@ use serde_json::Value;
 use ureq::Agent;
 
 use crate::api::agent;
+use crate::digest::sha256;
 use crate::objects::Json;
-use crate::plugin::sha256;
 use crate::process::{Finished, Process, parse};
 use crate::wait::{wait_for, wait_until};
 
@@ -158,6 +158,15 @@ impl Host {
         lines.iter().filter(|line| line.contains(text)).map(|line| parse(line)).collect()
     }
 
+    /// The lines of the log at the level `WARN` or `ERROR`.
+    pub fn warnings(&self) -> Vec<Value> {
+        self.logs().into_iter().filter(is_warning).collect()
+    }
+
+    pub fn warnings_with(&self, text: &str) -> Vec<Value> {
+        self.logs_with(text).into_iter().filter(is_warning).collect()
+    }
+
     #[track_caller]
     pub fn wait_for_log(&self, text: &str) -> Value {
         wait_for(&format!("{text:?} in the log"), || {
@@ -194,13 +203,18 @@ impl Host {
     }
 }
 
+fn is_warning(line: &Value) -> bool {
+    line["level"] == "WARN" || line["level"] == "ERROR"
+}
+
 impl Drop for Host {
     fn drop(&mut self) {
         if !std::thread::panicking() {
             return;
         }
         eprintln!("--- the end of the host's log\n{}", self.process.stderr_tail());
-        if let (Some(address), None) = (self.address.get(), self.process.exit_status())
+        if self.process.exit_status().is_none()
+            && let Some(address) = self.address.get()
             && let Ok(mut status) = self.agent.get(format!("http://{address}/status")).call()
         {
             let status = status.body_mut().read_to_string().unwrap_or_default();

@@ -47,7 +47,9 @@ impl Nats {
         let routes = peers.each_ref().map(|peer| format!("nats://{peer}"));
         let node = |(n, peer)| Node::new(n, json!({"cluster": {"name": "test", "listen": peer, "routes": routes}}));
         let nats = Self { nodes: peers.iter().enumerate().map(node).collect(), scheme: "nats" };
-        (0..3).for_each(|node| nats.start(node));
+        for node in 0..3 {
+            nats.start(node);
+        }
         wait_until("JetStream to elect a leader", || {
             nats.nodes.iter().all(|node| node.report().is_some_and(|all| all["meta_cluster"]["leader"].is_string()))
         });
@@ -140,7 +142,9 @@ impl Node {
 
 impl Drop for Node {
     fn drop(&mut self) {
-        if let (true, Some(process)) = (std::thread::panicking(), self.process.get_mut()) {
+        if std::thread::panicking()
+            && let Some(process) = self.process.get_mut()
+        {
             let log = process.stderr();
             eprintln!("--- the end of nats-server's log\n{}", log[log.len().saturating_sub(10)..].join("\n"));
         }

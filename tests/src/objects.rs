@@ -14,6 +14,10 @@ pub fn namespace(name: &str) -> Value {
     object("v1", "Namespace", name)
 }
 
+pub fn service_account(name: &str) -> Value {
+    object("v1", "ServiceAccount", name)
+}
+
 pub fn secret(name: &str, password: &str) -> Value {
     object("v1", "Secret", name).with(json!({"stringData": {"password": password}}))
 }

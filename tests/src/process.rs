@@ -94,7 +94,8 @@ impl Process {
     #[track_caller]
     pub fn run(command: &mut Command, input: &str) -> Finished {
         let process = Self::spawn(command);
-        let (mut stdin, input) = (process.stdin(), input.to_owned());
+        let mut stdin = process.stdin();
+        let input = input.to_owned();
         thread::spawn(move || stdin.write_all(input.as_bytes()));
         process.finish()
     }

@@ -12,7 +12,7 @@ use ureq::{Body, http};
 
 use crate::api::Api;
 use crate::cluster::kubeconfig;
-use crate::objects::{Json, object};
+use crate::objects::{Json, service_account};
 use crate::server::{Reply, Request, Server, wait_for_close};
 use crate::wait::{Gate, wait_until};
 
@@ -95,7 +95,8 @@ pub struct Proxy {
 impl Proxy {
     pub fn new(api: &Api) -> Self {
         let state = Arc::new(Mutex::new(State::default()));
-        let (upstream, shared) = (api.clone(), Arc::clone(&state));
+        let upstream = api.clone();
+        let shared = Arc::clone(&state);
         let server = Server::start(move |request, client| handle(&upstream, &shared, request, client));
         let api = api.clone();
         Self { server, api, state }
@@ -126,7 +127,7 @@ impl Proxy {
     /// From now on, a watch from any version before the present gets a 410.
     pub fn expire_history(&self) -> Arc<Injection> {
         let name = format!("history-{}", fastrand::u64(..));
-        let marker = self.api.create(object("v1", "ServiceAccount", &name));
+        let marker = self.api.create(service_account(&name));
         let now: u64 = marker.text("/metadata/resourceVersion").parse().unwrap();
         let too_old = move |request: &Request| {
             let version = request.parameter("resourceVersion").and_then(|v| v.parse().ok());
@@ -215,7 +216,8 @@ fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<T
         let watch = Arc::new(Watch { client: Arc::clone(client), silent: false.into() });
         state.watches.push(Arc::clone(&watch));
         drop(state);
-        let (api, relayed) = (api.clone(), Arc::clone(&watch));
+        let api = api.clone();
+        let relayed = Arc::clone(&watch);
         thread::spawn(move || relay(&api, &request, &relayed));
         wait_for_close(client);
         shared.lock().watches.retain(|open| !Arc::ptr_eq(open, &watch));
@@ -264,7 +266,8 @@ fn relay(api: &Api, request: &Request, watch: &Watch) {
     if let Some(response) = forward(api, request) {
         let status = response.status().as_u16();
         let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
-        let (mut body, mut buffer) = (response.into_body().into_reader(), vec![0; 1 << 16]);
+        let mut body = response.into_body().into_reader();
+        let mut buffer = vec![0; 1 << 16];
         let mut open = send(head.as_bytes());
         while open && let Ok(length) = body.read(&mut buffer) {
             let chunk = [format!("{length:x}\r\n").as_bytes(), &buffer[..length], b"\r\n"].concat();

@@ -6,6 +6,11 @@ use serde_json::{Value, json};
 
 use crate::objects::{Json, label, object};
 
+/// The literal action that posts the whole event to the endpoint `sink`.
+pub fn forward_event() -> Value {
+    json!({"http": {"endpoint": "sink", "body": "${event}"}})
+}
+
 /// A rule. It displays as JSON, which is also YAML.
 #[derive(Clone, Debug)]
 #[must_use]

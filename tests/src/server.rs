@@ -125,21 +125,27 @@ impl Reply {
         self.header("content-type", "application/json").body(body)
     }
 
-    /// Returns whether the connection can take another request.
-    fn send(&self, mut stream: &TcpStream) -> bool {
+    fn send(&self, mut stream: &TcpStream) -> Connection {
         match self {
             Self::Answer { status, headers, body } => {
                 let length = body.len();
                 let text = format!("HTTP/1.1 {status} -\r\n{headers}content-length: {length}\r\n\r\n{body}");
-                stream.write_all(text.as_bytes()).is_ok()
+                if stream.write_all(text.as_bytes()).is_ok() { Connection::KeepAlive } else { Connection::Close }
             }
-            Self::HangUp => false,
+            Self::HangUp => Connection::Close,
             Self::Silence => {
                 wait_for_close(stream);
-                false
+                Connection::Close
             }
         }
     }
+}
+
+/// What becomes of a connection after a response.
+#[derive(PartialEq)]
+enum Connection {
+    KeepAlive,
+    Close,
 }
 
 pub(crate) fn wait_for_close(mut stream: &TcpStream) {
@@ -160,18 +166,24 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server =
             Self { address: listener.local_addr().unwrap(), connections: Arc::new(Mutex::new(Some(HashMap::new()))) };
-        let (connections, handle) = (Arc::clone(&server.connections), Arc::new(handle));
+        let connections = Arc::clone(&server.connections);
+        let handle = Arc::new(handle);
         thread::spawn(move || {
             for (number, stream) in listener.incoming().flatten().map(Arc::new).enumerate() {
                 match &mut *connections.lock() {
                     Some(open) => open.insert(number, Arc::clone(&stream)),
                     None => return,
                 };
-                let (connections, handle) = (Arc::clone(&connections), Arc::clone(&handle));
+                let connections = Arc::clone(&connections);
+                let handle = Arc::clone(&handle);
                 thread::spawn(move || {
                     let _ = stream.set_nodelay(true);
                     let mut reader = BufReader::new(&*stream);
-                    while Request::read(&mut reader).is_ok_and(|request| handle(request, &stream).send(&stream)) {}
+                    while let Ok(request) = Request::read(&mut reader) {
+                        if handle(request, &stream).send(&stream) == Connection::Close {
+                            break;
+                        }
+                    }
                     let _ = stream.shutdown(Shutdown::Both);
                     if let Some(open) = &mut *connections.lock() {
                         open.remove(&number);

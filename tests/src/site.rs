@@ -41,7 +41,8 @@ impl Site {
 
     /// Saves a file anywhere in the home folder, by renaming it into place.
     pub fn write_home(&self, relative: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let (draft, path) = (self.path("draft"), self.path(relative));
+        let draft = self.path("draft");
+        let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(&draft, content).unwrap();
         fs::rename(draft, &path).unwrap();
@@ -60,9 +61,10 @@ impl Site {
     /// The rule and the built plugin of a folder in `plugins/`, as shipped.
     pub fn add_example(&self, name: &str) {
         let folder = crate::repository().join("plugins").join(name);
-        let plugin = match folder.join("Cargo.toml").exists() {
-            true => format!("{}.wasm", name.replace('-', "_")),
-            false => "plugin.wasm".into(),
+        let plugin = if folder.join("Cargo.toml").exists() {
+            format!("{}.wasm", name.replace('-', "_"))
+        } else {
+            "plugin.wasm".into()
         };
         for file in ["rule.yaml", &plugin] {
             self.write(file, fs::read(folder.join(file)).expect("run make plugins"));

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::api::Api;
-use crate::objects::{Json, object};
+use crate::objects::{Json, object, service_account};
 use crate::wait::wait_until;
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
@@ -16,7 +16,7 @@ pub struct User {
 
 impl User {
     pub fn new(api: &Api, name: &str) -> Self {
-        let account = api.create(object("v1", "ServiceAccount", name));
+        let account = api.create(service_account(name));
         let api = api.clone();
         Self { api, account }
     }
@@ -30,7 +30,8 @@ impl User {
 
     /// Grants verbs on a resource of any group in the user's namespace, and waits until they hold.
     pub fn grant(&self, verbs: &[&str], resource: &str) {
-        let (name, namespace) = (self.account.name(), self.api.namespace());
+        let name = self.account.name();
+        let namespace = self.api.namespace();
         let role = format!("{name}-{}-{resource}", verbs.join("-"));
         let rules = json!([{"apiGroups": ["*"], "resources": [resource], "verbs": verbs}]);
         self.api.create(object(RBAC, "Role", &role).with(json!({"rules": rules})));

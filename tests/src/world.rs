@@ -9,12 +9,12 @@ use serde_json::{Value, json};
 use crate::api::Api;
 use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::objects::namespace;
+use crate::objects::{Json, namespace, object};
 use crate::proxy::Proxy;
-use crate::rule::Rule;
+use crate::rule::{Rule, forward_event};
 use crate::sink::{Sink, summary};
 use crate::site::Site;
-use crate::wait::wait_while_growing;
+use crate::wait::{wait_for, wait_while_growing};
 
 /// A namespace of its own, a [`Sink`], and a [`Site`] whose methods it shares.
 pub struct World {
@@ -69,9 +69,21 @@ impl World {
         Rule::new(name)
             .watch(json!({"namespaces": [self.namespace]}))
             .endpoint("sink", json!({"url": self.sink.url()}))
-            .actions(json!([{"http": {"endpoint": "sink", "body": "${event}"}}]))
+            .actions(json!([forward_event()]))
             .delivery(json!({"backoff": "50ms", "maxBackoff": "500ms"}))
             .spec(json!({"limits": {"timeout": "30s"}}))
+    }
+
+    /// Creates an object of this core kind, and returns the version of the [`Plugin::echo`](crate::Plugin::echo) that
+    /// handled it.
+    #[track_caller]
+    pub fn echo_version(&self, kind: &str) -> String {
+        let name = format!("probe-{}", self.sink.requests().len());
+        self.api.create(object("v1", kind, &name));
+        wait_for("the probe", || {
+            let request = self.sink.requests().into_iter().find(|request| request.json()["object"].name() == name)?;
+            Some(request.path()[1..].to_owned())
+        })
     }
 
     /// Asserts that a rule has forwarded exactly these events since the test began, in this order

@@ -90,6 +90,11 @@ impl Plugin {
         Self::acting(json!([{"http": {"endpoint": "sink", "path": format!("/{version}"), "body": EVENT}}]))
     }
 
+    /// Posts an empty body to each of these paths of the endpoint `sink`, in order.
+    pub fn calling(paths: &[&str]) -> Self {
+        Self::acting(paths.iter().map(|path| json!({"http": {"endpoint": "sink", "path": path}})).collect())
+    }
+
     pub fn form(self, form: Form) -> Self {
         Self { form, ..self }
     }
@@ -215,10 +220,4 @@ impl Constants {
         let bytes: String = self.0.iter().map(|byte| format!("\\{byte:02x}")).collect();
         format!(r#"(data (i32.const {FIRST_CONSTANT}) "{bytes}")"#)
     }
-}
-
-/// The digest by which `/status` names a plugin.
-pub fn sha256(bytes: &[u8]) -> String {
-    let digest = ring::digest::digest(&ring::digest::SHA256, bytes);
-    digest.as_ref().iter().map(|byte| format!("{byte:02x}")).collect()
 }

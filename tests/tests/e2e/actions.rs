@@ -10,7 +10,7 @@ fn acting(world: &World, name: &str, actions: Value) -> Rule {
         .watch(json!({"kind": "Secret", "events": ["Added"]}))
         .allow(json!({"kind": "ConfigMap", "verbs": verbs}))
         .actions(actions)
-        .then(json!({"actions": [{"http": {"endpoint": "sink", "body": "${event}"}}]}))
+        .then(json!({"actions": [forward_event()]}))
 }
 
 fn target(kind: &str, name: &str) -> Value {

@@ -29,8 +29,9 @@ fn a_case_holds_only_if_all_that_it_expects_does() {
     let plugin = Plugin::returning(result).passing("shop").logging("hello there").on_poison(Misdeed::Error);
     site.write("p.wasm", plugin.wasm());
     site.add_rule(Rule::new("r").filter(json!({"plugin": "p.wasm"})).plugin("p.wasm"));
-    let (elsewhere, secret, poisoned) =
-        (A.replace("shop", "b"), A.replace("ConfigMap", "Secret"), A.replace("name: a", "name: poison"));
+    let elsewhere = A.replace("shop", "b");
+    let secret = A.replace("ConfigMap", "Secret");
+    let poisoned = A.replace("name: a", "name: poison");
     let cases = [
         (true, A, "{actions: [{setState: {key: k, value: 1}}], requeueAfter: 1m, logs: [hello]}"),
         (true, A, "{verdict: pass}"),

@@ -44,7 +44,8 @@ fn attributes_and_data_can_be_chosen() {
     world.api.create(config_map("a"));
 
     let requests = world.sink.wait_for_requests(2);
-    let (chosen, text) = (requests[0].json(), requests[1].json());
+    let chosen = requests[0].json();
+    let text = requests[1].json();
     let wanted = json!({"type": "com.example.seen", "subject": "a", "tier": 2});
     assert_eq!(chosen, chosen.clone().with(wanted));
     assert_eq!(chosen["data"], json!({"n": 1}));

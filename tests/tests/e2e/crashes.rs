@@ -8,19 +8,15 @@ use kreflex_e2e::*;
 #[test]
 fn a_saved_result_is_finished_though_the_plugin_has_changed() {
     let world = World::new();
-    let calls = |paths: &[&str]| {
-        let calls = paths.iter().map(|path| json!({"http": {"endpoint": "sink", "path": path}}));
-        Plugin::acting(calls.collect()).wasm()
-    };
     world.sink.answer_in_turn([Reply::status(200), Reply::Silence]);
-    world.write("p.wasm", calls(&["/first", "/second", "/third"]));
+    world.write("p.wasm", Plugin::calling(&["/first", "/second", "/third"]).wasm());
     world.add_rule(world.rule("steps").plugin("p.wasm"));
     let host = world.start();
     let a = world.api.create(config_map("a"));
     world.sink.wait_for_requests(2);
 
     host.kill();
-    world.write("p.wasm", calls(&["/new"]));
+    world.write("p.wasm", Plugin::calling(&["/new"]).wasm());
     let _host = world.start();
     world.api.delete(&a);
 
@@ -43,11 +39,11 @@ fn a_crash_before_the_reply_to_a_named_create_is_not_taken_for_a_clash() {
         |request| request.method == "POST" && request.path().ends_with("/serviceaccounts"),
         Fault::Afterwards(Reply::Silence),
     );
-    let made = object("v1", "ServiceAccount", "made");
+    let made = service_account("made");
     let rule = world.rule("maker").allow(json!({"kind": "ServiceAccount", "verbs": ["create"]}));
     world.add_rule(rule.actions(json!([
         {"create": {"object": made}},
-        {"http": {"endpoint": "sink", "body": "${event}"}},
+        forward_event(),
     ])));
     let host = world.start();
     world.api.create(config_map("a"));

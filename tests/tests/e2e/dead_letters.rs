@@ -37,17 +37,13 @@ fn a_dead_letter_outlasts_a_crash_and_is_retried_with_the_mended_plugin() {
 fn a_retry_asks_the_plugin_again_and_skips_finished_actions() {
     let world = World::new();
     world.sink.answer(|request| Reply::status(if request.target == "/wrong" { 404 } else { 200 }));
-    let calls = |paths: &[&str]| {
-        let calls = paths.iter().map(|path| json!({"http": {"endpoint": "sink", "path": path}}));
-        Plugin::acting(calls.collect()).wasm()
-    };
-    world.write("p.wasm", calls(&["/done", "/wrong"]));
+    world.write("p.wasm", Plugin::calling(&["/done", "/wrong"]).wasm());
     world.add_rule(world.rule("steps").plugin("p.wasm"));
     let host = world.start();
     world.api.create(config_map("a"));
     world.wait_for_dead_letters("steps", 1);
 
-    let mended = calls(&["/new", "/done", "/right"]);
+    let mended = Plugin::calling(&["/new", "/done", "/right"]).wasm();
     world.write("p.wasm", &mended);
     host.wait_for_plugin("steps", &mended);
     world.control(&["dead", "retry", "--all"]).succeeds();

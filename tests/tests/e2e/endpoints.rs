@@ -178,8 +178,7 @@ fn https_is_verified_and_a_ca_file_adds_trust() {
     // The test's API server is the one TLS server at hand.
     let url = json!({"url": format!("{}/version", world.cluster.url())});
     let ca = json!({"caFile": world.cluster.kubeconfig().text("/clusters/0/cluster/certificate-authority")});
-    let actions =
-        json!([{"http": {"endpoint": "tls", "method": "GET"}}, {"http": {"endpoint": "sink", "body": "${event}"}}]);
+    let actions = json!([{"http": {"endpoint": "tls", "method": "GET"}}, forward_event()]);
     let rule = |name| world.rule(name).endpoint("tls", url.clone()).actions(actions.clone());
     world.add_rule(rule("trusting").endpoint("tls", ca));
     world.add_rule(rule("wary").delivery(json!({"attempts": 1})));

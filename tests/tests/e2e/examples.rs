@@ -19,45 +19,31 @@ static CLUSTER: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
     cluster
 });
 
-struct Example {
-    name: &'static str,
-    world: World,
+fn install(name: &'static str) -> Example {
+    let example = Example::install(&CLUSTER, name);
+    example.become_account();
+    example.grant_least("rules");
+    example
 }
 
-impl Example {
-    fn install(name: &'static str) -> Self {
-        let world = World::on(CLUSTER.clone());
-        world.add_example(name);
-        world.become_account();
-        world.grant_least("rules");
-        Self { name, world }
-    }
-
-    fn start(&self) -> Host {
-        let url = self.world.sink.url();
-        let launch = self.world.launch();
-        launch.env("CHAT_URL", &url).env("WORKFLOW_HOOK_URL", &url).start()
-    }
-
-    /// Every message so far, sorted, once one has named `last` and the rule has gone idle.
-    fn messages_through(&self, host: &Host, last: &str) -> Vec<String> {
-        let texts = || -> Vec<String> {
-            let bodies = self.world.sink.bodies();
-            bodies.iter().map(|body| body.text("/text").into()).collect()
-        };
-        wait_until(last, || texts().iter().any(|text| text.contains(last)));
-        host.wait_for_queued(self.name, 0);
-        assert_eq!(host.rule(self.name)["deadLetters"], 0);
-        let mut texts = texts();
-        texts.sort();
-        texts
-    }
+/// Waits until a message contains `last` and the rule is idle. Returns every message so far, sorted.
+fn messages_through(example: &Example, host: &Host, last: &str) -> Vec<String> {
+    let texts = || -> Vec<String> {
+        let bodies = example.sink.bodies();
+        bodies.iter().map(|body| body.text("/text").into()).collect()
+    };
+    wait_until(last, || texts().iter().any(|text| text.contains(last)));
+    host.wait_for_queued(example.name, 0);
+    assert_eq!(host.rule(example.name)["deadLetters"], 0);
+    let mut texts = texts();
+    texts.sort();
+    texts
 }
 
 #[test]
 fn each_new_team_namespace_gets_one_workflow() {
-    let example = Example::install("namespace-workflow");
-    let api = example.world.api.within("argo");
+    let example = install("namespace-workflow");
+    let api = example.api.within("argo");
     api.create(namespace("team-before"));
     let host = example.start();
     let blue = api.create(namespace("team-blue"));
@@ -82,8 +68,8 @@ fn each_new_team_namespace_gets_one_workflow() {
 
 #[test]
 fn a_workflow_is_reported_once_when_it_succeeds() {
-    let example = Example::install("workflow-succeeded");
-    let api = &example.world.api;
+    let example = install("workflow-succeeded");
+    let api = &example.api;
     let create = |name| api.create(object(ARGO, "Workflow", name));
     let pass_through = |workflow: &Value, phases: &[&str]| {
         for phase in phases {
@@ -99,7 +85,7 @@ fn a_workflow_is_reported_once_when_it_succeeds() {
     let build = create("build");
     pass_through(&build, &["Running", "Succeeded"]);
     api.patch(&build, label("archived", "true"));
-    example.messages_through(&host, "/build");
+    messages_through(&example, &host, "/build");
 
     host.stop();
     pass_through(&build, &["Running", "Succeeded"]);
@@ -108,7 +94,7 @@ fn a_workflow_is_reported_once_when_it_succeeds() {
     let host = example.start();
 
     let message = |name| format!("Workflow {}/{name} succeeded", api.namespace());
-    assert_eq!(example.messages_through(&host, "/unseen"), ["build", "unseen"].map(message));
+    assert_eq!(messages_through(&example, &host, "/unseen"), ["build", "unseen"].map(message));
 }
 
 /// A finished run, between two minutes of one hour.
@@ -132,13 +118,13 @@ fn crash(api: &Api, pod: &Value, restarts: u32, run: Value) {
 
 #[test]
 fn a_crash_loop_is_announced_once_per_episode() {
-    let example = Example::install("crashloop-alert");
-    let api = &example.world.api;
+    let example = install("crashloop-alert");
+    let api = &example.api;
     let host = example.start();
     let web = api.create(pod("web"));
     crash(api, &web, 1, run(0, 1));
     crash(api, &web, 2, run(2, 3));
-    example.messages_through(&host, "/web");
+    messages_through(&example, &host, "/web");
 
     host.stop();
     let host = example.start();
@@ -151,5 +137,5 @@ fn a_crash_loop_is_announced_once_per_episode() {
         let pod = format!("{}/{pod}", api.namespace());
         format!("Container main of Pod {pod} is crash-looping (restarts: {restarts}, last exit: 1)")
     };
-    assert_eq!(example.messages_through(&host, "/worker"), [("web", 1), ("web", 4), ("worker", 1)].map(message));
+    assert_eq!(messages_through(&example, &host, "/worker"), [("web", 1), ("web", 4), ("worker", 1)].map(message));
 }

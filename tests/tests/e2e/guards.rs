@@ -16,7 +16,7 @@ fn a_result_with_one_action_out_of_bounds_is_refused_whole() {
     let create = |object: Value| json!({"create": {"object": object}});
     let elsewhere = json!({"metadata": {"namespace": other.namespace()}});
     let cases = [
-        ("kind", create(object("v1", "ServiceAccount", "ok-a")), "ServiceAccount"),
+        ("kind", create(service_account("ok-a")), "ServiceAccount"),
         ("name", create(config_map("not-ok")), "not-ok"),
         ("namespace", create(config_map("ok-a").with(elsewhere)), other.namespace()),
         ("verb", json!({"delete": {"target": {"apiVersion": "v1", "kind": "ConfigMap", "name": "ok-kept"}}}), "delete"),
@@ -47,7 +47,7 @@ fn a_result_with_one_action_out_of_bounds_is_refused_whole() {
 #[test]
 fn a_name_cannot_steer_a_request_to_another_object() {
     let world = World::new();
-    let kept = world.api.create(object("v1", "ServiceAccount", "kept"));
+    let kept = world.api.create(service_account("kept"));
     let target = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "../serviceaccounts/kept"});
     let neighbour = world.api.create(config_map("neighbour"));
     let cases = [("slashes", target.clone()), ("empty", target.with(json!({"name": ""})))];

@@ -74,10 +74,16 @@ fn change_things(api: &Api, random: &mut Rng) {
         let object = config_map(NAMES[random.usize(..NAMES.len())]);
         let selection = label(SELECTED, random.bool().then_some("yes"));
         match (api.get(&object), random.u8(..4)) {
-            (None, _) => drop(api.create(object.with(selection))),
+            (None, _) => {
+                api.create(object.with(selection));
+            }
             (_, 0) => api.delete(&object),
-            (_, 1) => drop(api.patch(&object, selection.with(data(random.u64(..))))),
-            _ => drop(api.patch(&object, data(random.u64(..)))),
+            (_, 1) => {
+                api.patch(&object, selection.with(data(random.u64(..))));
+            }
+            _ => {
+                api.patch(&object, data(random.u64(..)));
+            }
         }
     }
 }
@@ -88,7 +94,8 @@ fn fold(events: &[Value]) -> BTreeMap<String, Value> {
     let mut latest = HashMap::<&str, &Value>::new();
     let version = |event: &Value| event.text("/object/metadata/resourceVersion").parse::<u64>().unwrap();
     for event in events {
-        let (object, name) = (&event["object"], event["object"].name());
+        let object = &event["object"];
+        let name = event["object"].name();
         if let Some(before) = latest.insert(name, event) {
             // A crash may repeat an object's last event, and no earlier one.
             if before["id"] == event["id"] {

@@ -44,7 +44,8 @@ fn a_cluster_scoped_kind_is_watched_though_the_rule_names_a_namespace() {
 #[test]
 fn the_plural_and_scope_of_a_custom_kind_come_from_discovery() {
     let world = World::new();
-    let (api_version, kind) = (format!("{}/v1", world.group()), "Goose");
+    let api_version = format!("{}/v1", world.group());
+    let kind = "Goose";
     world.api.install(crd(&world.group(), kind, "geese").with(json!({"spec": {"scope": "Cluster"}})));
     let goose = object(&api_version, kind, "${object.metadata.name}");
     let maker = world.rule("maker").actions(json!([{"create": {"object": goose}}]));
@@ -136,7 +137,7 @@ fn a_crd_may_be_installed_late_removed_and_installed_again() {
 
     world.api.delete(&definition);
     host.wait_for_state("widgets", "Waiting");
-    wait_until("the CRD to go", || world.api.get(&definition).is_none());
+    world.api.wait_until_gone(&definition);
     world.api.create(config_map("between"));
     world.expect(&host, "bystander", &["Added before", "Added between"]);
 
@@ -149,10 +150,9 @@ fn a_crd_may_be_installed_late_removed_and_installed_again() {
 #[test]
 fn a_missing_permission_is_named_and_waited_for() {
     let world = World::new();
-    let user = User::new(&world.api, "host");
+    let user = world.become_account();
     user.grant(&["list", "watch"], "secrets");
     user.grant(&["list"], "configmaps");
-    world.use_kubeconfig(&world.cluster.kubeconfig_with(&user.token()));
     world.add_rule(world.rule("blocked"));
     world.add_rule(world.rule("bystander").watch(json!({"kind": "Secret"})));
     let host = world.launch().ready();

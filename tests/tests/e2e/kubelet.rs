@@ -4,10 +4,9 @@
 //! The service account's token arrives by kubeconfig, and ports become free ones on loopback.
 
 use std::fs::{self, Permissions};
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 
-use base64::prelude::{BASE64_STANDARD, Engine};
 use kreflex_e2e::*;
 
 pub struct Kubelet<'a> {
@@ -25,7 +24,7 @@ impl<'a> Kubelet<'a> {
     pub fn admit(world: &'a World, deployment: &Value) -> Self {
         let pod = world.api.create(object("v1", "Pod", deployment.name()).with(deployment["spec"]["template"].clone()));
         let kubelet = Self { world, pod, node: Site::default() };
-        let account = object("v1", "ServiceAccount", kubelet.pod.text("/spec/serviceAccountName"));
+        let account = service_account(kubelet.pod.text("/spec/serviceAccountName"));
         let issued = world.api.request("POST", &(world.api.path(&account) + "/token"), Some(&json!({"spec": {}})));
         kubelet.node.use_kubeconfig(&world.at_home(world.cluster.kubeconfig_with(issued.text("/status/token"))));
         kubelet.sync_volumes();
@@ -39,9 +38,10 @@ impl<'a> Kubelet<'a> {
     pub fn sync_volumes(&self) {
         for mount in items(&self.container()["volumeMounts"]) {
             let volume = items(&self.pod["spec"]["volumes"]).iter().find(|volume| volume["name"] == mount["name"]);
-            let (volume, place) = (volume.unwrap(), format!("root{}", mount.text("/mountPath")));
-            fs::create_dir_all(self.node.path(&place)).unwrap();
-            fs::set_permissions(self.node.path(&place), Permissions::from_mode(0o2777)).unwrap();
+            let volume = volume.unwrap();
+            let dir = self.node.path(&format!("root{}", mount.text("/mountPath")));
+            fs::create_dir_all(&dir).unwrap();
+            fs::set_permissions(&dir, Permissions::from_mode(0o2777)).unwrap();
             if let Some(claim) = volume["persistentVolumeClaim"]["claimName"].as_str() {
                 self.fetch("PersistentVolumeClaim", claim);
             }
@@ -53,27 +53,14 @@ impl<'a> Kubelet<'a> {
                 let content = |pick: &Value| files.iter().find(|(key, _)| pick["key"] == *key).unwrap().1.clone();
                 files = picks.iter().map(|pick| (pick.text("/path").to_owned(), content(pick))).collect();
             }
-            self.project(&place, &files);
+            if !files.is_empty() {
+                update_volume(&dir, &files);
+            }
         }
     }
 
     fn fetch(&self, kind: &str, name: &str) -> Value {
         self.world.api.get(&object("v1", kind, name)).unwrap_or_else(|| panic!("the pod needs the {kind} {name}"))
-    }
-
-    /// Writes a new folder and swaps the link `..data` over to it.
-    fn project(&self, place: &str, files: &[(String, Vec<u8>)]) {
-        let (folder, version) = (self.node.path(place), format!("..{}", fastrand::u64(..)));
-        for (name, content) in files {
-            self.node.write_home(&format!("{place}/{version}/{name}"), content);
-        }
-        if !files.is_empty() {
-            symlink(version, folder.join("..data_tmp")).unwrap();
-            fs::rename(folder.join("..data_tmp"), folder.join("..data")).unwrap();
-        }
-        for (name, _) in files.iter().filter(|(name, _)| !folder.join(name).exists()) {
-            symlink(format!("..data/{name}"), folder.join(name)).unwrap();
-        }
     }
 
     /// The root file system is read-only, so a path that lies in no volume is a mistake.
@@ -126,15 +113,4 @@ impl<'a> Kubelet<'a> {
         }
         host
     }
-}
-
-fn files_of(source: &Value) -> Vec<(String, Vec<u8>)> {
-    let fields = [("data", source["kind"] == "Secret"), ("binaryData", true)];
-    let files = fields.into_iter().flat_map(|(field, encoded)| {
-        source[field].as_object().into_iter().flatten().map(move |(name, content)| {
-            let text = content.as_str().unwrap();
-            (name.clone(), if encoded { BASE64_STANDARD.decode(text).unwrap() } else { text.into() })
-        })
-    });
-    files.collect()
 }

@@ -60,7 +60,9 @@ fn debounced_events_are_counted_as_merged() {
     let object = world.api.create(config_map("a"));
     gate.wait_until_reached();
 
-    (1..=3).for_each(|n| drop(world.api.patch(&object, data(n))));
+    for n in 1..=3 {
+        world.api.patch(&object, data(n));
+    }
     host.wait_for_queued("all", 4);
     assert_eq!(host.metric(r#"kreflex_queue_depth{rule="all"}"#), Some(4.0));
     wait_for_value(&host, r#"kreflex_queue_age_seconds{rule="all"}"#, |age| age >= 1.0);
@@ -95,8 +97,8 @@ fn silence_grows_while_a_watch_is_refused_and_falls_when_it_works() {
 fn counts_outlast_a_reload_and_go_with_the_rule() {
     let world = World::new();
     let counting = world.rule("brief").actions(json!([{"metric": {"name": "seen", "value": 1}}]));
-    let (own, custom) =
-        (r#"kreflex_events_received_total{rule="brief"}"#, r#"kreflex_custom_seen_total{rule="brief"}"#);
+    let own = r#"kreflex_events_received_total{rule="brief"}"#;
+    let custom = r#"kreflex_custom_seen_total{rule="brief"}"#;
     world.add_rule(counting.clone());
     world.add_rule(world.rule("lasting"));
     let host = world.launch().args(&["--forget-after", "1s"]).start();
@@ -144,7 +146,7 @@ fn a_rule_at_its_bound_of_series_drops_values_and_goes_on() {
     let wide = |n: usize| json!({"metric": {"name": "wide", "value": 1, "labels": {"n": n.to_string()}}});
     world.write("first.wasm", Plugin::acting((0..600).map(wide).collect()).wasm());
     world.write("second.wasm", Plugin::acting((600..1005).map(wide).collect()).wasm());
-    let forward = json!({"actions": [{"http": {"endpoint": "sink", "body": "${event}"}}]});
+    let forward = json!({"actions": [forward_event()]});
     world.add_rule(world.rule("all").plugin("first.wasm").then(json!({"plugin": "second.wasm"})).then(forward));
     let host = world.start();
 
@@ -183,11 +185,14 @@ fn the_alerts_the_dashboard_and_the_docs_name_the_metrics_that_exist() {
         words.filter(|word| word.starts_with("kreflex_")).map(str::to_owned).collect()
     };
 
-    let (served, documented) = (names(&page), names(&read("docs/observing.md")));
+    let served = names(&page);
+    let documented = names(&read("docs/observing.md"));
     for file in ["alerts.yaml", "dashboard.json"] {
         let used = names(&read(&format!("deploy/helm/kreflex/files/{file}")));
         assert!(!used.is_empty());
-        used.iter().for_each(|name| assert!(served.contains(name), "{file} names {name}"));
+        for name in &used {
+            assert!(served.contains(name), "{file} names {name}");
+        }
     }
     for name in page.lines().filter(|line| line.starts_with("# TYPE")).flat_map(names) {
         assert!(documented.contains(&name), "the docs lack {name}");

@@ -17,7 +17,7 @@ fn maker(world: &World) -> Rule {
     let receipt = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"generateName": "receipt-"}});
     world.rule("maker").allow(json!({"kind": "Secret", "verbs": ["create"]})).actions(json!([
         {"create": {"object": receipt}},
-        {"http": {"endpoint": "sink", "body": "${event}"}},
+        forward_event(),
     ]))
 }
 

@@ -114,7 +114,7 @@ fn logging_rule(world: &World) -> Rule {
     world.rule("notes").actions(json!([
         {"log": {"message": "unheard", "level": "debug"}},
         {"log": {"message": "${object.data.value}", "level": "warn"}},
-        {"http": {"endpoint": "sink", "body": "${event}"}},
+        forward_event(),
     ]))
 }
 

@@ -134,7 +134,7 @@ fn feeding(world: &World, name: &str, from: &str, to: &str) -> Rule {
     world.rule(name).watch(json!({"names": [from]})).allow(json!({"kind": "ConfigMap", "verbs": ["patch"]})).actions(
         json!([
             {"patch": {"target": target, "patch": data("${string(int(object.data.value) + 1)}")}},
-            {"http": {"endpoint": "sink", "body": "${event}"}},
+            forward_event(),
         ]),
     )
 }

@@ -26,7 +26,8 @@ fn added() -> Value {
 fn every_form_filters_triggers_logs_and_gets_its_own_config() {
     let world = World::new();
     for form in Form::ALL {
-        let (name, file) = (form.name(), format!("{}.wasm", form.name()));
+        let name = form.name();
+        let file = format!("{}.wasm", form.name());
         world.write(&file, Plugin::echo("v1").form(form).passing("wanted").logging("called").wasm());
         let rule = world.rule(name).filter(json!({"plugin": file, "config": {"for": "filter"}}));
         world.add_rule(rule.plugin(&file).then(json!({"plugin": file, "config": {"for": "trigger"}})));

@@ -5,10 +5,6 @@ use std::time::Duration;
 
 use kreflex_e2e::*;
 
-fn account(name: &str) -> Value {
-    object("v1", "ServiceAccount", name)
-}
-
 /// A rule that makes the query and posts the answer.
 fn asker(world: &World, name: &str, query: Value) -> Rule {
     let file = format!("{name}.wasm");
@@ -33,8 +29,8 @@ fn one_watch_starts_on_demand_and_serves_every_rule() {
     let world = World::new();
     let proxy = world.proxy();
     let about_accounts = |request: &Request| request.path().contains("/serviceaccounts");
-    world.api.create(account("red").with(label("colour", "red")));
-    world.api.create(account("plain"));
+    world.api.create(service_account("red").with(label("colour", "red")));
+    world.api.create(service_account("plain"));
     let allow = json!({"kind": "ServiceAccount", "verbs": ["get", "list"], "namespaces": [world.namespace]});
     let list = json!({"list": {"apiVersion": "v1", "kind": "ServiceAccount", "labelSelector": "colour=red"}});
     let get = json!({"get": {"apiVersion": "v1", "kind": "ServiceAccount", "name": "plain"}});
@@ -71,13 +67,13 @@ fn a_rule_sees_its_own_writes_before_the_watch_does() {
     let allow = json!({"kind": "ServiceAccount", "verbs": verbs, "namespaces": [world.namespace]});
     let target = |name| json!({"apiVersion": "v1", "kind": "ServiceAccount", "name": name});
     let look = json!({"plugin": "writer.wasm"});
-    world.api.create(account("old"));
+    world.api.create(service_account("old"));
     let rule = asker(&world, "writer", list)
         .allow(allow)
         .then(json!({"actions": [{"http": {"endpoint": "sink", "path": "/pause"}}]}))
         .then(json!({"actions": [{"delete": {"target": target("old")}}]}))
         .then(look.clone())
-        .then(json!({"actions": [{"create": {"object": account("new")}}]}))
+        .then(json!({"actions": [{"create": {"object": service_account("new")}}]}))
         .then(look.clone())
         .then(json!({"actions": [{"patch": {"target": target("new"), "patch": label("seen", "yes")}}]}))
         .then(look);
@@ -128,13 +124,14 @@ fn one_named_secret_needs_get_on_it_and_no_more() {
 fn a_list_covers_what_is_allowed_in_a_cluster_as_in_a_test() {
     let world = World::new();
     let ns = &world.namespace;
-    let mut objects = vec![world.api.create(account("home"))];
+    let mut objects = vec![world.api.create(service_account("home"))];
     for suffix in ["in-1", "in-2", "out"] {
         let api = world.other_namespace(suffix);
-        objects.push(api.create(account(suffix)));
+        objects.push(api.create(service_account(suffix)));
         objects.push(world.api.get(&namespace(api.namespace())).unwrap());
     }
-    let (first, second) = (format!("{ns}-in-1"), format!("{ns}-in-2"));
+    let first = format!("{ns}-in-1");
+    let second = format!("{ns}-in-2");
     let accounts = json!({"apiVersion": "v1", "kind": "ServiceAccount"});
     let within = |namespaces| json!({"kind": "ServiceAccount", "verbs": ["list"], "namespaces": namespaces});
     let glob = json!([format!("{ns}-in-*")]);
@@ -165,7 +162,9 @@ fn a_list_covers_what_is_allowed_in_a_cluster_as_in_a_test() {
         files.push((name, query, actions));
     }
     host.stop();
-    objects.iter_mut().for_each(|object| *object = object.take().with(json!({"metadata": {"managedFields": null}})));
+    for object in &mut objects {
+        *object = object.take().with(json!({"metadata": {"managedFields": null}}));
+    }
     for (name, query, actions) in files {
         let plugin = Plugin::acting(json!([{"setState": {"key": "found", "value": ANSWER}}]));
         world.write(&format!("{name}.wasm"), plugin.asking(json!({"list": query})).wasm());
@@ -192,9 +191,8 @@ fn a_list_outside_the_allowed_namespaces_is_denied() {
 #[test]
 fn a_read_that_the_cluster_forbids_waits_until_it_is_granted() {
     let world = World::new();
-    let user = User::new(&world.api, "host");
+    let user = world.become_account();
     user.grant(&["list", "watch"], "configmaps");
-    world.use_kubeconfig(&world.cluster.kubeconfig_with(&user.token()));
     let list = json!({"list": {"apiVersion": "v1", "kind": "ServiceAccount"}});
     let allow = json!({"kind": "ServiceAccount", "verbs": ["list"], "namespaces": [world.namespace]});
     world.add_rule(asker(&world, "early", list).allow(allow));

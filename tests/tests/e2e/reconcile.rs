@@ -2,10 +2,6 @@
 
 use kreflex_e2e::*;
 
-fn account(name: &str) -> Value {
-    object("v1", "ServiceAccount", name)
-}
-
 fn get(name: &str) -> Value {
     json!({"get": {"apiVersion": "v1", "kind": "ServiceAccount", "name": name}})
 }
@@ -49,8 +45,8 @@ fn a_trigger_runs_again_when_what_it_got_appears_changes_or_goes() {
     let host = world.start();
     wait_for_run(&world, &host, "Existing a");
 
-    world.api.create(account("unrelated"));
-    let needed = world.api.create(account("needed").with(label("v", "1")));
+    world.api.create(service_account("unrelated"));
+    let needed = world.api.create(service_account("needed").with(label("v", "1")));
     wait_for_run(&world, &host, "dependency a 1");
     world.api.patch(&needed, label("v", "2"));
     wait_for_run(&world, &host, "dependency a 2");
@@ -71,7 +67,7 @@ fn a_list_depends_on_what_enters_or_leaves_its_selector() {
     let host = world.start();
     wait_for_run(&world, &host, "Existing a");
 
-    let member = world.api.create(account("member"));
+    let member = world.api.create(service_account("member"));
     world.api.patch(&member, label("v", "1"));
     wait_for_run(&world, &host, "dependency a 1");
     world.api.patch(&member, label("v", ()));
@@ -84,7 +80,7 @@ fn a_list_depends_on_what_enters_or_leaves_its_selector() {
 fn changes_that_come_while_a_resync_waits_are_merged_into_it() {
     let world = World::new();
     let gate = Gate::default();
-    let needed = world.api.create(account("needed").with(label("v", "0")));
+    let needed = world.api.create(service_account("needed").with(label("v", "0")));
     world.add_rule(keeper(&world, get("needed")));
     // It shares the watch, so it shows how far that has got.
     world.add_rule(world.rule("witness").watch(json!({"kind": "ServiceAccount"})));
@@ -93,7 +89,9 @@ fn changes_that_come_while_a_resync_waits_are_merged_into_it() {
     world.api.create(config_map("a"));
     gate.wait_until_reached();
 
-    (1..=10).for_each(|version| drop(world.api.patch(&needed, label("v", version.to_string()))));
+    for version in 1..=10 {
+        world.api.patch(&needed, label("v", version.to_string()));
+    }
     world.expect(&host, "witness", &["Modified needed"; 10]);
     gate.open();
 
@@ -111,7 +109,7 @@ fn only_the_trigger_that_read_runs_again_and_no_filter_is_asked() {
     world.api.create(config_map("a"));
     wait_for_run(&world, &host, "Added a");
 
-    world.api.create(account("needed").with(label("v", "1")));
+    world.api.create(service_account("needed").with(label("v", "1")));
 
     wait_for_run(&world, &host, "dependency a 1");
     assert_eq!(world.sink.requests().iter().filter(|request| request.path() == "/other").count(), 2);
@@ -128,7 +126,7 @@ fn an_object_that_has_gone_or_left_depends_on_nothing() {
     world.api.delete(&gone);
     world.api.patch(&left, label("on", ()));
 
-    world.api.create(account("needed").with(label("v", "1")));
+    world.api.create(service_account("needed").with(label("v", "1")));
 
     wait_for_run(&world, &host, "dependency kept 1");
     assert_eq!(runs(&world)[3..], ["dependency kept 1"]);
@@ -139,7 +137,7 @@ fn dependencies_outlast_a_restart_and_lost_history() {
     let world = World::new();
     let proxy = world.proxy();
     world.api.create(config_map("a"));
-    let needed = world.api.create(account("needed").with(label("v", "1")));
+    let needed = world.api.create(service_account("needed").with(label("v", "1")));
     world.add_rule(keeper(&world, get("needed")));
     let host = world.start();
     wait_for_run(&world, &host, "Existing a 1");
@@ -161,8 +159,8 @@ fn dependencies_outlast_a_restart_and_lost_history() {
 fn a_reload_shows_each_object_to_the_new_version() {
     let world = World::new();
     world.api.create(config_map("a"));
-    world.api.create(account("second").with(label("v", "2")));
-    world.api.create(account("third").with(label("v", "3")));
+    world.api.create(service_account("second").with(label("v", "2")));
+    world.api.create(service_account("third").with(label("v", "3")));
     world.add_rule(keeper(&world, get("first")));
     let host = world.start();
     wait_for_run(&world, &host, "Existing a");
@@ -170,8 +168,8 @@ fn a_reload_shows_each_object_to_the_new_version() {
     world.write("p.wasm", reporter(get("second")).wasm());
     wait_for_run(&world, &host, "reload a 2");
     // The old version's read no longer counts.
-    world.api.create(account("first"));
-    world.api.patch(&account("second"), label("v", "two"));
+    world.api.create(service_account("first"));
+    world.api.patch(&service_account("second"), label("v", "two"));
     wait_for_run(&world, &host, "dependency a two");
     host.stop();
     world.write("p.wasm", reporter(get("third")).wasm());
@@ -189,7 +187,7 @@ fn a_rule_that_only_reacts_has_no_dependencies() {
     let a = world.api.create(config_map("a"));
     wait_for_run(&world, &host, "Added a");
 
-    world.api.create(account("needed").with(label("v", "1")));
+    world.api.create(service_account("needed").with(label("v", "1")));
     world.expect(&host, "witness", &["Added needed"]);
     world.api.patch(&a, data(1));
 
@@ -208,7 +206,7 @@ fn a_dependency_ends_the_wait_of_a_failed_trigger() {
     world.api.patch(&a, data(POISON));
     host.wait_for_log("tried again");
 
-    world.api.create(account("needed"));
+    world.api.create(service_account("needed"));
 
     wait_until("a second try", || host.logs_with("tried again").len() == 2);
 }

@@ -1,7 +1,6 @@
 //! Changing rules and plugins while the host runs.
 
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::thread;
 
 use kreflex_e2e::*;
@@ -17,26 +16,16 @@ fn start_echo(world: &World) -> Host {
     world.start()
 }
 
-/// Creates an object, and returns the version of the plugin that handled it.
-fn version_in_use(world: &World) -> String {
-    let name = format!("probe-{}", world.sink.requests().len());
-    world.api.create(config_map(&name));
-    wait_for("the probe", || {
-        let request = world.sink.requests().into_iter().find(|r| r.json()["object"].name() == name)?;
-        Some(request.path()[1..].to_owned())
-    })
-}
-
 #[test]
 fn a_plugin_is_reloaded_whether_it_is_renamed_into_place_or_overwritten() {
     let world = World::new();
     let host = start_echo(&world);
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ConfigMap"), "v1");
 
     let component = Plugin::echo("v2").form(Form::Component).wasm();
     world.write("echo.wasm", &component);
     host.wait_for_plugin("echo", &component);
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ConfigMap"), "v2");
 
     // The same size and time as the version before it: only the content tells them apart.
     let path = world.path("rules/echo.wasm");
@@ -45,7 +34,7 @@ fn a_plugin_is_reloaded_whether_it_is_renamed_into_place_or_overwritten() {
     fs::write(&path, &component).unwrap();
     fs::File::options().write(true).open(&path).unwrap().set_modified(time).unwrap();
     host.wait_for_plugin("echo", &component);
-    assert_eq!(version_in_use(&world), "v3");
+    assert_eq!(world.echo_version("ConfigMap"), "v3");
 }
 
 #[test]
@@ -58,7 +47,7 @@ fn a_plugin_outside_the_rules_folder_is_reloaded_too() {
     world.write_home("build/echo.wasm", echo("v2"));
 
     host.wait_for_plugin("echo", &echo("v2"));
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ConfigMap"), "v2");
 }
 
 #[test]
@@ -70,7 +59,7 @@ fn a_half_written_or_missing_plugin_leaves_the_last_good_one_running() {
     fs::write(world.path("rules/echo.wasm"), &next[..next.len() / 2]).unwrap();
     assert!(host.wait_for_state("echo", "Degraded").contains("echo.wasm"));
     assert_eq!(host.rule("echo")["plugins"][0]["sha256"], sha256(&echo("v1")));
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ConfigMap"), "v1");
     assert_eq!(host.get("/readyz").0, 200);
 
     fs::write(world.path("rules/echo.wasm"), &next).unwrap();
@@ -79,7 +68,7 @@ fn a_half_written_or_missing_plugin_leaves_the_last_good_one_running() {
 
     world.remove("echo.wasm");
     host.wait_for_state("echo", "Degraded");
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ConfigMap"), "v2");
 }
 
 #[test]
@@ -91,7 +80,7 @@ fn a_broken_rule_file_leaves_the_last_good_version_running() {
     for broken in [&good[..good.len() / 2], &good.replace("triggers", "trigers")] {
         world.write("echo.yaml", broken);
         assert!(host.wait_for_state("echo", "Degraded").contains("echo.yaml"));
-        assert_eq!(version_in_use(&world), "v1");
+        assert_eq!(world.echo_version("ConfigMap"), "v1");
         world.write("echo.yaml", &good);
         host.wait_for_state("echo", "Running");
     }
@@ -105,11 +94,11 @@ fn a_reload_takes_effect_whole_or_not_at_all() {
 
     world.add_rule(world.rule("echo").filter(json!({"plugin": "late.wasm"})).plugin("v2.wasm"));
     host.wait_for_state("echo", "Degraded");
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ConfigMap"), "v1");
 
     world.write("late.wasm", echo("filter"));
     host.wait_for_state("echo", "Running");
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ConfigMap"), "v2");
 }
 
 #[test]
@@ -179,25 +168,9 @@ fn a_rule_that_stays_away_is_forgotten_but_its_dead_letters_are_not() {
 
 /// Updates the rules folder as the kubelet updates a mounted ConfigMap.
 fn mount(world: &World, version: &str) {
-    let rules = world.path("rules");
     let plugin = format!("{version}.wasm");
-    let folder = format!("..2026_01_02_{version}");
-    world.write(&format!("{folder}/{plugin}"), echo(version));
-    world.write(&format!("{folder}/echo.yaml"), world.rule("echo").plugin(&plugin).to_string());
-
-    let old = fs::read_link(rules.join("..data"));
-    symlink(&folder, rules.join("..data_tmp")).unwrap();
-    fs::rename(rules.join("..data_tmp"), rules.join("..data")).unwrap();
-    for name in ["echo.yaml", &plugin].into_iter().filter(|name| !rules.join(name).exists()) {
-        symlink(format!("..data/{name}"), rules.join(name)).unwrap();
-    }
-    if let Ok(old) = old {
-        let stale = fs::read_dir(rules.join(&old)).unwrap().map(|file| file.unwrap().file_name());
-        for name in stale.filter(|name| name != "echo.yaml") {
-            fs::remove_file(rules.join(name)).unwrap();
-        }
-        fs::remove_dir_all(rules.join(old)).unwrap();
-    }
+    let rule = world.rule("echo").plugin(&plugin).to_string();
+    update_volume(&world.path("rules"), &[("echo.yaml".into(), rule.into()), (plugin, echo(version))]);
 }
 
 #[test]
@@ -209,7 +182,7 @@ fn a_mounted_config_map_is_swapped_through_its_data_link() {
     for version in ["v2", "v3", "v4"] {
         mount(&world, version);
         host.wait_for_plugin("echo", &echo(version));
-        assert_eq!(version_in_use(&world), version);
+        assert_eq!(world.echo_version("ConfigMap"), version);
     }
     assert_eq!(host.rules().len(), 1);
 }

@@ -35,7 +35,8 @@ fn the_trigger_alone_runs_again_later_with_the_current_object() {
 
     wait_until("the change to show", || world.sink.events("again").pop().unwrap()["object"]["data"]["value"] == "1");
     assert!(requests[1].arrived - requests[0].arrived >= Duration::from_millis(290));
-    let (added, resync) = (requests[0].json(), requests[1].json());
+    let added = requests[0].json();
+    let resync = requests[1].json();
     assert_eq!((resync.text("/type"), resync.text("/data/reason")), ("Resync", "requeue"));
     assert_ne!(added["id"], resync["id"]);
     assert_eq!(host.logs_with("the other trigger").len(), 1);

@@ -27,9 +27,8 @@ fn a_label_selector_is_a_string_or_a_map() {
 fn losing_a_label_is_left_and_never_deleted() {
     let world = World::new();
     // The rights to watch are enough to tell the two apart.
-    let user = User::new(&world.api, "host");
+    let user = world.become_account();
     user.grant(&["list", "watch"], "configmaps");
-    world.use_kubeconfig(&world.cluster.kubeconfig_with(&user.token()));
     let selector = json!({"labelSelector": "team"});
     world.add_rule(world.rule("asks").watch(selector.clone()).every_event());
     world.add_rule(world.rule("default").watch(selector));
@@ -122,7 +121,8 @@ fn by_namespace_label(world: &World) -> Rule {
 #[test]
 fn objects_come_and_go_with_their_namespace() {
     let world = World::new();
-    let (ours, other) = (namespace(&world.namespace), world.other_namespace("other"));
+    let ours = namespace(&world.namespace);
+    let other = world.other_namespace("other");
     let a = world.api.create(config_map("a"));
     other.create(config_map("outside"));
     world.add_rule(by_namespace_label(&world));

@@ -17,7 +17,8 @@ fn it_shows_each_stage_and_names_the_filter_that_stopped_an_event() {
     world.add_rule(Rule::new("unasked").watch(json!({"namespaces": [world.namespace]})));
     world.sink.answer_in_turn([Reply::status(503)]);
     let _host = world.start();
-    let (lines, text) = (tap(&world, &["--rule", "all", "--json"]), tap(&world, &[]));
+    let lines = tap(&world, &["--rule", "all", "--json"]);
+    let text = tap(&world, &[]);
 
     for name in ["early", "late", "wanted"] {
         world.api.create(config_map(name).with(data("private")));
@@ -47,13 +48,17 @@ fn a_tap_that_does_not_read_holds_up_nothing_and_learns_what_it_missed() {
     const OBJECTS: usize = 100;
     const RULES: usize = 40;
     let world = World::new();
-    (0..RULES).for_each(|n| world.add_rule(world.rule(&format!("r{n}")).cel("false")));
+    for n in 0..RULES {
+        world.add_rule(world.rule(&format!("r{n}")).cel("false"));
+    }
     world.add_rule(world.rule("last").cel("object.metadata.name == 'last'"));
     let host = world.start();
     let tap = tap(&world, &["--json", "--log-format", "json"]);
 
     tap.signal(Signal::STOP);
-    (1..OBJECTS).for_each(|n| drop(world.api.create(config_map(&format!("c{n}")))));
+    for n in 1..OBJECTS {
+        world.api.create(config_map(&format!("c{n}")));
+    }
     world.api.create(config_map("last"));
     world.expect(&host, "last", &["Added last"]);
     tap.signal(Signal::CONT);

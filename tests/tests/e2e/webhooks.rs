@@ -5,7 +5,6 @@ use std::net::TcpStream;
 use std::time::Duration;
 
 use kreflex_e2e::*;
-use ring::hmac;
 
 const TOKEN: &str = "Authorization: Bearer sesame\r\n";
 
@@ -82,13 +81,10 @@ fn a_signature_must_be_of_this_body_with_this_key() {
     let signed = json!({"token": null, "hmacSha256": {"header": "X-Signature", "secret": {"env": "HOOK_SECRET"}}});
     world.add_rule(hook(&world, signed));
     let host = start(&world);
-    let sign = |prefix: &str, key: &str, body: &str| {
-        let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, key.as_bytes()), body.as_bytes());
-        let hex: String = tag.as_ref().iter().map(|byte| format!("{byte:02x}")).collect();
-        format!("X-Signature: {prefix}{hex}\r\n")
-    };
+    let sign = |prefix: &str, key: &str, body: &str| format!("X-Signature: {prefix}{}\r\n", hmac_sha256(key, body));
 
-    let (empty, short) = ("X-Signature: sha256=\r\n", format!("{}\r\n", &sign("", "sesame", "1")[..45]));
+    let empty = "X-Signature: sha256=\r\n";
+    let short = format!("{}\r\n", &sign("", "sesame", "1")[..45]);
     for wrong in ["", TOKEN, empty, &short, &sign("", "other", "1"), &sign("", "sesame", "1 ")] {
         assert_eq!(post(&host, "/hook", wrong, "1"), 401, "{wrong}");
     }

@@ -130,7 +130,9 @@ fn every_value_installs_and_text_stays_text() {
     }
     world.api.create(object("v1", "Secret", "endpoints"));
     world.api.create(secret("chat", "hunter2"));
-    ["1", "no"].iter().for_each(|name| drop(world.api.create(config_map(name))));
+    for name in ["1", "no"] {
+        world.api.create(config_map(name));
+    }
 
     helm(&world, &["install", "kreflex", CHART, "--values", "deploy/tests/every-value.yaml"]).succeeds();
 

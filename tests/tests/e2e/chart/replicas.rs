@@ -35,7 +35,8 @@ fn replicas_share_the_shards_over_mutual_tls_and_need_no_claim() {
     assert_eq!(world.api.list("v1", "PersistentVolumeClaim"), [] as [Value; 0]);
 
     let kubelet = Kubelet::admit(&world, &deployment);
-    let (first, second) = (kubelet.start(), kubelet.start());
+    let first = kubelet.start();
+    let second = kubelet.start();
     for name in ["a", "b"] {
         world.add_rule(
             world.rule(name).watch(json!({"names": ["x"]})).shard(name).label("kreflex.dev/instance", "blue"),
@@ -47,12 +48,15 @@ fn replicas_share_the_shards_over_mutual_tls_and_need_no_claim() {
     Process::run(&mut kubelet.exec(&["status"]), "").succeeds().says(&[&first.replica(), &second.replica()]);
     first.stop();
     world.api.create(config_map("x"));
-    ["a", "b"].iter().for_each(|rule| drop(world.expect(&second, rule, &["Added x"])));
+    for rule in ["a", "b"] {
+        world.expect(&second, rule, &["Added x"]);
+    }
 }
 
 #[test]
 fn the_other_kinds_of_credentials_reach_the_host() {
-    let (key, operator) = (Nkey::user(), Operator::default());
+    let key = Nkey::user();
+    let operator = Operator::default();
     for (auth, entries, config) in [
         (json!({"type": "token"}), json!({"token": "hunter2"}), json!({"authorization": {"token": "hunter2"}})),
         (
@@ -62,7 +66,8 @@ fn the_other_kinds_of_credentials_reach_the_host() {
         ),
         (json!({"type": "creds", "key": "a.creds"}), json!({"a.creds": operator.credentials()}), operator.config()),
     ] {
-        let (world, nats) = (restricted_world(), Nats::with(config));
+        let world = restricted_world();
+        let nats = Nats::with(config);
         add_secret(&world, "login", entries);
         world.add_rule(world.rule("all"));
 
@@ -78,7 +83,8 @@ fn the_other_kinds_of_credentials_reach_the_host() {
 
 #[test]
 fn a_release_moves_from_its_volume_to_nats_and_keeps_the_claim() {
-    let (world, nats) = (restricted_world(), Nats::single());
+    let world = restricted_world();
+    let nats = Nats::single();
     let old = Kubelet::admit(&world, &install(&world, json!({})));
     world.add_rule(world.rule("all").watch(json!({"names": ["x"]})));
     grant_rights(&world);

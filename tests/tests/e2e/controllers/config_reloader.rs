@@ -9,7 +9,7 @@ fn deployment(name: &str, config_map: &str) -> Value {
 
 #[test]
 fn a_deployment_restarts_once_for_each_change_to_its_config() {
-    let example = Example::install("config-reloader");
+    let example = Example::install(&CLUSTER, "config-reloader");
     let api = &example.api;
     let [settings, other] = ["settings", "other"].map(|name| api.create(config_map(name).with(data(1))));
     let opt_in = label("kreflex.dev/reload", "true");
@@ -19,11 +19,11 @@ fn a_deployment_restarts_once_for_each_change_to_its_config() {
     let generations = || [&web, &worker, &unlabelled].map(|it| api.get(it).unwrap()["metadata"]["generation"].take());
     let restarted = |host: &Host, deployment, generation: u32| {
         wait_for_field(api, deployment, "/metadata/generation", generation);
-        example.settle(host);
+        example.wait_until_idle(host);
     };
 
     let host = example.start();
-    example.settle(&host);
+    example.wait_until_idle(&host);
     assert_eq!(generations(), [1, 1, 1]);
     api.patch(&other, label("team", "blue"));
     api.patch(&settings, data(2));

@@ -10,49 +10,11 @@ mod ttl_reaper;
 mod wait_for_all;
 mod warning_events;
 
-use std::ops::Deref;
 use std::sync::{Arc, LazyLock};
 
 use kreflex_e2e::*;
 
-/// The token or signing key of every webhook here.
-const WEBHOOK_SECRET: &str = "open sesame";
-
 static CLUSTER: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::private);
-
-struct Example {
-    name: &'static str,
-    world: World,
-}
-
-impl Example {
-    fn install(name: &'static str) -> Self {
-        let world = World::on(CLUSTER.clone());
-        world.add_example(name);
-        Self { name, world }
-    }
-
-    fn start(&self) -> Host {
-        let launch = self.launch().args(&["--webhook-listen", "127.0.0.1:0"]);
-        let launch = launch.env("CLOUDEVENTS_URL", self.sink.url()).env("RELEASE_HOOK_URL", self.sink.url());
-        launch.env("GITHUB_WEBHOOK_SECRET", WEBHOOK_SECRET).env("APPROVAL_TOKEN", WEBHOOK_SECRET).start()
-    }
-
-    /// Waits for the queue to empty, and asserts that nothing has failed.
-    #[track_caller]
-    fn settle(&self, host: &Host) {
-        host.wait_for_queued(self.name, 0);
-        assert_eq!(self.dead_letters(self.name), [] as [Value; 0]);
-    }
-}
-
-impl Deref for Example {
-    type Target = World;
-
-    fn deref(&self) -> &World {
-        &self.world
-    }
-}
 
 /// Posts to one of the host's webhooks, and returns the status.
 fn call_webhook(host: &Host, path: &str, headers: &[(&str, &str)], body: &str) -> u16 {
@@ -79,9 +41,4 @@ fn wait_for_field(api: &Api, object: &Value, pointer: &str, wanted: impl Into<Va
     wait_for(&format!("{} in {} to have {wanted} at {pointer}", object.name(), api.namespace()), || {
         api.get(object).filter(|found| found.pointer(pointer) == Some(&wanted))
     })
-}
-
-#[track_caller]
-fn wait_until_gone(api: &Api, object: &Value) {
-    wait_until(&format!("{} to go from {}", object.name(), api.namespace()), || api.get(object).is_none());
 }

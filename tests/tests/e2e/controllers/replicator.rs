@@ -4,7 +4,7 @@ const SELECTOR: &str = "kreflex.dev/replicate-to";
 
 #[test]
 fn copies_follow_their_original_and_the_namespaces() {
-    let example = Example::install("replicator");
+    let example = Example::install(&CLUSTER, "replicator");
     let admin = &example.api;
     let shared = admin.within(admin.create(namespace("shared")).name());
     let set_tier = |api: &Api, tier: &str| admin.patch(&namespace(api.namespace()), label("tier", tier));
@@ -12,8 +12,10 @@ fn copies_follow_their_original_and_the_namespaces() {
     let offer = |object: Value| {
         shared.create(object.with(label("kreflex.dev/replicate", "true")).with(annotation(SELECTOR, "tier=gold")))
     };
-    let (login, settings) = (secret("login", "one"), config_map("settings").with(data(1)));
-    let (one, two) = ("b25l", "dHdv");
+    let login = secret("login", "one");
+    let settings = config_map("settings").with(data(1));
+    let one = "b25l";
+    let two = "dHdv";
 
     set_tier(&blue, "gold");
     offer(login.clone());
@@ -39,14 +41,14 @@ fn copies_follow_their_original_and_the_namespaces() {
     shared.patch(&settings, annotation(SELECTOR, "tier in (gold"));
     wait_until("a warning", || shared.list("v1", "Event").iter().any(|event| event["reason"] == "NotReplicated"));
     shared.patch(&settings, annotation(SELECTOR, "tier=gold"));
-    example.settle(&host);
+    example.wait_until_idle(&host);
 
     host.stop();
     set_tier(&green, "silver");
     let host = example.start();
-    wait_until_gone(&green, &login);
-    wait_until_gone(&green, &settings);
-    example.settle(&host);
+    green.wait_until_gone(&login);
+    green.wait_until_gone(&settings);
+    example.wait_until_idle(&host);
     assert_eq!(blue.get(&settings), Some(untouched));
 
     // Someone else's object is neither overwritten nor pruned.
@@ -58,9 +60,9 @@ fn copies_follow_their_original_and_the_namespaces() {
 
     shared.delete(&login);
     shared.patch(&settings, label("kreflex.dev/replicate", ()));
-    wait_until_gone(&blue, &login);
-    wait_until_gone(&taken, &login);
-    wait_until_gone(&blue, &settings);
+    blue.wait_until_gone(&login);
+    taken.wait_until_gone(&login);
+    blue.wait_until_gone(&settings);
     host.wait_for_queued(example.name, 0);
     assert_eq!(taken.get(&settings), Some(strangers));
 }

@@ -24,7 +24,7 @@ fn start_garbage_collector(world: &World) -> Process {
 
 #[test]
 fn a_task_runs_its_pods_and_follows_them_to_the_end() {
-    let example = Example::install("task-controller");
+    let example = Example::install(&CLUSTER, "task-controller");
     let api = &example.api;
     let definition = repository().join("plugins/task-controller/crd.yaml");
     Process::run(example.cluster.kubectl().args(["create", "--filename"]).arg(definition), "").succeeds();
@@ -45,7 +45,7 @@ fn a_task_runs_its_pods_and_follows_them_to_the_end() {
     report(&first, "Succeeded");
     reaches(&render, "Running", &["Succeeded", "Pending", "Pending"]);
     wait_for_field(api, &first, COMPLETED, "true");
-    example.settle(&host);
+    example.wait_until_idle(&host);
 
     // A finished Pod is neither run again nor taken for lost.
     host.stop();
@@ -64,7 +64,7 @@ fn a_task_runs_its_pods_and_follows_them_to_the_end() {
     report(&pod_of(&doomed, 1), "Failed");
     reaches(&doomed, "Failed", &["Lost", "Failed"]);
     wait_for_field(api, &doomed, COMPLETED, "true");
-    example.settle(&host);
+    example.wait_until_idle(&host);
     assert_eq!(pods(), 3);
     assert_eq!(api.get(&foreign), Some(foreign));
 

@@ -6,7 +6,7 @@ fn ttl(value: impl Into<Value>) -> Value {
 
 #[test]
 fn objects_go_when_their_latest_ttl_runs_out() {
-    let example = Example::install("ttl-reaper");
+    let example = Example::install(&CLUSTER, "ttl-reaper");
     let api = &example.api;
     let old = api.create(job("old").with(ttl("1s")));
     let shortened = api.create(config_map("shortened").with(ttl("7d")));
@@ -14,17 +14,17 @@ fn objects_go_when_their_latest_ttl_runs_out() {
     api.create(config_map("plain"));
     api.create(config_map("misspelt").with(ttl("soon")));
     // With no garbage collector here, a Job whose Pods were to be orphaned would stay.
-    wait_until_gone(api, &old);
+    api.wait_until_gone(&old);
     api.patch(&shortened, ttl("1s"));
-    wait_until_gone(api, &shortened);
+    api.wait_until_gone(&shortened);
 
     host.stop();
     api.patch(&api.create(config_map("extended").with(ttl("0s"))), ttl("7d"));
     api.patch(&api.create(config_map("spared").with(ttl("0s"))), ttl(()));
     let last = api.create(config_map("last").with(ttl("3s")));
     let host = example.start();
-    wait_until_gone(api, &last);
-    example.settle(&host);
+    api.wait_until_gone(&last);
+    example.wait_until_idle(&host);
 
     let left = api.list("v1", "ConfigMap");
     assert_eq!(left.iter().map(Json::name).collect::<Vec<_>>(), ["extended", "misspelt", "plain", "spared"]);

@@ -1,7 +1,8 @@
 use super::*;
 
 fn approve(host: &Host, release: &str) {
-    let (token, body) = (format!("Bearer {WEBHOOK_SECRET}"), json!({"release": release}).to_string());
+    let token = format!("Bearer {}", Example::WEBHOOK_SECRET);
+    let body = json!({"release": release}).to_string();
     assert_eq!(call_webhook(host, "/approvals", &[("Authorization", &token)], &body), 202);
 }
 
@@ -18,7 +19,7 @@ fn finish(api: &Api, job: &Value) {
 
 #[test]
 fn a_release_fires_once_it_is_both_migrated_and_approved() {
-    let example = Example::install("wait-for-all");
+    let example = Example::install(&CLUSTER, "wait-for-all");
     let api = &example.api;
     let host = example.start();
     let mut wanted = vec!["approved-first".to_owned(), "migrated-first".to_owned()];
@@ -39,7 +40,7 @@ fn a_release_fires_once_it_is_both_migrated_and_approved() {
         wanted.push(release);
     }
     example.sink.wait_for_requests(8);
-    example.settle(&host);
+    example.wait_until_idle(&host);
 
     host.stop();
     finish(api, &start_migration(api, "approved-first"));
@@ -47,7 +48,7 @@ fn a_release_fires_once_it_is_both_migrated_and_approved() {
     approve(&host, "migrated-first");
     approve(&host, "migrated-first");
     example.sink.wait_for_requests(wanted.len());
-    example.settle(&host);
+    example.wait_until_idle(&host);
 
     let bodies = example.sink.bodies();
     let mut fired: Vec<_> = bodies.iter().map(|body| body.text("/key")).collect();

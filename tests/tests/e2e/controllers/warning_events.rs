@@ -2,7 +2,7 @@ use super::*;
 
 #[test]
 fn each_occurrence_of_a_warning_becomes_a_cloud_event() {
-    let example = Example::install("warning-events");
+    let example = Example::install(&CLUSTER, "warning-events");
     let api = &example.api;
     let about = json!({"kind": "Pod", "namespace": api.namespace(), "name": "web"});
     let report = |name, type_: &str| {
@@ -30,7 +30,7 @@ fn each_occurrence_of_a_warning_becomes_a_cloud_event() {
         requests
     };
     wait_until("three CloudEvents", || exported().len() >= 3);
-    example.settle(&host);
+    example.wait_until_idle(&host);
     assert!(exported().iter().all(|request| request.header("content-type") == "application/cloudevents+json"));
     let mut events: Vec<_> = exported().iter().map(Request::json).collect();
     events.sort_by_key(|event| event.text("/time").to_owned());

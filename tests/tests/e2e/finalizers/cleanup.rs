@@ -10,7 +10,7 @@ fn the_finalizer_is_on_before_the_first_trigger_and_until_the_last() {
         let is_held = api.get(&config_map("a")).is_some_and(|a| a["metadata"]["finalizers"] == json!([FINALIZER]));
         Reply::status(if is_held { 200 } else { 400 })
     });
-    let again = json!({"actions": [{"http": {"endpoint": "sink", "body": "${event}"}}]});
+    let again = json!({"actions": [forward_event()]});
     // No filter is asked about `Deleting`.
     world.add_rule(guard(&world).then(again).cel("event.type == 'Added' && object.metadata.name == 'a'"));
     let host = world.start();
@@ -19,7 +19,7 @@ fn the_finalizer_is_on_before_the_first_trigger_and_until_the_last() {
 
     world.api.delete(&a);
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
     let events = world.expect(&host, "guard", &["Added a", "Added a", "Deleting a", "Deleting a"]);
     assert_eq!(world.sink.requests().len(), 4);
     assert!(events[2]["object"]["metadata"]["deletionTimestamp"].is_string());
@@ -57,7 +57,7 @@ fn cleanup_is_retried_without_end() {
     assert_eq!(finalizers(&world, &a), json!([FINALIZER]));
     world.sink.accept_all();
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
     assert_eq!(host.rule("guard")["deadLetters"], 0);
 }
 
@@ -76,7 +76,7 @@ fn requeue_after_keeps_the_finalizer_on() {
     assert_eq!(finalizers(&world, &a), json!([FINALIZER]));
     world.write("p.wasm", Plugin::acting(actions).wasm());
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
 }
 
 #[test]
@@ -91,13 +91,15 @@ fn a_deletion_while_the_host_is_down_is_cleaned_up_whatever_else_has_changed() {
         host.stop();
         world.api.delete(&a);
         match change {
-            "history" => drop(proxy.expire_history()),
+            "history" => {
+                proxy.expire_history();
+            }
             "selectors" => world.add_rule(guard(&world).watch(json!({"labelSelector": "on,!off"}))),
             _ => {}
         }
         let host = world.start();
 
-        wait_until_gone(&world, &a);
+        world.api.wait_until_gone(&a);
         world.expect(&host, "guard", &["Added a", "Deleting a"]);
     }
 }
@@ -142,6 +144,6 @@ fn an_object_that_left_and_came_back_to_be_deleted_is_cleaned_up() {
     world.api.delete(&a);
     let _host = world.start();
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
     assert_eq!(world.sink.events("guard").pop().unwrap()["type"], "Deleting");
 }

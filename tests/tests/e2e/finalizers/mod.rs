@@ -35,11 +35,6 @@ fn wait_until_free(world: &World, object: &Value) {
     wait_until(&format!("{} to lose its finalizer", object.name()), || finalizers(world, object).is_null());
 }
 
-#[track_caller]
-fn wait_until_gone(world: &World, object: &Value) {
-    wait_until(&format!("{} to go", object.name()), || world.api.get(object).is_none());
-}
-
 fn fail_cleanup(world: &World, status: u16) {
     world.sink.answer(move |request| Reply::status(if request.json()["type"] == "Deleting" { status } else { 200 }));
 }

@@ -16,7 +16,7 @@ fn leaving_the_selector_releases_with_no_cleanup() {
     world.api.delete(&missed);
     let host = world.start();
 
-    wait_until_gone(&world, &missed);
+    world.api.wait_until_gone(&missed);
     world.expect(&host, "guard", &["Added live", "Added missed"]);
 }
 
@@ -134,7 +134,7 @@ fn turning_it_off_frees_an_object_whose_cleanup_is_failing() {
 
     world.add_rule(guard(&world).spec(json!({"finalizer": false})));
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn a_removed_rule_releases_once_it_is_forgotten() {
     let _host = world.launch().args(&["--forget-after", "1s"]).start();
 
     wait_until_free(&world, &a);
-    wait_until_gone(&world, &going);
+    world.api.wait_until_gone(&going);
 }
 
 #[test]
@@ -169,7 +169,9 @@ fn a_removed_rule_releases_though_the_server_fails_at_first() {
     proxy.inject(1, |request| request.method == "PATCH", Fault::status(500, "InternalError"));
     world.remove("guard.yaml");
 
-    objects.iter().for_each(|object| wait_until_free(&world, object));
+    for object in &objects {
+        wait_until_free(&world, object);
+    }
 }
 
 #[test]
@@ -217,7 +219,7 @@ fn the_release_command_takes_off_one_rules_finalizer_with_no_host() {
 fn releasing_ends_the_retries_of_a_later_trigger() {
     let world = World::new();
     fail_cleanup(&world, 400);
-    let forward = json!({"actions": [{"http": {"endpoint": "sink", "body": "${event}"}}]});
+    let forward = json!({"actions": [forward_event()]});
     world.add_rule(guard(&world).actions(json!([{"log": {"message": "first"}}])).then(forward));
     let host = world.start();
     let a = held(&world, &host, selected("a"));
@@ -226,6 +228,6 @@ fn releasing_ends_the_retries_of_a_later_trigger() {
 
     world.kreflex(&["release", "guard", "--kind", "ConfigMap", "--namespace", &world.namespace]).succeeds();
 
-    wait_until_gone(&world, &a);
+    world.api.wait_until_gone(&a);
     host.wait_for_queued("guard", 0);
 }

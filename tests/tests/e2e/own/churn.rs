@@ -12,14 +12,18 @@ fn children_and_finalizers_converge_after_random_changes_and_crashes() {
 
         for step in 0..150 {
             let name = format!("p{}", random.u8(0..4));
-            let (parent, key) = (parent(json!({})).with(config_map(&name)), format!("{name}-{}", random.u8(0..3)));
-            let (choice, value) = (random.u8(0..10), step.to_string());
+            let parent = parent(json!({})).with(config_map(&name));
+            let key = format!("{name}-{}", random.u8(0..3));
+            let choice = random.u8(0..10);
+            let value = step.to_string();
             // The host may be removing the same objects, so nothing here needs to succeed.
             let attempt = |method, object: &Value, patch: Option<Value>| {
                 world.api.send(method, &world.api.path(object), patch.as_ref()).unwrap();
             };
             match choice {
-                _ if world.api.get(&parent).is_none() => drop(world.api.create(parent)),
+                _ if world.api.get(&parent).is_none() => {
+                    world.api.create(parent);
+                }
                 0 => attempt("DELETE", &parent, None),
                 1 => attempt("DELETE", &child(&key), None),
                 2 => attempt("PATCH", &child(&key), Some(label("v", "drift"))),

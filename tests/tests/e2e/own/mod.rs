@@ -15,21 +15,17 @@ fn parent(children: Value) -> Value {
 }
 
 fn child(name: &str) -> Value {
-    object("v1", "ServiceAccount", name)
+    service_account(name)
 }
 
 fn own() -> Value {
     json!({"own": {"objects": CHILDREN}})
 }
 
-fn forward() -> Value {
-    json!({"http": {"endpoint": "sink", "body": "${event}"}})
-}
-
 /// Owns the children, and then forwards the event.
 fn owner(world: &World) -> Rule {
     let allow = json!({"kind": "ServiceAccount", "verbs": ["own"], "namespaces": [world.namespace]});
-    world.rule("owner").watch(json!({"labelSelector": "on"})).allow(allow).actions(json!([own(), forward()]))
+    world.rule("owner").watch(json!({"labelSelector": "on"})).allow(allow).actions(json!([own(), forward_event()]))
 }
 
 fn reconciling(rule: Rule) -> Rule {
@@ -47,6 +43,15 @@ fn children(api: &Api) -> Vec<String> {
 fn wait_for_children(world: &World, host: &Host, wanted: &[&str]) {
     wait_until(&format!("the children {wanted:?}"), || children(&world.api) == wanted);
     host.wait_for_queued("owner", 0);
+}
+
+/// Starts a host on the rule and creates a parent with the child `a`. Returns the host and the parent.
+fn start_with_one_child(world: &World, rule: Rule) -> (Host, Value) {
+    world.add_rule(rule);
+    let host = world.start();
+    let parent = world.api.create(parent(json!({"a": "1"})));
+    wait_for_children(world, &host, &["a=1"]);
+    (host, parent)
 }
 
 fn writes_a_child(request: &Request) -> bool {

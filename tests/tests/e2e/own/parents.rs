@@ -2,15 +2,6 @@
 
 use super::*;
 
-/// A host whose parent has the child `a`.
-fn family(world: &World, rule: Rule) -> (Host, Value) {
-    world.add_rule(rule);
-    let host = world.start();
-    let parent = world.api.create(parent(json!({"a": "1"})));
-    wait_for_children(world, &host, &["a=1"]);
-    (host, parent)
-}
-
 #[test]
 fn children_go_with_their_parent_in_any_namespace_though_the_rule_hears_of_no_deletion() {
     let world = World::new();
@@ -38,7 +29,7 @@ fn a_parent_that_goes_while_the_host_is_down_takes_its_children() {
     for history_is_lost in [false, true] {
         let world = World::new();
         let proxy = world.proxy();
-        let (host, parent) = family(&world, reconciling(owner(&world)));
+        let (host, parent) = start_with_one_child(&world, reconciling(owner(&world)));
 
         host.stop();
         world.api.delete(&parent);
@@ -55,7 +46,7 @@ fn a_parent_that_goes_while_the_host_is_down_takes_its_children() {
 #[test]
 fn a_parent_that_went_while_the_selectors_changed_is_pruned() {
     let world = World::new();
-    let (host, parent) = family(&world, owner(&world));
+    let (host, parent) = start_with_one_child(&world, owner(&world));
 
     host.stop();
     world.api.delete(&parent);
@@ -67,7 +58,7 @@ fn a_parent_that_went_while_the_selectors_changed_is_pruned() {
 #[test]
 fn a_parent_that_leaves_the_selector_keeps_its_children() {
     let world = World::new();
-    let (host, parent) = family(&world, owner(&world).every_event());
+    let (host, parent) = start_with_one_child(&world, owner(&world).every_event());
     let original = world.api.get(&child("a"));
 
     world.api.patch(&parent, label("on", ()));
@@ -81,7 +72,7 @@ fn a_parent_that_leaves_the_selector_keeps_its_children() {
 #[test]
 fn a_new_parent_of_the_same_name_gets_new_children() {
     let world = World::new();
-    let (host, first) = family(&world, owner(&world));
+    let (host, first) = start_with_one_child(&world, owner(&world));
     let original = world.api.wait_for(&child("a"));
 
     host.stop();
@@ -95,7 +86,7 @@ fn a_new_parent_of_the_same_name_gets_new_children() {
 #[test]
 fn a_child_that_is_still_going_is_waited_for() {
     let world = World::new();
-    let (host, first) = family(&world, owner(&world));
+    let (host, first) = start_with_one_child(&world, owner(&world));
     world.api.patch(&child("a"), json!({"metadata": {"finalizers": ["example.com/slow"]}}));
 
     world.api.delete(&first);

@@ -61,7 +61,7 @@ fn an_unchanged_set_makes_no_writes_even_where_the_server_respells_it() {
     let others = json!({"own": {"set": "others", "objects": [pod("pod"), secret("key", "hunter2"), quota]}});
     let allow = |rule: Rule, kind| rule.allow(json!({"kind": kind, "verbs": ["own"], "namespaces": [world.namespace]}));
     let rule = ["ResourceQuota", "Secret", "Pod"].into_iter().fold(owner(&world), allow);
-    world.add_rule(reconciling(rule.actions(json!([own(), others, forward()]))));
+    world.add_rule(reconciling(rule.actions(json!([own(), others, forward_event()]))));
     let host = world.start();
     let parent = world.api.create(parent(json!({"a": "1"})));
     world.sink.wait_for("owner", "Added parent");
@@ -152,10 +152,10 @@ fn sets_are_pruned_apart() {
 #[test]
 fn once_never_makes_a_child_again() {
     let world = World::new();
-    world.add_rule(reconciling(owner(&world).actions(json!([own().with(json!({"own": {"mode": "once"}}))]))));
-    let host = world.start();
-    let parent = world.api.create(parent(json!({"a": "1"})));
-    wait_for_children(&world, &host, &["a=1"]);
+    let (host, parent) = start_with_one_child(
+        &world,
+        reconciling(owner(&world).actions(json!([own().with(json!({"own": {"mode": "once"}}))]))),
+    );
 
     world.api.delete(&child("a"));
     host.stop();
@@ -179,7 +179,7 @@ fn a_crash_on_either_side_of_an_apply_leaves_no_child_taken_for_a_stranger() {
         let host = world.start();
         let parent = world.api.create(parent(json!({"a": "1"})));
         fault.wait_for_hits(1);
-        let made = is_applied.then(|| world.api.wait_for(&child("a")));
+        let made = if is_applied { Some(world.api.wait_for(&child("a"))) } else { None };
 
         host.kill();
         let host = world.start();
@@ -201,7 +201,7 @@ fn children_survive_a_trigger_being_put_before_theirs() {
     wait_for_children(&world, &host, &["a=1", "b=1"]);
 
     host.stop();
-    world.add_rule(owner(&world).actions(json!([forward()])).then(json!({"actions": [own()]})));
+    world.add_rule(owner(&world).actions(json!([forward_event()])).then(json!({"actions": [own()]})));
     let host = world.start();
     world.api.patch(&parent, json!({"data": {"a": "2"}}));
     wait_for_children(&world, &host, &["a=2", "b=1"]);
@@ -213,10 +213,7 @@ fn children_survive_a_trigger_being_put_before_theirs() {
 #[test]
 fn a_new_owning_trigger_does_not_prune_the_children_of_the_one_it_displaces() {
     let world = World::new();
-    world.add_rule(owner(&world));
-    let host = world.start();
-    let parent = world.api.create(parent(json!({"a": "1"})));
-    wait_for_children(&world, &host, &["a=1"]);
+    let (host, parent) = start_with_one_child(&world, owner(&world));
     let original = world.api.get(&child("a"));
 
     host.stop();

@@ -71,7 +71,8 @@ fn one_parent_cannot_take_the_child_of_another() {
 #[test]
 fn a_stranger_that_wins_the_race_to_create_is_left_alone() {
     let world = World::new();
-    let (proxy, gate) = (world.proxy(), Gate::default());
+    let proxy = world.proxy();
+    let gate = Gate::default();
     proxy.inject(1, writes_a_child, Fault::Hold(gate.clone()));
     world.add_rule(owner(&world));
     let _host = world.start();

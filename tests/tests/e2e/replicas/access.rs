@@ -102,7 +102,8 @@ fn a_users_jwt_comes_in_a_creds_file() {
 
 #[test]
 fn tls_checks_the_server_and_can_prove_the_client() {
-    let (ours, theirs) = (Certificates::default(), Certificates::default());
+    let ours = Certificates::default();
+    let theirs = Certificates::default();
     let [ca, cert, key] = ["ca.crt", "client.crt", "client.key"].map(|file| ours.path(file));
     let tls = json!({"cert_file": ours.path("server.crt"), "key_file": ours.path("server.key")});
     let nats = Nats::with(json!({"tls": tls}));
@@ -132,7 +133,7 @@ fn a_server_without_jetstream_is_named_as_the_cause() {
 
     let host = world.launch().spawn();
 
-    wait_until("JetStream to be blamed", || !warnings_with(&host, "JetStream").is_empty());
+    wait_until("JetStream to be blamed", || !host.warnings_with("JetStream").is_empty());
 }
 
 #[test]

@@ -4,7 +4,7 @@ use super::*;
 
 /// Two replicas with a shard each, and a site that has no kubeconfig and no rules.
 fn two_replicas(world: &World) -> ([Host; 2], Site) {
-    ["a", "b"].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(world, &["a", "b"]);
     let hosts = [world.start(), world.start()];
     wait_for_spread(&hosts, 2);
     let elsewhere = Site::default();
@@ -19,7 +19,8 @@ fn status_and_dead_cover_all_replicas() {
     let ([first, second], elsewhere) = two_replicas(&world);
     world.sink.answer(|_| Reply::status(400));
     // An event of this size does not fit in one NATS message.
-    let (object, content) = (world.api.create(config_map("x").with(data(noise(900_000)))), noise(900_000));
+    let object = world.api.create(config_map("x").with(data(noise(900_000))));
+    let content = noise(900_000);
     world.api.patch(&object, data(&content));
     let letters = ["a", "b"].map(|rule| elsewhere.wait_for_dead_letters(rule, 2));
 
@@ -38,7 +39,9 @@ fn status_and_dead_cover_all_replicas() {
     }
     world.sink.accept_all();
     elsewhere.control(&["dead", "retry", "--all"]).succeeds();
-    ["a", "b"].iter().for_each(|rule| drop(world.expect(&first, rule, &["Added x"])));
+    for rule in ["a", "b"] {
+        world.expect(&first, rule, &["Added x"]);
+    }
     assert_eq!(elsewhere.control(&["dead", "list", "--json"]).succeeds().json(), json!([]));
 
     first.stop();
@@ -56,7 +59,8 @@ fn tap_follows_all_replicas_and_ends_when_a_shard_moves() {
         wait_until("the tap to attach", || tap.stderr().concat().contains("following"));
         tap
     };
-    let (all, only_a) = (tap(&[]), tap(&["--rule", "a"]));
+    let all = tap(&[]);
+    let only_a = tap(&["--rule", "a"]);
     let delivered = |tap: &Process, rule: &str, name: &str| {
         let mut lines = tap.stdout().into_iter().map(|line| line.parse::<Value>().unwrap());
         lines.any(|line| line["rule"] == rule && line["stage"] == "delivered" && line.text("/object").contains(name))

@@ -9,7 +9,9 @@ const SHARDS: &[&str] = &["a", "b"];
 
 fn two_shards(nats: &Nats) -> World {
     let world = world_on(nats);
-    SHARDS.iter().for_each(|shard| world.add_rule(receipts(&world, shard).shard(shard)));
+    for shard in SHARDS {
+        world.add_rule(receipts(&world, shard).shard(shard));
+    }
     world
 }
 
@@ -18,7 +20,8 @@ fn two_shards(nats: &Nats) -> World {
 fn a_killed_holders_shard_goes_on_from_the_action_that_was_under_way() {
     let nats = Nats::single();
     let world = two_shards(&nats);
-    let (doomed, survivor) = (replica(&world, "doomed").start(), replica(&world, "survivor").start());
+    let doomed = replica(&world, "doomed").start();
+    let survivor = replica(&world, "survivor").start();
     let orphan = wait_for_spread([&doomed, &survivor], 2)[0][0].clone();
     let load = Load::start(&world, SHARDS);
     let gate = Gate::default();
@@ -85,7 +88,8 @@ fn a_holder_paused_past_its_lease_is_fenced_though_it_cannot_read_the_lease() {
 fn the_nats_server_that_leads_a_log_is_killed() {
     let nats = Nats::cluster_of_three();
     let world = two_shards(&nats);
-    let (first, second) = (replica(&world, "first").start(), replica(&world, "second").start());
+    let first = replica(&world, "first").start();
+    let second = replica(&world, "second").start();
     wait_for_spread([&first, &second], 2);
     for stream in ["kreflex_default", "kreflex_default_a", "kreflex_default_b"] {
         assert_eq!(nats.stream(stream)["config"]["num_replicas"], 3, "{stream}");

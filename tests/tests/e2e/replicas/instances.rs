@@ -12,7 +12,8 @@ fn instance_ids_keep_streams_leases_and_commands_apart() {
     let nats = Nats::single();
     let world = world_on(&nats);
     world.add_rule(world.rule("plain"));
-    let (plain, blue) = (world.start(), start_instance(&world, "blue", "blue"));
+    let plain = world.start();
+    let blue = start_instance(&world, "blue", "blue");
 
     assert_eq!(nats.streams(), ["kreflex_blue", "kreflex_blue_default", "kreflex_default", "kreflex_default_default"]);
     let leases = world.api.list("coordination.k8s.io/v1", "Lease");
@@ -40,7 +41,8 @@ fn instance_ids_keep_streams_leases_and_commands_apart() {
 #[test]
 fn a_replica_from_another_namespace_is_refused_unless_told_to_take_the_state() {
     let nats = Nats::single();
-    let (home, away) = (world_on(&nats), world_on(&nats));
+    let home = world_on(&nats);
+    let away = world_on(&nats);
     home.add_rule(home.rule("all"));
     away.add_rule(away.rule("all"));
     let host = home.start();

@@ -35,8 +35,11 @@ impl<'a> Load<'a> {
     /// The rules must be [`receipts`], and have their baselines.
     pub fn start(world: &'a World, rules: &'a [&'a str]) -> Self {
         let keys: Vec<_> = (0..KEYS).map(|key| world.api.create(config_map(&format!("key-{key}")))).collect();
-        let (begun, stop) = (Arc::new(AtomicUsize::new(0)), Arc::new(AtomicBool::new(false)));
-        let (api, counter, stopped) = (world.api.clone(), Arc::clone(&begun), Arc::clone(&stop));
+        let begun = Arc::new(AtomicUsize::new(0));
+        let stop = Arc::new(AtomicBool::new(false));
+        let api = world.api.clone();
+        let counter = Arc::clone(&begun);
+        let stopped = Arc::clone(&stop);
         let writer = thread::spawn(move || {
             while !stopped.load(SeqCst) {
                 // Bursts on one key, so that events wait behind each other when a fault strikes.
@@ -85,7 +88,8 @@ impl<'a> Load<'a> {
             assert_eq!(host.rule(rule)["deadLetters"], 0);
 
             let arrivals = self.arrivals(rule);
-            let (mut reported, mut wanted) = (Vec::from_iter(arrivals.iter().filter_map(number)), all.clone());
+            let mut reported = Vec::from_iter(arrivals.iter().filter_map(number));
+            let mut wanted = all.clone();
             reported.sort_by_key(|number| key_of(*number));
             wanted.sort_by_key(|number| key_of(*number));
             assert_eq!(reported, wanted, "the reports of {rule}, by key");

@@ -32,6 +32,20 @@ fn world_on(nats: &Nats) -> World {
     world
 }
 
+/// Replicas that start from now on reach the cluster through the returned proxy.
+fn use_proxy(world: &World) -> Proxy {
+    let proxy = Proxy::new(&world.api);
+    world.use_kubeconfig(&world.at_home(proxy.kubeconfig()));
+    proxy
+}
+
+/// Adds a rule for each name, in a shard of the same name.
+fn add_rule_per_shard(world: &World, names: &[&str]) {
+    for name in names {
+        world.add_rule(world.rule(name).shard(name));
+    }
+}
+
 /// A replica that takes webhooks, and whose name for the sink is `tag`.
 fn replica(world: &World, tag: &str) -> Launch {
     replica_of(world, "rules", tag)
@@ -79,7 +93,8 @@ fn call(host: &Host, path: &str, body: &str) -> u16 {
 
 /// The sink's requests without repeats, which a takeover may cause but only under the same key.
 fn first_arrivals(world: &World) -> Vec<Request> {
-    let (mut requests, mut keys) = (world.sink.requests(), HashSet::new());
+    let mut requests = world.sink.requests();
+    let mut keys = HashSet::new();
     requests.retain(|request| keys.insert(request.header("idempotency-key").to_owned()));
     requests
 }
@@ -97,8 +112,4 @@ fn wait_until_idle(host: &Host, rule: &str) {
 fn noise(length: usize) -> String {
     let letters: Vec<_> = ('#'..='~').filter(|letter| !r"\<>&".contains(*letter)).collect();
     (0..length).map(|_| letters[fastrand::usize(..letters.len())]).collect()
-}
-
-fn warnings_with(host: &Host, text: &str) -> Vec<Value> {
-    host.logs_with(text).into_iter().filter(|line| line["level"] == "WARN" || line["level"] == "ERROR").collect()
 }

@@ -11,7 +11,7 @@ fn wait_for_complaint(host: &Host, rule: &str) {
         let status = host.rule(rule);
         status["state"] == "Waiting" && status.text("/message").contains("NATS")
     });
-    wait_until("the log to blame NATS", || !warnings_with(host, "NATS").is_empty());
+    wait_until("the log to blame NATS", || !host.warnings_with("NATS").is_empty());
     wait_until("the metric to blame NATS", || host.metric("kreflex_nats_connected") == Some(0.0));
     assert_eq!(host.get("/healthz").0, 200);
 }
@@ -88,7 +88,7 @@ fn a_holder_that_alone_is_cut_off_from_nats_lets_another_take_over() {
 fn a_holder_that_alone_is_cut_off_from_the_api_server_is_not_handed_shards_back() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    ["a", "b"].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(&world, &["a", "b"]);
     let proxy = Proxy::new(&world.api);
     let kubeconfig = world.write_home("by-proxy", world.at_home(proxy.kubeconfig()).to_string());
     let stranded = with_short_lease(world.launch()).env("KUBECONFIG", kubeconfig).start();
@@ -99,7 +99,9 @@ fn a_holder_that_alone_is_cut_off_from_the_api_server_is_not_handed_shards_back(
     proxy.cut_watches();
     world.api.create(config_map("x"));
 
-    ["a", "b"].iter().for_each(|rule| drop(world.expect(&heir, rule, &["Added x"])));
+    for rule in ["a", "b"] {
+        world.expect(&heir, rule, &["Added x"]);
+    }
     let tenures = || ["a", "b"].map(|shard| world.lease(shard).with(json!({"renewTime": null})));
     let before = tenures();
     // The isolated replica asks for a Lease once in each round of spreading, so its requests count the rounds.
@@ -115,8 +117,7 @@ fn a_holder_that_alone_is_cut_off_from_the_api_server_is_not_handed_shards_back(
 fn a_lone_replica_works_on_while_it_cannot_renew_its_lease() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    let proxy = Proxy::new(&world.api);
-    world.use_kubeconfig(&world.at_home(proxy.kubeconfig()));
+    let proxy = use_proxy(&world);
     world.add_rule(world.rule("all"));
     let host = with_short_lease(world.launch()).start();
 

@@ -33,8 +33,7 @@ fn a_shard_passes_between_versions_of_its_rules_and_loses_nothing() {
 fn a_holder_with_other_selectors_delivers_what_was_missed_and_suits_both() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    let proxy = Proxy::new(&world.api);
-    world.use_kubeconfig(&world.at_home(proxy.kubeconfig()));
+    let proxy = use_proxy(&world);
     world.add_rule(world.rule("all").watch(json!({"names": ["both-*", "old-*"]})));
     world.start().stop();
     for name in ["old-1", "new-1", "both-1"] {
@@ -56,9 +55,10 @@ fn a_holder_with_other_selectors_delivers_what_was_missed_and_suits_both() {
 fn a_rule_that_its_holder_lacks_or_cannot_load_collects_events_past_the_servers_history() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    let proxy = Proxy::new(&world.api);
-    world.use_kubeconfig(&world.at_home(proxy.kubeconfig()));
-    ["both", "missing", "broken"].iter().for_each(|name| world.add_rule(world.rule(name)));
+    let proxy = use_proxy(&world);
+    for name in ["both", "missing", "broken"] {
+        world.add_rule(world.rule(name));
+    }
     world.write_home("old/both.yaml", world.rule("both").to_string());
     world.write_home("old/broken.yaml", world.rule("broken").plugin("absent.wasm").to_string());
     world.start().stop();
@@ -83,7 +83,8 @@ fn a_rule_whose_shard_label_changes_stays_with_its_state_and_says_so() {
     let world = world_on(&nats);
     world.add_rule(world.rule("mover").shard("a"));
     world.add_rule(world.rule("other").shard("b"));
-    let (first, second) = (world.start(), world.start());
+    let first = world.start();
+    let second = world.start();
     wait_for_spread([&first, &second], 2);
     world.sink.answer(|_| Reply::status(503));
     let object = world.api.create(config_map("x"));
@@ -91,7 +92,7 @@ fn a_rule_whose_shard_label_changes_stays_with_its_state_and_says_so() {
 
     world.add_rule(world.rule("mover").shard("b"));
     wait_until("a warning", || {
-        let warnings = [&first, &second].map(|host| warnings_with(host, "mover")).concat();
+        let warnings = [&first, &second].map(|host| host.warnings_with("mover")).concat();
         warnings.iter().any(|line| line.text("/message").contains("shard"))
     });
     first.stop();
@@ -115,11 +116,15 @@ fn rules_from_config_maps_reach_every_replica_and_may_bring_new_shards() {
         let files = json!({"data": {"rule.yaml": rule.to_string(), "p.wat": plugin.wat()}});
         config_map(name).with(label("kreflex.dev/rules", "true")).with(files)
     };
-    let (v1, v2) = (Plugin::echo("v1"), Plugin::echo("v2"));
+    let v1 = Plugin::echo("v1");
+    let v2 = Plugin::echo("v2");
     let start = || world.launch_with(&["--configmaps", "kreflex.dev/rules=true", "--state", &world.state()]).ready();
-    let (first, second) = (start(), start());
+    let first = start();
+    let second = start();
 
-    ["a", "b"].iter().for_each(|name| drop(world.api.create(holding(name, &v1))));
+    for name in ["a", "b"] {
+        world.api.create(holding(name, &v1));
+    }
     wait_for_spread([&first, &second], 2);
     for name in ["a", "b"] {
         first.wait_for_plugin(name, v1.wat().as_bytes());
@@ -127,9 +132,11 @@ fn rules_from_config_maps_reach_every_replica_and_may_bring_new_shards() {
         first.wait_for_plugin(name, v2.wat().as_bytes());
     }
     first.stop();
-    world.api.create(object("v1", "ServiceAccount", "x"));
+    world.api.create(service_account("x"));
 
-    ["a", "b"].iter().for_each(|rule| drop(world.expect(&second, rule, &["Added x"])));
+    for rule in ["a", "b"] {
+        world.expect(&second, rule, &["Added x"]);
+    }
     assert!(world.sink.requests().iter().all(|request| request.path() == "/v2"));
     world.api.delete(&config_map("a"));
     wait_until("the rule to vanish", || second.rule("a").is_null());

@@ -7,23 +7,30 @@ fn shards_spread_as_replicas_join_and_leave() {
     let nats = Nats::single();
     let world = world_on(&nats);
     let rules = ["a", "b", "c", "unlabelled"];
-    rules[..3].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(&world, &rules[..3]);
     world.add_rule(world.rule("unlabelled"));
-    let (mut hosts, mut wanted) = (Vec::new(), Vec::new());
+    let mut hosts = Vec::new();
+    let mut wanted = Vec::new();
 
     for count in [1, 2, 3, 5, 2, 1] {
         while hosts.len() < count {
             hosts.push(world.launch().ready());
         }
-        hosts.drain(..hosts.len() - count).for_each(|host| drop(host.stop()));
+        for host in hosts.drain(..hosts.len() - count) {
+            host.stop();
+        }
         let held = wait_for_spread(&hosts, 4);
 
         for (host, shards) in hosts.iter().zip(held) {
-            shards.iter().for_each(|shard| assert_eq!(world.lease(shard)["holderIdentity"], host.replica()));
+            for shard in &shards {
+                assert_eq!(world.lease(shard)["holderIdentity"], host.replica());
+            }
             wait_until("the count of replicas", || host.metric("kreflex_replicas") == Some(count as f64));
         }
         wanted.push(format!("Added {}", world.api.create(config_map(&format!("c{}", wanted.len()))).name()));
-        rules.iter().for_each(|rule| drop(world.expect(&hosts[0], rule, &wanted)));
+        for rule in rules {
+            world.expect(&hosts[0], rule, &wanted);
+        }
     }
     assert_eq!(hosts[0].rule("unlabelled")["shard"], "default");
     assert_eq!(world.lease("a")["leaseDurationSeconds"], DEFAULT_LEASE_DURATION.as_secs());
@@ -34,13 +41,15 @@ fn replicas_that_start_together_on_an_empty_nats_share_the_shards() {
     let nats = Nats::single();
     let world = world_on(&nats);
     let rules = ["a", "b", "c", "d"];
-    rules.iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(&world, &rules);
 
     let hosts = rules.map(|_| world.launch().spawn());
 
     wait_for_spread(&hosts, 4);
     world.api.create(config_map("first"));
-    rules.iter().for_each(|rule| drop(world.expect(&hosts[0], rule, &["Added first"])));
+    for rule in rules {
+        world.expect(&hosts[0], rule, &["Added first"]);
+    }
 }
 
 #[test]
@@ -64,7 +73,7 @@ fn a_standby_is_ready_and_raises_no_alert() {
 fn a_shard_goes_only_to_a_replica_that_has_rules_for_it() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    ["a", "b", "c"].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(&world, &["a", "b", "c"]);
     world.write_home("few/c.yaml", world.rule("c").shard("c").to_string());
     world.write_home("other/d.yaml", world.rule("d").shard("d").to_string());
     let full = world.start();
@@ -75,7 +84,9 @@ fn a_shard_goes_only_to_a_replica_that_has_rules_for_it() {
 
     assert_eq!(wait_for_spread([&full, &few, &other], 4)[1..], [["c"], ["d"]]);
     world.api.create(config_map("x"));
-    ["a", "b", "c", "d"].iter().for_each(|rule| drop(world.expect(&few, rule, &["Added x"])));
+    for rule in ["a", "b", "c", "d"] {
+        world.expect(&few, rule, &["Added x"]);
+    }
 }
 
 #[test]

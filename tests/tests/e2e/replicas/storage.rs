@@ -85,7 +85,7 @@ fn a_secret_has_one_digest_on_every_replica() {
 fn the_next_holder_prunes_what_the_last_one_owned() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    let own = json!([{"own": {"objects": [object("v1", "ServiceAccount", "${object.data.value}")]}}]);
+    let own = json!([{"own": {"objects": [service_account("${object.data.value}")]}}]);
     let allow = json!({"kind": "ServiceAccount", "verbs": ["own"], "namespaces": [world.namespace]});
     world.add_rule(world.rule("owner").allow(allow).actions(own));
     let children =
@@ -121,7 +121,7 @@ fn more_copies_than_nats_has_servers_are_named_as_the_cause() {
 fn a_purged_log_is_refused_and_not_taken_for_an_empty_one() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    ["a", "b"].iter().for_each(|name| world.add_rule(world.rule(name).shard(name)));
+    add_rule_per_shard(&world, &["a", "b"]);
     world.start().stop();
 
     nats.purge("kreflex_default_a");

@@ -123,7 +123,7 @@ fn export_and_import_move_a_rule_to_the_shard_that_its_label_names() {
     let world = world_on(&nats);
     let host = fill_state(&world);
     world.add_rule(world.rule("all").shard("b"));
-    wait_until("a warning", || !warnings_with(&host, "`all` goes on running in the shard a").is_empty());
+    wait_until("a warning", || !host.warnings_with("`all` goes on running in the shard a").is_empty());
     host.stop();
 
     export(&world, "backup");
@@ -131,7 +131,7 @@ fn export_and_import_move_a_rule_to_the_shard_that_its_label_names() {
 
     let host = expect_state(&world);
     assert_eq!(host.rule("all")["shard"], "b");
-    assert_eq!(warnings_with(&host, "goes on running"), [] as [Value; 0]);
+    assert_eq!(host.warnings_with("goes on running"), [] as [Value; 0]);
 }
 
 #[test]
@@ -153,7 +153,8 @@ fn an_import_that_is_refused_changes_nothing() {
         let whole = fs::read(world.path("early")).unwrap();
         let mut altered = whole.clone();
         altered[whole.len() / 2] ^= 1;
-        let (half, nearly) = (&whole[..whole.len() / 2], &whole[..whole.len() - 8]);
+        let half = &whole[..whole.len() / 2];
+        let nearly = &whole[..whole.len() - 8];
         for bad in [half, nearly, &altered, b"", b"kind: Rule\n"] {
             world.write_home("bad-file", bad);
             import(&world, &["bad-file", "--replace"]).fails_with_line(&["export"]);

@@ -12,7 +12,8 @@ fn a_replica_passes_calls_on_to_the_holder_which_judges_them() {
     let nats = Nats::single();
     let world = world_on(&nats);
     world.add_rule(hook(&world, "hook"));
-    let (holder, standby) = (replica(&world, "holder").start(), replica(&world, "standby").start());
+    let holder = replica(&world, "holder").start();
+    let standby = replica(&world, "standby").start();
     assert_eq!(wait_for_spread([&holder, &standby], 1)[0], ["default"]);
     let largest = noise(1 << 20);
 
@@ -34,7 +35,9 @@ fn a_replica_passes_calls_on_to_the_holder_which_judges_them() {
 fn every_call_that_is_accepted_during_handovers_is_delivered_once_and_in_order() {
     let nats = Nats::single();
     let world = world_on(&nats);
-    ["a", "b"].iter().for_each(|name| world.add_rule(hook(&world, name).shard(name)));
+    for name in ["a", "b"] {
+        world.add_rule(hook(&world, name).shard(name));
+    }
     let door = replica(&world, "door").start();
     let mut answers = Vec::new();
 

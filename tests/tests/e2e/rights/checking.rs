@@ -73,7 +73,7 @@ fn the_least_rights_are_enough_for_every_action_and_query() {
     let doomed = world.api.create(object("v1", "LimitRange", "doomed"));
     let web = world.api.create(pod("web"));
     world.api.create(secret("key", "x"));
-    let applied = object("v1", "ServiceAccount", "applied");
+    let applied = service_account("applied");
     world.write("get.wasm", Plugin::acting(json!([])).asking(json!({"get": target("Secret", "key")})).wasm());
     let list = json!({"list": {"apiVersion": "v1", "kind": "Service"}});
     world.write("list.wasm", Plugin::acting(json!([])).asking(list).wasm());
@@ -94,7 +94,7 @@ fn the_least_rights_are_enough_for_every_action_and_query() {
             {"patch": {"target": target("Pod", "web"), "subresource": "status", "patch": {"status": {"reason": "Seen"}}}},
             {"delete": {"target": target("LimitRange", "doomed")}},
             {"kubeEvent": {"reason": "Seen", "message": "seen"}},
-            forward(),
+            forward_event(),
         ]))
         .then(json!({"plugin": "get.wasm"}))
         .then(json!({"plugin": "list.wasm"}));
@@ -150,7 +150,8 @@ fn check_names_what_is_missing_and_prints_the_fix() {
     world.add_rule(world.rule("fine").watch(json!({"kind": "Pod"})));
     world.add_rule(Rule::new("wide").watch(json!({"kind": "Pod"})));
 
-    let (who, here) = (format!("system:serviceaccount:{}", world.account()), &world.namespace);
+    let who = format!("system:serviceaccount:{}", world.account());
+    let here = &world.namespace;
     let checked = world.kreflex(&["check", "rules"]).exits(1).says(&[
         &format!("rule `maker`: {who} may not watch configmaps in the namespace {here}, nor create secrets in the namespace {here}\n"),
         &format!("rule `wide`: {who} may not list or watch pods in all namespaces; all namespaces take a ClusterRole"),

@@ -11,14 +11,10 @@ fn receipt() -> Value {
     json!({"create": {"object": {"apiVersion": "v1", "kind": "Secret", "metadata": {"generateName": "receipt-"}}}})
 }
 
-fn forward() -> Value {
-    json!({"http": {"endpoint": "sink", "body": "${event}"}})
-}
-
 /// Forwards each event, and then creates a Secret for it.
 fn maker(world: &World) -> Rule {
     let allow = json!({"kind": "Secret", "verbs": ["create"], "namespaces": [world.namespace]});
-    world.rule("maker").allow(allow).actions(json!([forward(), receipt()]))
+    world.rule("maker").allow(allow).actions(json!([forward_event(), receipt()]))
 }
 
 fn is_review(request: &Request) -> bool {

@@ -29,7 +29,9 @@ fn grants(printed: Finished) -> Vec<String> {
 
 fn grants_for(rules: impl IntoIterator<Item = Rule>) -> Vec<String> {
     let site = Site::default();
-    rules.into_iter().for_each(|rule| site.add_rule(rule));
+    for rule in rules {
+        site.add_rule(rule);
+    }
     grants(rbac(&site, &[]))
 }
 
@@ -151,8 +153,7 @@ fn configmaps_adds_rights_in_the_hosts_namespace_even_with_no_rules() {
 fn an_instance_gets_only_its_own_rules_rights() {
     let site = Site::default();
     site.add_rule(in_shop("plain"));
-    let rule: Value = in_shop("blue").watch(json!({"kind": "Pod"})).to_string().parse().unwrap();
-    site.write("blue.yaml", rule.with(label("kreflex.dev/instance", "blue")).to_string());
+    site.add_rule(in_shop("blue").watch(json!({"kind": "Pod"})).label("kreflex.dev/instance", "blue"));
 
     assert_eq!(grants(rbac(&site, &["--instance-id", "blue"])), ["shop /pods[] list,watch"]);
     assert_eq!(grants(rbac(&site, &["--instance-id", ""])), ["shop /configmaps[] list,watch"]);

@@ -14,13 +14,10 @@ fn wait_for_lack(host: &Host, rule: &str, what: &str) -> String {
     })
 }
 
-fn warnings(host: &Host) -> Vec<Value> {
-    host.logs().into_iter().filter(|line| line["level"] == "WARN" || line["level"] == "ERROR").collect()
-}
-
 /// Runs as an account with no rights, by way of a proxy.
 fn through_proxy(world: &World) -> (User, Proxy) {
-    let (user, proxy) = (world.become_account(), Proxy::new(&world.api));
+    let user = world.become_account();
+    let proxy = Proxy::new(&world.api);
     world.use_kubeconfig(&proxy.kubeconfig_for(json!({"token": user.token()})));
     (user, proxy)
 }
@@ -43,12 +40,13 @@ fn list_without_watch_is_said_once_and_its_manifest_starts_the_rule() {
     let host = world.launch().ready();
 
     let message = host.wait_for_state("all", "Waiting");
-    let (account, here) = (world.account(), &world.namespace);
+    let account = world.account();
+    let here = &world.namespace;
     let wanted = format!("system:serviceaccount:{account} may not watch configmaps in the namespace {here};");
     assert!(message.starts_with(&wanted), "{message}");
     world.api.create(config_map("a"));
     wait_until("some more tries", || proxy.count(Request::is_watch) > 3 && proxy.count(is_review) > 2);
-    let logged = warnings(&host);
+    let logged = host.warnings();
     assert_eq!(logged.len(), 1, "{logged:#?}");
     assert_eq!((logged[0].text("/rule"), logged[0].text("/message")), ("all", &*format!("waiting: {message}")));
     assert_eq!(manifest_in(&world.control(&["status"]).stdout), logged[0].text("/manifest").trim_end());
@@ -56,7 +54,7 @@ fn list_without_watch_is_said_once_and_its_manifest_starts_the_rule() {
     world.apply(logged[0].text("/manifest"));
     host.wait_for_state("all", "Running");
     world.expect(&host, "all", &["Added a"]);
-    assert_eq!((warnings(&host).len(), host.rule("all").get("manifest")), (1, None));
+    assert_eq!((host.warnings().len(), host.rule("all").get("manifest")), (1, None));
 }
 
 #[test]
@@ -100,7 +98,7 @@ fn a_write_right_that_is_revoked_costs_no_try_and_repeats_nothing() {
     world.apply(&manifest);
     world.expect(&host, "maker", &["Added a", "Added b"]);
     assert_eq!(world.api.list("v1", "Secret").len(), 2);
-    assert_eq!(warnings(&host).len(), 1, "{:#?}", warnings(&host));
+    assert_eq!(host.warnings().len(), 1, "{:#?}", host.warnings());
 }
 
 #[test]
@@ -146,7 +144,8 @@ fn a_query_that_is_refused_costs_no_try() {
 fn the_wait_for_a_right_is_no_part_of_retry_for() {
     let world = World::new();
     world.become_account();
-    let rule = maker(&world).actions(json!([forward(), receipt(), {"http": {"endpoint": "sink", "text": "done"}}]));
+    let rule =
+        maker(&world).actions(json!([forward_event(), receipt(), {"http": {"endpoint": "sink", "text": "done"}}]));
     world.add_rule(rule.delivery(json!({"retryFor": "1s"})));
     let roles = world.grant_least("rules");
     let host = world.start();

@@ -37,7 +37,7 @@ fn a_pack_is_loaded_updated_and_removed_and_old_parts_do_no_harm() {
         assert_eq!(manifests.len(), maps);
         apply(&world, &manifests.concat());
         host.wait_for_plugin("echo", &plugin);
-        assert_eq!(version_in_use(&world), version);
+        assert_eq!(world.echo_version("ServiceAccount"), version);
     }
 
     world.api.delete(&config_map("demo"));
@@ -55,7 +55,7 @@ fn half_an_update_never_loads_in_either_order() {
     for (next, [first, second]) in [(1, [0, 1]), (2, [1, 0])] {
         apply(&world, &packs[next][first]);
         assert!(host.wait_for_state("echo", "Degraded").contains("part 1 of 2"));
-        assert_eq!(version_in_use(&world), format!("v{next}"));
+        assert_eq!(world.echo_version("ServiceAccount"), format!("v{next}"));
         apply(&world, &packs[next][second]);
         host.wait_for_plugin("echo", &plugins[next]);
     }
@@ -72,7 +72,7 @@ fn kubectl_create_configmap_is_enough() {
     kubectl(&world, &["label", "configmap", "plain", SELECTOR], "").succeeds();
 
     host.wait_for_plugin("echo", &echo("v1"));
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ServiceAccount"), "v1");
     world.api.create(holding("borrower", rule(&world, "borrower").plugin("../plain/echo.wasm")));
     host.wait_for_plugin("borrower", &echo("v1"));
 }
@@ -125,7 +125,7 @@ fn a_dry_run_records_no_events() {
     world.api.create(holding("a", rule(&world, "a")));
     let host = launch(&world).args(&["--dry-run"]).start();
 
-    world.api.create(object("v1", "ServiceAccount", "probe"));
+    world.api.create(service_account("probe"));
     wait_until("the action to be printed", || !host.process.stdout().is_empty());
 
     assert_eq!(world.api.list("v1", "Event"), [] as [Value; 0]);
@@ -176,11 +176,11 @@ fn no_rule_vanishes_because_the_config_maps_cannot_be_read() {
     proxy.cut_watches();
     fault.wait_for_hits(3);
     host.wait_for_state(UNREAD, "Waiting");
-    world.api.create(object("v1", "ServiceAccount", "during"));
+    world.api.create(service_account("during"));
     world.expect(&host, "b", &["Added during"]);
     host.stop();
 
-    world.api.create(object("v1", "ServiceAccount", "between"));
+    world.api.create(service_account("between"));
     let host = impatient().spawn();
     fault.wait_for_hits(fault.hits() + 2);
     assert_eq!(host.get("/readyz").0, 503);

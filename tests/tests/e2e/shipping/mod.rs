@@ -26,16 +26,6 @@ fn rule(world: &World, name: &str) -> Rule {
     world.rule(name).watch(json!({"kind": "ServiceAccount"}))
 }
 
-/// Creates an object, and returns the version of the one plugin that handled it.
-fn version_in_use(world: &World) -> String {
-    let name = format!("probe-{}", world.sink.requests().len());
-    world.api.create(object("v1", "ServiceAccount", &name));
-    wait_for("the probe", || {
-        let request = world.sink.requests().into_iter().find(|request| request.json()["object"].name() == name)?;
-        Some(request.path()[1..].to_owned())
-    })
-}
-
 #[track_caller]
 fn kubectl(world: &World, arguments: &[&str], input: &str) -> Finished {
     let mut command = world.cluster.kubectl();

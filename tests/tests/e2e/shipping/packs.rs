@@ -1,34 +1,14 @@
 //! `kreflex pack`, and its output as a mounted volume.
 
-use std::fs;
-use std::os::unix::fs::symlink;
-
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
 use super::*;
 
 /// Does to the rules folder what the kubelet does for a projected volume of the namespace's ConfigMaps.
-fn project(world: &World, version: u32) {
-    let (rules, folder) = (world.path("rules"), format!("..2026_01_02_{version}"));
-    let mut keys = Vec::new();
-    for map in world.api.list("v1", "ConfigMap") {
-        for field in ["data", "binaryData"] {
-            for (key, value) in map[field].as_object().into_iter().flatten() {
-                let text = value.as_str().unwrap();
-                let bytes = if field == "data" { text.into() } else { BASE64_STANDARD.decode(text).unwrap() };
-                world.write(&format!("{folder}/{key}"), bytes);
-                keys.push(key.clone());
-            }
-        }
-    }
-    let old = fs::read_link(rules.join("..data"));
-    symlink(&folder, rules.join("..data_tmp")).unwrap();
-    fs::rename(rules.join("..data_tmp"), rules.join("..data")).unwrap();
-    for key in keys.iter().filter(|key| !rules.join(key).is_symlink()) {
-        symlink(format!("..data/{key}"), rules.join(key)).unwrap();
-    }
-    old.iter().for_each(|old| fs::remove_dir_all(rules.join(old)).unwrap());
+fn project(world: &World) {
+    let files: Vec<_> = world.api.list("v1", "ConfigMap").iter().flat_map(files_of).collect();
+    update_volume(&world.path("rules"), &files);
 }
 
 #[test]
@@ -47,7 +27,7 @@ fn packs_with_nested_folders_and_outside_plugins_share_a_projected_volume() {
     for name in ["one", "two"] {
         apply(&world, &pack(&world, name, name).says(&[&format!("must list {name}.part-1, {name}")]).stdout);
     }
-    project(&world, 1);
+    project(&world);
 
     let host = world.start();
 
@@ -62,20 +42,20 @@ fn a_mounted_update_loads_only_once_all_its_parts_are_there() {
     let world = World::new();
     let [first, second] = ["v1", "v2"].map(|version| heavy_echo(version, 2_500_000));
     apply(&world, &pack_echo(&world, &first).concat());
-    project(&world, 1);
+    project(&world);
     let host = world.start();
 
     let update = pack_echo(&world, &second);
     apply(&world, &update[1..].concat());
-    project(&world, 2);
+    project(&world);
     let message = host.wait_for_state("echo", "Degraded");
     assert!(message.contains("part 1 of 3") && message.contains("is missing"), "{message}");
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ServiceAccount"), "v1");
 
     apply(&world, &update[0]);
-    project(&world, 3);
+    project(&world);
     host.wait_for_plugin("echo", &second);
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ServiceAccount"), "v2");
 }
 
 #[test]
@@ -105,7 +85,9 @@ fn rule_files_reach_the_cluster_byte_for_byte() {
         |rule| format!("\u{feff}{rule}\n# \u{2028}\n"),
     ];
     let texts: Vec<_> = forms.iter().zip(0..).map(|(form, n)| form(&Rule::new(&format!("r{n}")).to_string())).collect();
-    texts.iter().zip(0..).for_each(|(text, n)| world.write(&format!("{n}.yaml"), text));
+    for (n, text) in texts.iter().enumerate() {
+        world.write(&format!("{n}.yaml"), text);
+    }
 
     apply(&world, &pack(&world, "rules", "demo").stdout);
 
@@ -113,9 +95,10 @@ fn rule_files_reach_the_cluster_byte_for_byte() {
     assert_eq!(map["metadata"]["labels"], json!({"kreflex.dev/rules": "true", "kreflex.dev/pack": "demo"}));
     for (text, n) in texts.iter().zip(0..) {
         let key = format!("demo_{n}.yaml");
-        match n {
-            ..4 => assert_eq!(map["data"][key], *text),
-            _ => assert_eq!(map["binaryData"][key], BASE64_STANDARD.encode(text)),
+        if n < 4 {
+            assert_eq!(map["data"][key], *text);
+        } else {
+            assert_eq!(map["binaryData"][key], BASE64_STANDARD.encode(text));
         }
     }
 }

@@ -33,24 +33,26 @@ fn digest(pinned: &str) -> &str {
 
 #[test]
 fn a_pushed_plugin_runs_and_a_pin_outlasts_its_tag() {
-    let (world, registry) = (World::new(), Registry::private());
+    let world = World::new();
+    let registry = Registry::private();
     world.write_home(".docker/config.json", registry.docker_config(Registry::PASSWORD));
     let tag = registry.reference("team/echo:stable");
     let [first, second] = ["v1", "v2"].map(|version| push(&world, &tag, &echo(version)));
     world.add_rule(rule(&world, "echo").plugin(&first));
 
     let host = launch(&world).start();
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ServiceAccount"), "v1");
 
     world.add_rule(rule(&world, "echo").plugin(&second));
     host.wait_for_plugin("echo", &echo("v2"));
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ServiceAccount"), "v2");
     assert!(!pack(&world, "rules", "demo").stdout.contains("binaryData"));
 }
 
 #[test]
 fn what_is_pushed_has_the_standard_layout_and_a_stable_digest() {
-    let (site, registry) = (Site::default(), Registry::public());
+    let site = Site::default();
+    let registry = Registry::public();
     let component = Plugin::echo("v1").form(Form::Component).wasm();
     for (plugin, os) in [(echo("v1"), "wasip1"), (component, "wasip2")] {
         let pinned = push(&site, &registry.reference("echo:1"), &plugin);
@@ -68,7 +70,8 @@ fn what_is_pushed_has_the_standard_layout_and_a_stable_digest() {
 
 #[test]
 fn the_cache_carries_a_restart_through_an_outage() {
-    let (world, mut registry) = (World::new(), Registry::public());
+    let world = World::new();
+    let mut registry = Registry::public();
     let tag = registry.reference("echo:stable");
     world.add_rule(rule(&world, "pinned").plugin(&push(&world, &tag, &echo("v1"))));
     world.add_rule(rule(&world, "tagged").plugin(&tag));
@@ -90,7 +93,8 @@ fn the_cache_carries_a_restart_through_an_outage() {
 
 #[test]
 fn a_failed_pull_leaves_the_last_version_running_and_is_tried_again() {
-    let (world, mut registry) = (World::new(), Registry::public());
+    let world = World::new();
+    let mut registry = Registry::public();
     let [first, second] = ["v1", "v2"].map(|version| push(&world, &registry.reference("echo"), &echo(version)));
     world.add_rule(rule(&world, "echo").plugin(&first));
     let host = launch(&world).start();
@@ -98,7 +102,7 @@ fn a_failed_pull_leaves_the_last_version_running_and_is_tried_again() {
     registry.stop();
     world.add_rule(rule(&world, "echo").plugin(&second));
     assert!(host.wait_for_state("echo", "Degraded").contains("cannot reach the registry"));
-    assert_eq!(version_in_use(&world), "v1");
+    assert_eq!(world.echo_version("ServiceAccount"), "v1");
 
     registry.start();
     host.wait_for_plugin("echo", &echo("v2"));
@@ -106,7 +110,8 @@ fn a_failed_pull_leaves_the_last_version_running_and_is_tried_again() {
 
 #[test]
 fn a_pull_that_hangs_holds_up_no_other_rule() {
-    let (world, silent) = (World::new(), Sink::default());
+    let world = World::new();
+    let silent = Sink::default();
     let registry = Registry::with(json!({"auth": {"silly": {"realm": silent.url(), "service": "tests"}}}));
     silent.answer(|_| Reply::status(200).json(json!({"token": "t"})));
     world.add_rule(world.rule("remote").plugin(&push(&world, &registry.reference("echo"), &echo("remote"))));
@@ -120,14 +125,15 @@ fn a_pull_that_hangs_holds_up_no_other_rule() {
     host.wait_for_plugin("local", &echo("v1"));
     world.write("echo.wasm", echo("v2"));
     host.wait_for_plugin("local", &echo("v2"));
-    assert_eq!(version_in_use(&world), "v2");
+    assert_eq!(world.echo_version("ServiceAccount"), "v2");
     assert_eq!(host.rule("remote")["state"], "Waiting");
     gate.open();
 }
 
 #[test]
 fn a_missing_or_wrong_login_is_explained_and_a_helper_is_used() {
-    let (site, registry) = (Site::default(), Registry::private());
+    let site = Site::default();
+    let registry = Registry::private();
     let reference = registry.reference("echo:1");
     site.write_home("plugin.wasm", echo("v1"));
     let pushing = || site.command(&["push", "plugin.wasm", &reference]);
@@ -146,7 +152,8 @@ fn a_missing_or_wrong_login_is_explained_and_a_helper_is_used() {
 
 #[test]
 fn a_token_service_gets_the_login_and_the_least_scope() {
-    let (site, tokens) = (Site::default(), Sink::default());
+    let site = Site::default();
+    let tokens = Sink::default();
     tokens.answer(|_| Reply::status(200).json(json!({"access_token": "t"})));
     let registry = Registry::with(json!({"auth": {"silly": {"realm": tokens.url(), "service": "tests"}}}));
     let reference = registry.reference("a/echo");
@@ -183,7 +190,8 @@ fn a_registry_with_tls_needs_a_trusted_certificate() {
 
 #[test]
 fn content_that_differs_from_its_digest_is_never_used() {
-    let (site, registry) = (Site::default(), Registry::public());
+    let site = Site::default();
+    let registry = Registry::public();
     let [first, second] = ["v1", "v2"].map(|version| push(&site, &registry.reference("echo"), &echo(version)));
     check(&site, &first, "cache").succeeds();
 
@@ -200,7 +208,8 @@ fn content_that_differs_from_its_digest_is_never_used() {
 
 #[test]
 fn mistakes_are_named() {
-    let (site, registry) = (Site::default(), Registry::public());
+    let site = Site::default();
+    let registry = Registry::public();
     check(&site, &registry.reference("echo:none"), "cache").exits(1).says(&["r.yaml:", "404", "push the plugin"]);
     check(&site, &registry.reference("echo@sha256:12"), "cache").exits(1).says(&["64 lower-case hex digits"]);
     site.kreflex(&["push", "rules/r.yaml", &registry.reference("echo")]).fails_with_line(&["not WebAssembly"]);
