@@ -23,7 +23,7 @@ mod digest;
 mod example;
 mod host;
 mod nats;
-mod nkeys;
+mod nats_operator;
 mod objects;
 mod paths;
 mod plugin;
@@ -41,6 +41,7 @@ mod volume;
 mod wait;
 mod world;
 
+pub use nkeys::KeyPair;
 pub use serde_json::{Value, json};
 
 pub use api::Api;
@@ -51,7 +52,7 @@ pub use digest::{hmac_sha256, sha256};
 pub use example::Example;
 pub use host::{Host, Launch};
 pub use nats::Nats;
-pub use nkeys::{Nkey, Operator};
+pub use nats_operator::Operator;
 pub use objects::*;
 pub use paths::{repository, scratch_dir};
 pub use plugin::{ANSWER, EVENT, Form, Misdeed, POISON, Plugin};

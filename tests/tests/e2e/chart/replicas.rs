@@ -55,14 +55,14 @@ fn replicas_share_the_shards_over_mutual_tls_and_need_no_claim() {
 
 #[test]
 fn the_other_kinds_of_credentials_reach_the_host() {
-    let key = Nkey::user();
+    let key = KeyPair::new_user();
     let operator = Operator::default();
     for (auth, entries, config) in [
         (json!({"type": "token"}), json!({"token": "hunter2"}), json!({"authorization": {"token": "hunter2"}})),
         (
             json!({"type": "nkey"}),
-            json!({"nkey": key.seed()}),
-            json!({"authorization": {"users": [{"nkey": key.public()}]}}),
+            json!({"nkey": key.seed().unwrap()}),
+            json!({"authorization": {"users": [{"nkey": key.public_key()}]}}),
         ),
         (json!({"type": "creds", "key": "a.creds"}), json!({"a.creds": operator.credentials()}), operator.config()),
     ] {

@@ -79,14 +79,14 @@ fn a_token_comes_by_flag_or_in_the_url() {
 
 #[test]
 fn an_nkey_comes_in_a_file() {
-    let key = Nkey::user();
-    let nats = Nats::with(json!({"authorization": {"users": [{"nkey": key.public()}]}}));
+    let key = KeyPair::new_user();
+    let nats = Nats::with(json!({"authorization": {"users": [{"nkey": key.public_key()}]}}));
     let world = world_with_a_rule(&nats);
 
     refused(&world, &["--nats-nkey", "absent.nk"], "absent.nk");
     refused(&world, &["--nats-nkey", &file(&world, "garbled.nk", "hunter2".into())], "--nats-nkey");
-    refused(&world, &["--nats-nkey", &file(&world, "other.nk", Nkey::user().seed())], "--nats-nkey");
-    admitted(&world, &["--nats-nkey", &file(&world, "user.nk", key.seed() + "\n")], &key.seed());
+    refused(&world, &["--nats-nkey", &file(&world, "other.nk", KeyPair::new_user().seed().unwrap())], "--nats-nkey");
+    admitted(&world, &["--nats-nkey", &file(&world, "user.nk", key.seed().unwrap() + "\n")], &key.seed().unwrap());
 }
 
 #[test]
