@@ -2,9 +2,11 @@
 # Set KREFLEX_BIN to run a host that is already built, KUBEBUILDER_ASSETS to bring your own
 # kube-apiserver, etcd and kubectl, and KREFLEX_NATS_SERVER to the full path of another nats-server.
 
-CHECKS := lint test-unit test-plugins test-cases test-schemas test-e2e test-demo test-languages
+# `make test` runs these jobs in order. GitHub runs them in parallel.
+JOBS := job-lint job-unit job-e2e job-languages
+STEPS := lint test-unit test-plugins test-cases test-schemas test-e2e test-demo test-languages test-package
 
-.PHONY: help bench demo plugins test test-component $(CHECKS)
+.PHONY: help bench check demo plugins test test-component $(JOBS) $(STEPS)
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -20,12 +22,21 @@ plugins: ## build every example plugin, beside its rule
 	@scripts/plugins.sh
 	@scripts/sdk-plugins.sh
 
-test: $(CHECKS) ## everything below, but for test-component
+check: ## the quick checks: rustfmt, clippy and the Rust unit tests that need no server
+	@scripts/test.sh check
+
+test: $(JOBS) ## everything below, except test-component
+
+job-lint: lint
+job-unit: test-unit test-plugins
+job-e2e: test-cases test-schemas test-e2e test-demo
+# The package is checked last, when any files that the other steps leave behind are there.
+job-languages: test-languages test-package
 
 lint: ## rustfmt, clippy and shellcheck; the chart, alerts and workflows
 	@scripts/test.sh lint
 
-test-unit: ## unit tests of the host and the Rust SDK
+test-unit: ## unit tests of the host, also on NATS, and of the Rust SDK; a seeded fuzz run
 	@scripts/test.sh unit
 
 test-plugins: ## native unit tests of the Rust plugins
@@ -34,7 +45,7 @@ test-plugins: ## native unit tests of the Rust plugins
 test-cases: plugins ## the *.test.yaml cases, as wasm
 	@scripts/test.sh cases
 
-test-schemas: ## docs/schemas is current, and the examples fit it
+test-schemas: ## docs/schemas is current, and the examples match it
 	@scripts/schemas.sh test
 
 test-e2e: plugins ## end-to-end tests on a real API server; ONLY=text picks some by name
@@ -45,6 +56,9 @@ test-demo: ## both forms of the demo
 
 test-languages: ## the SDKs and examples in other languages
 	@scripts/test.sh languages
+
+test-package: ## `cargo package` accepts the host, and the packaged crate compiles
+	@scripts/test.sh package
 
 test-component: ## the Rust SDK as a component; needs rustup's wasm32-wasip2
 	@scripts/test.sh component

@@ -6,8 +6,8 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
     --mount=type=cache,target=/src/target \
-    cargo build --locked --release -p kreflex && \
-    cp target/release/kreflex /kreflex && \
+    cargo build --locked --profile dist -p kreflex && \
+    cp target/dist/kreflex /kreflex && \
     mkdir /data
 
 # It has CA certificates, and no shell.

@@ -35,9 +35,9 @@ step_build() {
   mkdir -p "$BUILT"
   claim_target_dir
   # In one call, so that the two share their dependencies.
-  cargo build --locked --release -p kreflex -p bench-kube-rs
-  ln -sf "${KREFLEX_BIN:-$CARGO_TARGET_DIR/release/kreflex}" "$BUILT/kreflex"
-  ln -sf "$CARGO_TARGET_DIR/release/bench-kube-rs" "$BUILT/kube-rs"
+  cargo build --locked --profile dist -p kreflex -p bench-kube-rs
+  ln -sf "${KREFLEX_BIN:-$CARGO_TARGET_DIR/dist/kreflex}" "$BUILT/kreflex"
+  ln -sf "$CARGO_TARGET_DIR/dist/bench-kube-rs" "$BUILT/kube-rs"
   go -C "$BENCH/peers/client-go" build -buildvcs=false -o "$BUILT/client-go"
   step_python >/dev/null
   ln -sf "$KOPF/bin/kopf" "$BUILT/kopf"

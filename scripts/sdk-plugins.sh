@@ -49,6 +49,33 @@ build_python() {
   PYTHONPATH=$ROOT/sdk/python "$compiler/bin/python" -m kreflex.build "$1/plugin.py" "$2"
 }
 
+# Prints a checksum of every input of a build: the plugin's sources, its SDK and this script.
+inputs_checksum() {
+  local file
+  find -L "$1" "$ROOT/sdk/$2" "$ROOT/scripts/sdk-plugins.sh" \
+    \( -name node_modules -o -name __pycache__ -o -name '*.wasm' -o -name '*.yaml' \) -prune -o -type f -print |
+    LC_ALL=C sort | while IFS= read -r file; do
+    printf '%s\n' "${file#"$ROOT"}"
+    cat "$file"
+  done | cksum | tr ' ' -
+}
+
+# build_cached DIR LANGUAGE FILE: writes FILE, and compiles only if an input has changed.
+build_cached() {
+  local builds=$CACHE/plugins/${1##*/} cached
+  cached=$builds/$(inputs_checksum "$1" "$2").wasm
+  if [ -f "$cached" ]; then
+    cp "$cached" "$3"
+    return
+  fi
+  say "Building plugins/${1##*/}"
+  "build_$2" "$1" "$3"
+  rm -rf "$builds"
+  mkdir -p "$builds"
+  cp "$3" "$cached.$$"
+  mv "$cached.$$" "$cached"
+}
+
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export PYTHONDONTWRITEBYTECODE=1 GOCACHE=$CACHE/go-build npm_config_cache=$CACHE/npm PIP_CACHE_DIR=$CACHE/pip
@@ -67,8 +94,7 @@ for name in "$@"; do
     [ -d "$dir" ] || die "there is no plugins/$name"
     continue
   fi
-  say "Building plugins/${name%/}"
-  "build_$language" "$dir" "$scratch/plugin.wasm"
+  build_cached "$dir" "$language" "$scratch/plugin.wasm"
   # Renamed into place, for the sake of a host that is running these rules.
   output=${PLUGIN_OUTPUT:-$dir/plugin.wasm}
   mv "$scratch/plugin.wasm" "${output%/*}/.$$.wasm"

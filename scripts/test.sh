@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
-# The steps of `make test`; `make help` describes them.
+# The steps of `make check` and `make test`; `make help` describes them.
 #
-# Cargo runs on one package at a time. On the whole workspace it would unify features differently
-# and build wasmtime a second time.
+# Cargo derives a dependency's features from the packages that a command selects, and builds it
+# again for each set of features. So every test selects the host, and none selects the benchmark's
+# kube-rs peer, the only package that adds features to the host's dependencies.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
 
 PLUGINS=--manifest-path=plugins/Cargo.toml
 WASM=--target=wasm32-unknown-unknown
-TYPED=--features=k8s-openapi,k8s-openapi/earliest
+TYPED=--features=kreflex-sdk/k8s-openapi
+NATS_TESTS=--features=kreflex/nats-tests
+UNIT_PACKAGES=(-p kreflex -p kreflex-sdk -p kreflex-fuzz)
 PROBE=sdk/rust/tests/sdk-probe
 
 run() {
@@ -32,29 +35,42 @@ use_nats() {
   export KREFLEX_NATS_SERVER
 }
 
+check_formatting() {
+  if ! { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1; then
+    run rustup component add rustfmt clippy
+  fi
+  run cargo fmt --all --check
+  run cargo fmt --all --check $PLUGINS
+}
+
+# clippy_native ARG...: lints the plugins, and the packages of the workspace that ARGs select.
+clippy_native() {
+  run cargo clippy --locked --all-targets "$@" $TYPED -- -D warnings
+  run cargo clippy --locked --all-targets $PLUGINS -- -D warnings
+}
+
+step_check() {
+  check_formatting
+  clippy_native --workspace --exclude bench-kube-rs
+  run cargo test --locked "${UNIT_PACKAGES[@]}" $TYPED
+  step_plugins
+}
+
 step_lint() {
   local shellcheck
   shellcheck=$(scripts/tools.sh shellcheck)
   run "$shellcheck" --external-sources .ci/run scripts/*.sh
   run scripts/deploy.sh lint
-  { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 ||
-    run rustup component add rustfmt clippy
-  run cargo fmt --all --check
-  run cargo fmt --all --check $PLUGINS
-  run cargo clippy --locked --all-targets $PLUGINS -- -D warnings
-  run cargo clippy --locked --all-targets -p kreflex-sdk $TYPED -- -D warnings
-  # The SDK's ABI, and what its macro expands to, exist only in wasm.
+  check_formatting
+  clippy_native --workspace $NATS_TESTS
+  # The SDK's ABI, and the code that its macro expands to, exist only in wasm.
   run scripts/wasm-cargo.sh clippy --locked $WASM -p kreflex-sdk -- -D warnings
   run scripts/wasm-cargo.sh clippy --locked $WASM $PLUGINS -- -D warnings
-  # The benchmark's peer goes with the host, whose dependencies it shares.
-  run cargo clippy --locked --all-targets -p kreflex -p bench-kube-rs -- -D warnings
-  run cargo clippy --locked --all-targets -p kreflex-e2e -- -D warnings
 }
 
 step_unit() {
   use_nats
-  run cargo test --locked -p kreflex-sdk $TYPED
-  run cargo test --locked -p kreflex
+  run cargo test --locked "${UNIT_PACKAGES[@]}" $TYPED $NATS_TESTS
 }
 
 step_plugins() { run cargo test --locked $PLUGINS; }
@@ -91,7 +107,11 @@ step_e2e() {
   use_nats
   KREFLEX_E2E_REGISTRY=$(scripts/registry.sh)
   export KREFLEX_E2E_REGISTRY
-  run cargo test --locked -p kreflex-e2e -- ${ONLY:+"$ONLY"}
+  # Many tests only wait, so there are more threads than cores.
+  export RUST_TEST_THREADS=${RUST_TEST_THREADS:-$(($(getconf _NPROCESSORS_ONLN) + 4))}
+  # A failing test waits this many seconds. CI keeps the suite's longer default, for busy machines.
+  if [ -z "${CI:-}" ]; then export KREFLEX_E2E_PATIENCE=${KREFLEX_E2E_PATIENCE:-60}; fi
+  run cargo test --locked -p kreflex -p kreflex-e2e --test e2e -- ${ONLY:+"$ONLY"}
 }
 
 # demo_shows TEXT...: runs the demo, which must print every TEXT and leave no files behind.
@@ -117,11 +137,20 @@ step_languages() {
   run scripts/languages.sh test
 }
 
+step_package() {
+  local allow_dirty=
+  # In a clean checkout, cargo must also find no untracked file to package.
+  if [ -n "$(git status --porcelain 2>/dev/null)" ]; then allow_dirty=--allow-dirty; fi
+  # A package has no profiles. With the workspace's as configuration, no dependency is built again.
+  run cargo package --locked -p kreflex --config "$ROOT/Cargo.toml" $allow_dirty
+}
+
 declare -F "step_${1:-}" >/dev/null || { say "usage: $0 STEP; see make help"; exit 2; }
-if [ -n "${KREFLEX_BIN:-}" ]; then use_host; fi # while a relative path still holds
+if [ -n "${KREFLEX_BIN:-}" ]; then use_host; fi # before cd, as the path may be relative
 cd "$ROOT"
 claim_target_dir
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-export KREFLEX_CACHE_DIR=$scratch/compiled
+# Kept between runs, since a debug build is slow to compile the larger plugins.
+export KREFLEX_CACHE_DIR=$CACHE/compiled-for-tests
 "step_$1"

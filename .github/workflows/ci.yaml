@@ -15,6 +15,11 @@ concurrency:
 
 jobs:
   test:
+    strategy:
+      fail-fast: false
+      matrix:
+        # The Makefile's JOBS, which together are `make test`.
+        job: [lint, unit, e2e, languages]
     runs-on: ubuntu-24.04
     timeout-minutes: 60
     steps:
@@ -36,16 +41,17 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      # The scripts install the API server and the other tools with it.
+      # The scripts use micromamba to install the API server and the other tools.
       - uses: mamba-org/setup-micromamba@v2
       - uses: actions/cache@v4
         with:
           path: |
             ~/.cargo/registry
             ~/.cache/kreflex
-          key: test-${{ hashFiles('Cargo.toml', '**/Cargo.lock', 'scripts/*.sh') }}
-      - run: .ci/run
-      - run: make test-component
+          key: ${{ matrix.job }}-${{ hashFiles('Cargo.toml', '**/Cargo.lock', 'scripts/*.sh') }}
+      - run: .ci/run job-${{ matrix.job }}
+      - if: matrix.job == 'e2e'
+        run: .ci/run test-component
 
   image:
     runs-on: ubuntu-24.04

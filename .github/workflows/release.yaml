@@ -47,10 +47,10 @@ jobs:
           persist-credentials: false
       - run: |
           rustup toolchain install stable --profile minimal
-          cargo +stable build --locked --release -p kreflex
-          target/release/kreflex --version
-          cp LICENSE target/release
-          tar -czf "kreflex-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/release kreflex LICENSE
+          cargo +stable build --locked --profile dist -p kreflex
+          target/dist/kreflex --version
+          cp LICENSE target/dist
+          tar -czf "kreflex-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist kreflex LICENSE
       - uses: actions/upload-artifact@v4
         with:
           name: ${{ matrix.platform }}

@@ -16,7 +16,8 @@ from harness.bench import Bench
 from harness.results import Results, table
 from scenarios import peers
 
-PAGE = Path(__file__).parents[2] / "docs/performance.md"
+RESULTS_PAGE = Path(__file__).parents[2] / "docs/performance.md"
+TARGETS_PAGE = Path(__file__).parent / "README.md"
 
 
 def find_scenarios() -> dict[str, ModuleType]:
@@ -46,10 +47,10 @@ def measure(args: argparse.Namespace) -> None:
 
 
 def report(args: argparse.Namespace) -> None:
-    """Shows the latest results. The page takes just the scenarios that it has markers for."""
+    """Prints the latest results. Only scenarios with markers in the page are published."""
     files = {name: args.results / f"{name}.json" for name in find_scenarios()}
     if args.publish:
-        names = [name for name in files if f"<!-- {name} -->" in PAGE.read_text()]
+        names = [name for name in files if f"<!-- {name} -->" in RESULTS_PAGE.read_text()]
         if missing := [name for name in names if not files[name].exists()]:
             raise Failed(f"the page needs more results; run: {' '.join(missing)}")
     else:
@@ -64,21 +65,23 @@ def report(args: argparse.Namespace) -> None:
         for target in module.targets(results)
     ]
     blocks = {name: module.details(results) for name, module in done.items()}
-    blocks["targets"] = table(["Measure", "Target", "Result", "Met"], rows)
-    print(*(f"## {name}\n\n{block}" for name, block in blocks.items()), sep="\n\n")
+    targets = {"targets": table(["Measure", "Target", "Result", "Met"], rows)}
+    print(*(f"## {name}\n\n{block}" for name, block in (blocks | targets).items()), sep="\n\n")
     if args.publish:
-        publish(blocks)
-        PAGE.with_suffix(".svg").write_text(chart.draw(results, peers.CHARTED, peers.CONTENDERS))
+        publish(RESULTS_PAGE, blocks)
+        publish(TARGETS_PAGE, targets)
+        svg = chart.draw(results, peers.CHARTED, peers.CONTENDERS)
+        RESULTS_PAGE.with_suffix(".svg").write_text(svg)
 
 
-def publish(blocks: dict[str, str]) -> None:
-    page = PAGE.read_text()
+def publish(page: Path, blocks: dict[str, str]) -> None:
+    text = page.read_text()
     for name, block in blocks.items():
-        found = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", page, re.S)
+        found = re.search(f"<!-- {name} -->\n(.*?)<!-- end -->", text, re.S)
         if found is None:
-            raise Failed(f"{PAGE} lacks the lines <!-- {name} --> and <!-- end -->")
-        page = f"{page[: found.start(1)]}{block}\n{page[found.end(1) :]}"
-    PAGE.write_text(page)
+            raise Failed(f"{page} lacks the lines <!-- {name} --> and <!-- end -->")
+        text = f"{text[: found.start(1)]}{block}\n{text[found.end(1) :]}"
+    page.write_text(text)
 
 
 def main() -> None:
