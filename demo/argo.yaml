@@ -1,4 +1,4 @@
-# Just enough of Argo Workflows for an API server to store a Workflow.
+# The minimum of Argo Workflows that an API server needs to store a Workflow.
 apiVersion: v1
 kind: Namespace
 metadata:

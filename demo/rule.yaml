@@ -8,7 +8,7 @@ spec:
   filters:
     - cel: object.metadata.name.startsWith("team-")
   triggers:
-    # The demo copies one plugin to this name, and then another.
+    # The demo copies two plugins to this name, one after the other.
     - plugin: team.wasm
       config: {prefix: team-, template: onboard-namespace, runIn: argo}
   allow:

@@ -4,7 +4,7 @@
 #   bench.sh run [SCENARIO...]       build, measure and report; by default, every scenario
 #   bench.sh build                   build the host, its peers and the plugins
 #   bench.sh measure [SCENARIO...]   measure what was last built, $RUNS times over
-#   bench.sh report [--publish]      print the latest results, and perhaps write them into the docs
+#   bench.sh report [--publish]      print the latest results, and optionally write them into the docs
 #   bench.sh python                  print the path of a Python that has kopf
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
@@ -72,7 +72,7 @@ step_measure() {
 step_report() { python3 "$BENCH/run.py" report --results "$RESULTS" "$@"; }
 
 step_run() {
-  python3 "$BENCH/run.py" list "$@" >/dev/null # a wrong name is refused before the long build
+  python3 "$BENCH/run.py" list "$@" >/dev/null # a wrong name fails before the long build
   step_build
   step_measure "$@"
   "$ROOT/scripts/bench.sh" report
@@ -80,7 +80,7 @@ step_run() {
 
 declare -F "step_${1:-}" >/dev/null || { say "usage: $0 run|build|measure|report|python"; exit 2; }
 have python3 || die "python3 is not on PATH; install Python 3.11 or later"
-if [ -n "${KREFLEX_BIN:-}" ]; then KREFLEX_BIN=$(host_binary); fi # while a relative path still holds
+if [ -n "${KREFLEX_BIN:-}" ]; then KREFLEX_BIN=$(host_binary); fi # before cd, as the path may be relative
 cd "$ROOT"
 export PYTHONDONTWRITEBYTECODE=1 GOCACHE=$CACHE/go-build PIP_CACHE_DIR=$CACHE/pip
 "step_$1" "${@:2}"

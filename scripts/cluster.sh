@@ -1,7 +1,7 @@
 # shellcheck shell=bash
-# A throwaway API server for the demo and the benchmark, on loopback, with all of its files in one folder.
+# A throwaway API server for the demo and the benchmark, on loopback, with all of its files in one directory.
 
-# The processes to end on the way out.
+# The processes to kill on exit.
 children=
 
 # in_background LOG COMMAND...
@@ -13,7 +13,7 @@ in_background() {
   children="$! $children"
 }
 
-# They hold nothing worth a graceful stop, which takes an API server many seconds.
+# The children have no state to save, and an API server takes many seconds to stop gracefully.
 kill_children() {
   local pid
   for pid in $children; do
@@ -22,7 +22,7 @@ kill_children() {
   children=
 }
 
-# eventually COMMAND...: waits for it to succeed. Gives up after two minutes, or when a child has ended.
+# eventually COMMAND...: waits for COMMAND to succeed. Fails after two minutes, or when a child has ended.
 eventually() {
   local deadline=$((SECONDS + 120)) pid
   until "$@" >/dev/null 2>&1; do
@@ -36,8 +36,8 @@ kubectl() {
   KUBERC=off "$cluster_tools/kubectl" --kubeconfig "$cluster_dir/kubeconfig" --cache-dir "$cluster_dir/cache" "$@"
 }
 
-# start_cluster TOOLS DIR: writes DIR/kubeconfig, and sets cluster_url and cluster_etcd. It tries
-# again in case a random port was taken.
+# start_cluster TOOLS DIR: writes DIR/kubeconfig, and sets cluster_url and cluster_etcd. Retries
+# in case a random port was taken.
 start_cluster() {
   cluster_tools=$1 cluster_dir=$2
   for _ in 1 2 3; do
@@ -49,7 +49,7 @@ start_cluster() {
   return 1
 }
 
-# Each server must say in its log that it has its port before anything connects to that port.
+# Each server must log that it has bound its port before anything connects to that port.
 start_cluster_on() {
   local port=$1 dir=$cluster_dir token
   cluster_url=https://127.0.0.1:$port cluster_etcd=http://127.0.0.1:$((port + 1))

@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Shows a plugin act on a new Namespace, swaps the plugin under the running host, and shows the new
-# behaviour. Everything lives in a temporary folder; your own kubeconfig is never read.
+# behaviour. Everything lives in a temporary directory; your own kubeconfig is never read.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -36,7 +36,7 @@ has_workflow() { [ -n "$(kubectl get workflows --namespace argo --output name)" 
 
 live_demo() {
   local first_plugin
-  # Argo itself is not needed: its CRD is enough to hold a Workflow.
+  # Argo itself is not needed: its CRD is enough to store a Workflow.
   kubectl create --filename "$ROOT/demo/argo.yaml" >/dev/null
   eventually kubectl get workflows --namespace argo || die "the API server does not serve Workflows"
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Looks after deploy/ and .github/. What needs an API server is in the end-to-end tests.
+# Checks and generates deploy/ and .github/. Checks that need an API server are in the end-to-end tests.
 #
 #   deploy.sh lint        the chart, the plain manifests, the alerts and the workflows
 #   deploy.sh manifests   writes deploy/manifests/kreflex.yaml from the chart
@@ -42,7 +42,7 @@ promtool_from_apt() (
   say "Unpacking promtool from the distribution's package"
   apt=(apt-get -qq -o "Dir::State::Lists=$PWD/lists" -o "Dir::Cache=$PWD")
   "${apt[@]}" update &&
-    # Newer releases give it a package of its own.
+    # Newer releases give promtool a package of its own.
     { "${apt[@]}" download promtool 2>/dev/null || "${apt[@]}" download prometheus; } &&
     dpkg-deb --extract ./*.deb files &&
     mv files/usr/bin/promtool ../bin &&
@@ -55,7 +55,7 @@ promtool_from_release() {
   from_archive "$1" "$base/$name.tar.gz" "$base/sha256sums.txt" "$name/promtool"
 }
 
-# find_tool NAME FOLDER ROUTE...: one on PATH may be any version, so it is the last resort.
+# find_tool NAME DIR ROUTE...: a copy on PATH may be any version, so it is the last resort.
 find_tool() {
   local name=$1 dir=$TOOLS/$2
   shift 2
@@ -92,7 +92,7 @@ lint() {
   run "$helm" lint --strict --quiet $CHART
   run "$helm" lint --strict --quiet $CHART --values deploy/tests/every-value.yaml
   run "$helm" lint --strict --quiet $CHART --values deploy/tests/replicas.yaml
-  render_manifests | diff -u $MANIFESTS - || die "$MANIFESTS is not as the chart; run scripts/deploy.sh manifests"
+  render_manifests | diff -u $MANIFESTS - || die "$MANIFESTS differs from the chart; run scripts/deploy.sh manifests"
   version=$(sed -n 's/^version = "\(.*\)"$/\1/p' Cargo.toml)
   for field in version appVersion; do
     grep -qxF "$field: $version" $CHART/Chart.yaml || die "set $field in $CHART/Chart.yaml to $version, as in Cargo.toml"

@@ -1,19 +1,19 @@
 # shellcheck shell=bash
-# Ways to put a tool into the cache. Callers try them in turn, which switches `set -e` off, so
-# every step here passes its failure on by hand.
+# Ways to put a tool into the cache. Callers try one after another, which switches `set -e` off, so
+# every step here must return its own failure.
 
 TOOLS=$CACHE/tools
 
 # install_once DIR ROUTE...: fills DIR by the first route that works. A route is a function that
-# takes DIR. Callers that arrive together wait for the first.
+# takes DIR. Concurrent callers wait for the first to finish.
 install_once() (
   dir=$1 lock=$1.lock
   shift
   [ ! -e "$dir/.complete" ] || exit 0
   mkdir -p "$TOOLS" || exit
   until ln -s $$ "$lock" 2>/dev/null; do
-    [ -w "$TOOLS" ] || die "cannot write to $TOOLS; set KREFLEX_DEV_CACHE to a folder of your own"
-    if holder=$(readlink "$lock") && ! kill -0 "$holder" 2>/dev/null; then rm -f "$lock"; fi
+    [ -w "$TOOLS" ] || die "cannot write to $TOOLS; set KREFLEX_DEV_CACHE to a directory of your own"
+    if owner=$(readlink "$lock") && ! kill -0 "$owner" 2>/dev/null; then rm -f "$lock"; fi
     sleep 1
   done
   trap 'rm -f "$lock"' EXIT
@@ -91,7 +91,7 @@ from_archive() {
     rm "$dir/archive.tar.gz"
 }
 
-# Prints this machine's platform in Go's words, such as darwin-arm64.
+# Prints this machine's platform as Go names it, such as darwin-arm64.
 platform() {
   local os
   os=$(uname -s | tr '[:upper:]' '[:lower:]')

@@ -31,7 +31,7 @@ node_tools() {
     (cd "$1" && npm ci --ignore-scripts --no-audit --no-fund)
 }
 
-# The folders are named after their pins, so that changing a pin installs afresh.
+# The directories are named after their pins, so that changing a pin installs afresh.
 install_tools() {
   have go || die "go is not on PATH; install Go 1.24 or later from https://go.dev/dl"
   have npm || die "npm is not on PATH; install Node.js 20.19 or later from https://nodejs.org"
@@ -42,7 +42,7 @@ install_tools() {
   install_once "$node" node_tools || die "cannot install $PINS/package.json"
 }
 
-# Node.js finds packages only in folders above the code, so the code goes to where they are.
+# Node.js finds packages only in directories above the code, so the code is copied next to them.
 stage_javascript() {
   local source
   [ ! -d "$scratch/js" ] || return 0
@@ -117,7 +117,7 @@ use_host_and_compilers() {
   printf '#!/usr/bin/env bash\nPATH=%q exec %q "$@"\n' "$PATH" "$ROOT/scripts/wasm-cargo.sh" \
     >"$scratch/bin/cargo"
   chmod +x "$scratch/bin/cargo"
-  # These projects have no lock file and a profile of their own, so they get their own target folder.
+  # These projects have no lock file and a profile of their own, so they get their own target directory.
   export KREFLEX_BIN PATH=$scratch/bin:$PATH CARGO_TARGET_DIR=$CACHE/target-templates
 }
 
@@ -138,7 +138,7 @@ step_test() {
 }
 
 declare -F "step_${1:-}" >/dev/null || { say "usage: $0 test|lint|unit|conformance|measure"; exit 2; }
-if [ -n "${KREFLEX_BIN:-}" ]; then KREFLEX_BIN=$(host_binary); fi # while a relative path still holds
+if [ -n "${KREFLEX_BIN:-}" ]; then KREFLEX_BIN=$(host_binary); fi # before cd, as the path may be relative
 cd "$ROOT"
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT

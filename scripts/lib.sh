@@ -10,8 +10,8 @@ say() { printf '%s\n' "$*" >&2; }
 die() { say "error: $*"; exit 1; }
 have() { command -v "$1" >/dev/null 2>&1; }
 
-# Cargo judges freshness by modification time, so it would take another checkout's newer build in
-# the same target folder for ours.
+# Cargo judges freshness by modification time, so it would reuse another checkout's newer build in
+# the same target directory. Touching this checkout's sources prevents that.
 claim_target_dir() {
   local stamp=$CARGO_TARGET_DIR/checkout
   mkdir -p "$CARGO_TARGET_DIR"

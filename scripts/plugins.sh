@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds every Rust plugin and puts it beside its Cargo.toml, where its rule looks for it.
-# A plugin's folder is named after its package.
+# A plugin's directory is named after its package.
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -13,7 +13,7 @@ scripts/wasm-cargo.sh build --locked --release --manifest-path plugins/Cargo.tom
 for manifest in {plugins,demo,sdk/rust/tests}/*/Cargo.toml; do
   dir=$(dirname "$manifest")
   file=$(basename "$dir" | tr - _).wasm
-  # Renamed into place, for the sake of a host that is running these rules.
+  # The rename is atomic, so a host that is running these rules never reads half a file.
   cp "$CARGO_TARGET_DIR/wasm32-unknown-unknown/release/$file" "$dir/.$$.wasm"
   mv "$dir/.$$.wasm" "$dir/$file"
 done

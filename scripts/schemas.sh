@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
-# Keeps docs/schemas in step with the host.
+# Generates and checks docs/schemas.
 #
-#   schemas.sh update   writes them anew
-#   schemas.sh test     checks that they are current, accept the examples and refuse mistakes
+#   schemas.sh update   writes the schemas again
+#   schemas.sh test     checks that they are current, accept the examples and reject mistakes
 set -euo pipefail
 # shellcheck source=scripts/lib.sh
 . "$(dirname "$0")/lib.sh"
@@ -15,14 +15,14 @@ validator() {
   python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "$VALIDATOR"
 }
 
-# fits SCHEMA FILE...
-fits() { "$tool/bin/check-jsonschema" --schemafile "docs/schemas/$1.json" "${@:2}"; }
+# accepts SCHEMA FILE...
+accepts() { "$tool/bin/check-jsonschema" --schemafile "docs/schemas/$1.json" "${@:2}"; }
 
-# refuses SCHEMA FILE EDIT: the file must not fit once sed has made the edit.
-refuses() {
+# rejects SCHEMA FILE EDIT: the file must not match once sed has made the edit.
+rejects() {
   sed "$3" "$2" >"$scratch/wrong.yaml"
-  fits "$1" "$scratch/wrong.yaml" >"$scratch/said" && die "the $1 schema accepts $2 after $3"
-  grep -q 'Schema validation errors' "$scratch/said" || die "$(cat "$scratch/said")"
+  accepts "$1" "$scratch/wrong.yaml" >"$scratch/output" && die "the $1 schema accepts $2 after $3"
+  grep -q 'Schema validation errors' "$scratch/output" || die "$(cat "$scratch/output")"
 }
 
 step_update() {
@@ -38,15 +38,15 @@ step_test() {
   PIP_CACHE_DIR=$CACHE/pip install_once "$tool" validator || die "cannot install $VALIDATOR; it needs python3"
 
   local literal=tests/schemas/literal.yaml cases=sdk/templates/common/plugin.test.yaml
-  fits rule {plugins,sdk/rust/tests}/*/rule.yaml {demo,tests/conformance/cases}/rule.yaml $literal
-  fits test {plugins,sdk/rust/tests}/*/*.test.yaml tests/conformance/cases/*.test.yaml $cases
-  refuses rule $literal 's/labelSelector:/labelSelecter:/'
-  refuses rule $literal 's/- log:/- lag:/'
-  refuses rule $literal 's/message:/mesage:/'
-  refuses rule $literal 's/ifExists: skip/ifExists: ignore/'
-  refuses rule $literal 's/force: .*/force: perhaps/'
-  refuses test $cases 's/verdict: pass/verdict: passed/'
-  refuses test $cases 's/target:/targit:/'
+  accepts rule {plugins,sdk/rust/tests}/*/rule.yaml {demo,tests/conformance/cases}/rule.yaml $literal
+  accepts test {plugins,sdk/rust/tests}/*/*.test.yaml tests/conformance/cases/*.test.yaml $cases
+  rejects rule $literal 's/labelSelector:/labelSelecter:/'
+  rejects rule $literal 's/- log:/- lag:/'
+  rejects rule $literal 's/message:/mesage:/'
+  rejects rule $literal 's/ifExists: skip/ifExists: ignore/'
+  rejects rule $literal 's/force: .*/force: perhaps/'
+  rejects test $cases 's/verdict: pass/verdict: passed/'
+  rejects test $cases 's/target:/targit:/'
   # The host must agree that the sample is a rule.
   KREFLEX_CACHE_DIR=$scratch/compiled "$host" check --offline $literal
 }

@@ -2,7 +2,7 @@
 # Builds the Go, TypeScript and Python examples against this checkout's SDKs, each into plugin.wasm
 # beside its rule. It needs Go, Node.js and Python on PATH, and installs the compilers into the cache.
 #
-#   sdk-plugins.sh [NAME...]   the named folders of plugins/, or all
+#   sdk-plugins.sh [NAME...]   the named directories of plugins/, or all
 #
 # With one NAME, $PLUGIN_OUTPUT can name another file to write.
 set -euo pipefail
@@ -22,14 +22,14 @@ python_compiler() {
   python3 -m venv "$1" && "$1/bin/pip" install --quiet --disable-pip-version-check "$PYTHON_PIN"
 }
 
-# Each of these takes a plugin's folder and the file to write.
+# Each build function takes a plugin's directory and the file to write.
 
 build_go() {
   have go || die "go is not on PATH; install Go 1.24 or later from https://go.dev/dl"
   GOOS=wasip1 GOARCH=wasm go -C "$1" build -buildmode=c-shared -buildvcs=false -trimpath -o "$2"
 }
 
-# Node.js finds packages only in folders above the code, so the code goes to where they are.
+# Node.js finds packages only in directories above the code, so the code is copied next to them.
 build_typescript() {
   local compiler stage=$scratch/${1##*/}
   have npm || die "npm is not on PATH; install Node.js 20.19 or later from https://nodejs.org"
@@ -95,7 +95,7 @@ for name in "$@"; do
     continue
   fi
   build_cached "$dir" "$language" "$scratch/plugin.wasm"
-  # Renamed into place, for the sake of a host that is running these rules.
+  # The rename is atomic, so a host that is running these rules never reads half a file.
   output=${PLUGIN_OUTPUT:-$dir/plugin.wasm}
   mv "$scratch/plugin.wasm" "${output%/*}/.$$.wasm"
   mv "${output%/*}/.$$.wasm" "$output"

@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Finds a tool, or installs it into the cache, and prints where it is.
 #
-#   tools.sh kubernetes           a folder with kube-apiserver, etcd and kubectl
+#   tools.sh kubernetes           a directory with kube-apiserver, etcd and kubectl
 #   tools.sh controller-manager   kube-controller-manager
 #   tools.sh shellcheck           shellcheck
 set -euo pipefail
@@ -98,7 +98,7 @@ shellcheck_from_release() {
     rm "$1/archive.tar.xz"
 }
 
-# Each release finds different things, so one on PATH counts only if it is the pinned one.
+# Releases differ in their warnings, so a shellcheck on PATH is used only if it is the pinned version.
 find_shellcheck() {
   local dir=$TOOLS/shellcheck-$SHELLCHECK
   if have shellcheck && [[ $(shellcheck --version) == *"version: $SHELLCHECK"* ]]; then

@@ -33,6 +33,6 @@ install_once "$conda_rust" rust_from_conda ||
 host=$("$conda_rust/bin/rustc" --print host-tuple | tr '[:lower:]-' '[:upper:]_')
 export "CARGO_TARGET_${host}_LINKER=${CC:-cc}"
 export RUSTC=$conda_rust/bin/rustc
-# Cargo looks for subcommands in its home first, unless PATH gives that folder a place.
+# Cargo looks for subcommands in its home first, unless PATH lists that directory.
 export PATH=$conda_rust/bin:$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
 exec "$conda_rust/bin/cargo" "$@"

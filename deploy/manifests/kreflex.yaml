@@ -18,7 +18,7 @@ metadata:
     app.kubernetes.io/name: kreflex
     app.kubernetes.io/instance: "kreflex"
   annotations:
-    # It holds undelivered events and dead letters.
+    # The volume contains undelivered events and dead letters.
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]
@@ -38,7 +38,7 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
-  # To say on each ConfigMap whether its rules loaded.
+  # To report on each ConfigMap whether its rules loaded.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
@@ -125,8 +125,8 @@ spec:
             - --log-format=json
             - --log-level=info
           env:
-            # As variables, these also reach `kubectl exec ... kreflex status`. The folders lie below
-            # the volume's root, which belongs to root, so that the host makes and owns them.
+            # As variables, these also reach `kubectl exec ... kreflex status`. They name subdirectories,
+            # which the host creates and so owns; the top of the volume belongs to root.
             - name: KREFLEX_STATE
               value: "/var/lib/kreflex/state"
             - name: KREFLEX_CACHE_DIR

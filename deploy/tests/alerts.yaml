@@ -20,7 +20,7 @@ tests:
         eval_time: 30m
         exp_samples: []
 
-  - name: each trouble raises its alert
+  - name: each error raises its alert
     interval: 1m
     input_series:
       - {series: 'kreflex_build_info{job="k"}', values: 1x40}
@@ -56,7 +56,7 @@ tests:
         eval_time: 30m
         exp_samples: []
 
-  - name: a shard with no holder is found, though another installation holds one of that name
+  - name: a shard with no leader is found, though another instance leads a shard of that name
     interval: 1m
     input_series:
       - {series: 'kreflex_build_info{job="k"}', values: 1x40}

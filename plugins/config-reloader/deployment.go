@@ -32,7 +32,7 @@ type container struct {
 
 type reference struct{ Name string }
 
-// configMaps names every ConfigMap that the Pods mount or take variables from, in order.
+// configMaps returns the names of the ConfigMaps that the Pods mount or take variables from, in order.
 func (p podSpec) configMaps() []string {
 	var names []string
 	for _, volume := range p.Volumes {

@@ -17,7 +17,7 @@ const absent = "absent"
 
 type event = kreflex.Event[deployment, struct{}]
 
-// digests holds what the Pods were started with, by the name of the ConfigMap.
+// digests maps a ConfigMap's name to the digest of the data that the Pods were started with.
 type digests = map[string]string
 
 type content struct {
@@ -45,9 +45,9 @@ func reload(e event) (kreflex.Outcome, error) {
 		}
 		switch last, known := before[name]; {
 		case !known:
-			// The edit that added this ConfigMap has started a rollout of its own.
+			// The edit that added this ConfigMap has already started a rollout.
 		case now[name] == absent:
-			// New Pods might not start without it, so the running ones stay.
+			// New Pods might not start without the ConfigMap, so the running Pods stay.
 			now[name] = last
 		case now[name] != last:
 			changed = append(changed, name)
@@ -75,7 +75,7 @@ func digest(namespace, name string) (string, error) {
 	return fmt.Sprintf("%.8x", sha256.Sum256(sorted)), err
 }
 
-// restart changes the Pod template. Two events can share a time but never an id, which a retry keeps.
+// restart changes the Pod template. It uses the event's id, which is unique and the same on a retry.
 func restart(e event) kreflex.Patch {
 	type object = kreflex.Object
 	annotations := object{"kreflex.dev/restarted-by": e.ID}

@@ -3,7 +3,7 @@ kind: Rule
 metadata:
   name: config-reloader
 spec:
-  # The ConfigMaps that the plugin reads bring it back when they change.
+  # The plugin runs again when a ConfigMap that it has read changes.
   reconcile: true
   sources:
     - watch:

@@ -57,6 +57,6 @@ cases:
     event: {type: Webhook, data: {headers: *headers, body: {ref: refs/heads/main, after: HEAD, repository: *shop}}}
     expect: {verdict: error, error: is not a commit's hash}
 
-  - name: a form in place of JSON is explained
+  - name: a form instead of JSON is explained
     event: {type: Webhook, data: {headers: *headers, body: payload=%7B%7D}}
     expect: {verdict: error, error: set the webhook's content type to application/json}

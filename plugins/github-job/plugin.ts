@@ -50,7 +50,7 @@ export function trigger({ data, config }: Event<null, Config, { body: unknown }>
   };
 }
 
-/** They go first, so that the Job's own variables can refer to them. */
+/** These variables go first, so that the Job's own variables can refer to them. */
 function addVariables(pod: PodSpec, variables: Record<string, string>): void {
   const added = Object.entries(variables).map(([name, value]) => ({ name, value }));
   for (const container of [...pod.containers, ...(pod.initContainers ?? [])]) {

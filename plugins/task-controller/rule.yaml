@@ -8,7 +8,7 @@ spec:
     - watch:
         apiVersion: examples.kreflex.dev/v1
         kind: Task
-        # A second installation would select kreflex.dev/instance=NAME instead.
+        # A second instance would select kreflex.dev/instance=NAME instead.
         labelSelector: "!kreflex.dev/instance,!kreflex.dev/completed"
         changed: [spec]
   triggers:

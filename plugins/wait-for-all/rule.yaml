@@ -16,7 +16,7 @@ spec:
     - name: approved
       webhook: {path: /approvals, token: {env: APPROVAL_TOKEN}}
   delivery:
-    # Events with one key are handled in turn, so each sees the state that the last one left.
+    # Events with the same key run in order, so each sees the rule state that the last one left.
     key: >-
       event.source == "migrated"
       ? object.metadata.labels["kreflex.dev/release"]
@@ -24,7 +24,7 @@ spec:
   triggers:
     - plugin: plugin.wasm
       config:
-        # Where each source has that key. Keep the two in step.
+        # The path to that key in each source's events. It must match the key above.
         keys:
           migrated: [object, metadata, labels, kreflex.dev/release]
           approved: [data, body, release]

@@ -26,7 +26,7 @@ export function trigger({ object, config, time }: Event<KubernetesEvent, Config>
   const count = series?.count || object.count || 1;
   const reason = object.reason || "Unknown";
   const cloudEvent = {
-    // The same for one occurrence on any host, so a receiver can drop repeats by it.
+    // The id is the same for one occurrence on any host, so a receiver can drop duplicates.
     id: `${object.metadata.uid}.${count}`,
     type: `dev.kreflex.warning.${reason}`,
     ...(config.source && { source: config.source }),

@@ -27,7 +27,7 @@ const (
 // Apply is a server-side apply.
 type Apply struct {
 	Object any `json:"object"`
-	// Force takes over fields that another manager holds.
+	// Force takes over fields that another manager owns.
 	Force bool `json:"force,omitempty"`
 }
 
@@ -117,7 +117,7 @@ type HTTP struct {
 	Headers map[string]string `json:"headers,omitempty"`
 	// Body is sent as JSON.
 	Body any `json:"body,omitempty"`
-	// Text is sent as it is, in place of Body.
+	// Text is sent as it is, instead of Body.
 	Text string `json:"text,omitempty"`
 	// CloudEvent is true, or a map of attributes such as type and source.
 	CloudEvent any `json:"cloudEvent,omitempty"`
@@ -127,7 +127,7 @@ type HTTP struct {
 	SaveAs string `json:"saveAs,omitempty"`
 }
 
-// SetState saves a durable value of the rule's. A nil Value deletes the key.
+// SetState saves a value in the rule's durable state. A nil Value deletes the key.
 type SetState struct {
 	Key   string `json:"key"`
 	Value any    `json:"value"`
@@ -162,7 +162,7 @@ const (
 	Histogram MetricKind = "histogram"
 )
 
-// Log writes a line when its turn comes among the actions. Logf writes one at once.
+// Log writes a line after the actions before it have run. Logf writes a line immediately.
 type Log struct {
 	Message string `json:"message"`
 	Level   Level  `json:"level,omitempty"`

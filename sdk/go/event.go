@@ -1,4 +1,4 @@
-// Package kreflex holds the events, actions and queries of a kreflex plugin.
+// Package kreflex defines the events, actions and queries of a kreflex plugin.
 //
 // A plugin is a main package that calls filter.Handle, trigger.Handle or both from an init
 // function. Package kreflextest stands in for the host under "go test".
@@ -93,11 +93,11 @@ type Target struct {
 	// Namespace defaults to the event's, else the host's.
 	Namespace string `json:"namespace,omitempty"`
 	Name      string `json:"name"`
-	// UID, when set, spares a later object of the same name.
+	// UID, when set, excludes a later object of the same name.
 	UID string `json:"uid,omitempty"`
 }
 
-// Target names this very object, UID included.
+// Target returns the target for this object, including its UID.
 func (r Resource) Target() Target {
 	return Target{
 		APIVersion: r.APIVersion,

@@ -19,7 +19,7 @@ type Outcome struct {
 // Do returns an outcome with these actions.
 func Do(actions ...Action) Outcome { return Outcome{Actions: actions} }
 
-// MarshalJSON writes the result document that the host reads.
+// MarshalJSON writes the outcome as the host reads it.
 func (o Outcome) MarshalJSON() ([]byte, error) {
 	actions := make([]map[string]Action, len(o.Actions))
 	for i, action := range o.Actions {

@@ -10,7 +10,7 @@ import (
 	"kreflex.dev/kreflex/internal/host"
 )
 
-// The host's reasons for not answering a query. Test for them with errors.Is.
+// The reasons why a query can fail. Test for them with errors.Is.
 var (
 	ErrDenied      = errors.New("denied")
 	ErrInvalid     = errors.New("invalid")
@@ -42,7 +42,7 @@ func State[T any](key string) (value T, found bool, err error) {
 	return *saved, true, nil
 }
 
-// Response is an endpoint's answer.
+// Response is an endpoint's response.
 type Response[T any] struct {
 	Status int `json:"status"`
 	// Headers has lower-case names.
@@ -51,24 +51,24 @@ type Response[T any] struct {
 	Body T `json:"body"`
 }
 
-// Fetch calls an endpoint now, with one of its queryMethods. Any status counts as an answer, so
+// Fetch calls an endpoint now, with one of its queryMethods. No status counts as an error, so
 // use json.RawMessage for T where failures have a body of another shape.
 func Fetch[T any](request HTTP) (Response[T], error) { return ask[Response[T]]("http", request) }
 
 func ask[T any](name string, query any) (T, error) {
-	var answer, none T
+	var response, none T
 	request, err := json.Marshal(map[string]any{name: query})
 	if err != nil {
 		return none, fmt.Errorf("cannot encode the %s query: %w", name, err)
 	}
-	reply, err := host.Current.Query(request)
+	encoded, err := host.Current.Query(request)
 	if err != nil {
 		return none, classify(err)
 	}
-	if err := exact.Unmarshal(reply, &answer); err != nil {
-		return none, fmt.Errorf("cannot decode the answer to the %s query: %w", name, err)
+	if err := exact.Unmarshal(encoded, &response); err != nil {
+		return none, fmt.Errorf("cannot decode the response to the %s query: %w", name, err)
 	}
-	return answer, nil
+	return response, nil
 }
 
 func classify(err error) error {

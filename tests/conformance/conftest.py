@@ -21,12 +21,12 @@ def projects(tmp_path_factory):
 def plugins(projects, tmp_path_factory):
     @cache
     def build(language):
-        folder = tmp_path_factory.mktemp(f"{language}-plugin")
+        directory = tmp_path_factory.mktemp(f"{language}-plugin")
         if language not in WITH_SDK:
-            return build_bare(language, folder)
+            return build_bare(language, directory)
         project = projects(language)
         project.build(project.conformance_source())
-        return shutil.copy(project.wasm, folder)
+        return shutil.copy(project.wasm, directory)
 
     return build
 

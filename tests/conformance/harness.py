@@ -37,35 +37,35 @@ def run(*command, cwd=None, check=True, **options):
 
 
 class Project:
-    """A folder from `kreflex new`, after the commands that it says to run."""
+    """A directory from `kreflex new`, after the commands that it says to run."""
 
     def __init__(self, language, parent):
         self.language = language
         # A space, to catch any path that goes through a shell unquoted.
-        self.folder = parent / "my plugins" / f"{language}-sample"
-        self.source = self.folder / SOURCES[language]
-        steps = run(KREFLEX, "new", self.folder, "--lang", language).stdout
+        self.directory = parent / "my plugins" / f"{language}-sample"
+        self.source = self.directory / SOURCES[language]
+        steps = run(KREFLEX, "new", self.directory, "--lang", language).stdout
         self.template = self.source.read_text(encoding="utf-8")
         script = "\n".join(line for line in steps.splitlines() if line.startswith("  "))
         self.transcript = run("sh", "-ec", f'kreflex() {{ "$KREFLEX_BIN" "$@"; }}\n{script}')
-        (self.wasm,) = self.folder.glob("*.wasm")
+        (self.wasm,) = self.directory.glob("*.wasm")
 
     def build(self, source, check=True):
         self.source.write_text(source, encoding="utf-8")
-        return run(KREFLEX, "build", self.folder, check=check)
+        return run(KREFLEX, "build", self.directory, check=check)
 
     def conformance_source(self):
         return (HERE / "plugins" / f"plugin{self.source.suffix}").read_text(encoding="utf-8")
 
 
-def build_bare(language, folder):
+def build_bare(language, directory):
     """Runs the command that the example's first comment gives."""
-    shutil.copytree(SDK / "bare" / language, folder, dirs_exist_ok=True)
-    (source,) = [file for file in folder.iterdir() if file.suffix != ".h"]
+    shutil.copytree(SDK / "bare" / language, directory, dirs_exist_ok=True)
+    (source,) = [file for file in directory.iterdir() if file.suffix != ".h"]
     command = re.search(r"^//!?(?:   |\t)(.+)$", source.read_text(encoding="utf-8"), re.MULTILINE)
     zig = 'zig() { "$0" -m ziglang "$@"; }'
-    run("sh", "-ec", f"{zig}\n{command[1]}", sys.executable, cwd=folder)
-    return folder / "plugin.wasm"
+    run("sh", "-ec", f"{zig}\n{command[1]}", sys.executable, cwd=directory)
+    return directory / "plugin.wasm"
 
 
 def widget(spec=None, do=None):
@@ -93,7 +93,7 @@ class Replay:
 
     @property
     def errors(self):
-        """The host's own account of each failed event."""
+        """Returns the host's log line for each failed event."""
         return [
             " ".join(map(str, line.values()))
             for line in self.logs
@@ -102,25 +102,25 @@ class Replay:
 
 
 class Rules:
-    """A rules folder with the conformance rule and one plugin."""
+    """A rules directory with the conformance rule and one plugin."""
 
-    def __init__(self, folder, wasm):
-        self.folder = folder
-        shutil.copy(HERE / "cases/rule.yaml", folder)
-        shutil.copy(wasm, folder / "plugin.wasm")
+    def __init__(self, directory, wasm):
+        self.directory = directory
+        shutil.copy(HERE / "cases/rule.yaml", directory)
+        shutil.copy(wasm, directory / "plugin.wasm")
 
     def edit(self, old, new):
-        rule = self.folder / "rule.yaml"
+        rule = self.directory / "rule.yaml"
         text = rule.read_text(encoding="utf-8")
         assert old in text
         rule.write_text(text.replace(old, new), encoding="utf-8")
 
     def test(self, cases):
-        shutil.copy(HERE / "cases" / cases, self.folder)
-        run(KREFLEX, "test", self.folder)
+        shutil.copy(HERE / "cases" / cases, self.directory)
+        run(KREFLEX, "test", self.directory)
 
-    def refusal(self):
-        """Why the host will not load the rule."""
+    def load_error(self):
+        """Returns the error with which the host rejects the rule."""
         replay = self.replay([])
         assert replay.status == 1
         return "\n".join(replay.messages)
@@ -128,7 +128,7 @@ class Rules:
     def replay(self, events, level="info"):
         lines = "".join(json.dumps(event, ensure_ascii=False) + "\n" for event in events)
         options = ["--events", "-", "--log-format", "json", "--log-level", level]
-        done = run(KREFLEX, "run", self.folder, *options, input=lines, check=False)
+        done = run(KREFLEX, "run", self.directory, *options, input=lines, check=False)
         actions = [json.loads(line)["action"] for line in done.stdout.split("\n") if line]
         logs = [json.loads(line) for line in done.stderr.split("\n") if line.startswith("{")]
         print(done.stderr[-4000:])  # pytest shows it if the test fails.

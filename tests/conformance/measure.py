@@ -30,14 +30,14 @@ def cpu_seconds(rules, events):
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
     before = total()
-    run(KREFLEX, "run", rules.folder, "--events", "-", input=event() * events)
+    run(KREFLEX, "run", rules.directory, "--events", "-", input=event() * events)
     return total() - before
 
 
-def costs(wasm, folder):
+def costs(wasm, directory):
     """The CPU seconds to compile the plugin, and those of the whole host for one call."""
-    folder.mkdir()
-    rules = Rules(folder, wasm)
+    directory.mkdir()
+    rules = Rules(directory, wasm)
     rules.edit(FILTER, "\n    - ".join([FILTER] * FILTERS))
     rules.edit(TRIGGER, "actions: [{log: {message: passed}}]")
     cold = cpu_seconds(rules, 0)
@@ -46,10 +46,10 @@ def costs(wasm, folder):
     return cold - idle, (busy - idle) / (EVENTS * FILTERS)
 
 
-def build(language, folder):
+def build(language, directory):
     if language not in WITH_SDK:
-        return build_bare(language, folder)
-    project = Project(language, folder)
+        return build_bare(language, directory)
+    project = Project(language, directory)
     project.build(project.conformance_source())
     return project.wasm
 

@@ -28,18 +28,24 @@ def test_the_template_builds_and_passes_its_cases(project):
 
 @with_sdk
 def test_git_sees_the_sdk_and_no_build_output(project):
-    run("git", "init", "--quiet", cwd=project.folder)
-    seen = run("git", "ls-files", "--others", "--exclude-standard", cwd=project.folder).stdout
+    run("git", "init", "--quiet", cwd=project.directory)
+    seen = run("git", "ls-files", "--others", "--exclude-standard", cwd=project.directory).stdout
     assert ".kreflex/sdk/" in seen
     assert not re.search(r"\.wasm$|node_modules|\.venv|__pycache__|target/", seen, re.MULTILINE)
 
 
 @with_sdk
 def test_the_project_gets_the_sdk_of_this_checkout(project, language):
-    written = project.folder / ".kreflex/sdk"
-    for folder, subfolders, files in os.walk(SDK / language, followlinks=True):
-        subfolders[:] = set(subfolders) - {"test", "tests", "__pycache__", "node_modules", "target"}
-        for file in (SDK / language / folder / name for name in files):
+    written = project.directory / ".kreflex/sdk"
+    for directory, subdirectories, files in os.walk(SDK / language, followlinks=True):
+        subdirectories[:] = set(subdirectories) - {
+            "test",
+            "tests",
+            "__pycache__",
+            "node_modules",
+            "target",
+        }
+        for file in (SDK / language / directory / name for name in files):
             if not file.name.endswith("_test.go"):
                 copy = written / file.relative_to(SDK / language)
                 assert copy.read_bytes() == file.read_bytes(), f"{file}: is KREFLEX_BIN stale?"
@@ -49,7 +55,7 @@ def test_the_project_gets_the_sdk_of_this_checkout(project, language):
 def test_sources_that_need_a_project_to_be_linted(project, language):
     for source in project.template, project.conformance_source():
         project.source.write_text(source, encoding="utf-8")
-        run("sh", "-ec", "\n".join(LINTERS[language]), cwd=project.folder)
+        run("sh", "-ec", "\n".join(LINTERS[language]), cwd=project.directory)
 
 
 @with_sdk
@@ -61,11 +67,11 @@ def test_a_compile_error_is_shown_and_the_last_build_stays(project):
     assert project.wasm.read_bytes() == before
 
 
-# Python compiles slowly, so its turn comes in test_python_and_its_pitfalls.
+# Python compiles slowly, so test_python_and_its_pitfalls checks this for it.
 @pytest.mark.parametrize("language", FILTER_ONLY)
 def test_a_plugin_exports_only_what_it_defines(project, tmp_path):
     project.build(FILTER_ONLY[project.language])
-    assert "does not export `trigger`" in Rules(tmp_path, project.wasm).refusal()
+    assert "does not export `trigger`" in Rules(tmp_path, project.wasm).load_error()
 
 
 @pytest.mark.parametrize(
@@ -106,16 +112,16 @@ export function trigger({ object }) {
 
 
 def test_plain_javascript_and_its_pitfalls(projects, tmp_path):
-    folder = tmp_path / "project"
-    run(KREFLEX, "new", folder, "--lang", "typescript")
+    directory = tmp_path / "project"
+    run(KREFLEX, "new", directory, "--lang", "typescript")
     for name in "plugin.ts", "tsconfig.json":
-        (folder / name).unlink()
-    shutil.rmtree(folder / ".kreflex")
-    (folder / "node_modules").symlink_to(projects("typescript").folder / "node_modules")
-    (folder / "plugin.js").write_text(PLAIN_JAVASCRIPT, encoding="utf-8")
-    run(KREFLEX, "build", folder)
+        (directory / name).unlink()
+    shutil.rmtree(directory / ".kreflex")
+    (directory / "node_modules").symlink_to(projects("typescript").directory / "node_modules")
+    (directory / "plugin.js").write_text(PLAIN_JAVASCRIPT, encoding="utf-8")
+    run(KREFLEX, "build", directory)
     (tmp_path / "rules").mkdir()
-    rules = Rules(tmp_path / "rules", folder / "plugin.wasm")
+    rules = Rules(tmp_path / "rules", directory / "plugin.wasm")
 
     def replay(do, verdict=True):
         return rules.replay([widget({"verdict": verdict}, do=do)])
@@ -144,7 +150,7 @@ def trigger(event):
 def test_python_and_its_pitfalls(projects, tmp_path):
     projects("python").build(PYTHON_WITHOUT_ANNOTATIONS)
     rules = Rules(tmp_path, projects("python").wasm)
-    assert "does not export `filter`" in rules.refusal()
+    assert "does not export `filter`" in rules.load_error()
     rules.edit(FILTER, 'cel: "true"')
     first, second = (rules.replay([widget(), widget({"exit": True})]) for _ in range(2))
     assert [a == b for a, b in zip(*first.values, *second.values, strict=True)] == [0, 0, 1]
@@ -161,13 +167,13 @@ def test_the_examples_in_the_guide(project, language):
     plugin, test = examples("languages.md", "ts|js" if language == "typescript" else language)
     name, command = re.match(r".* (\S+); run with: (.*)", test).groups()
     project.source.write_text(plugin, encoding="utf-8")
-    with (project.folder / name).open("a", encoding="utf-8") as file:
+    with (project.directory / name).open("a", encoding="utf-8") as file:
         file.write(test)
     try:
-        run("sh", "-ec", command, cwd=project.folder)
+        run("sh", "-ec", command, cwd=project.directory)
     finally:
-        if project.folder / name != project.source:
-            (project.folder / name).unlink()
+        if project.directory / name != project.source:
+            (project.directory / name).unlink()
 
 
 def test_the_example_on_the_abi_page(tmp_path):

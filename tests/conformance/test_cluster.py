@@ -13,14 +13,14 @@ import pytest
 from harness import KREFLEX, SDK, run
 
 ROOT = SDK.parent
-# It ends when its input does, so it cannot outlive the tests.
+# The cluster stops when its stdin closes, so it cannot outlive the tests.
 CLUSTER = """. scripts/cluster.sh; trap kill_children EXIT
 start_cluster "$1" "$2" && echo ready && read -r _"""
 
 
 @pytest.fixture(scope="module")
 def shell(tmp_path_factory):
-    """Runs commands in a folder that stands for the checkout, as a new cluster's administrator."""
+    """Runs commands in a stand-in for the checkout, as a new cluster's administrator."""
     home = tmp_path_factory.mktemp("home")
     tools = run(ROOT / "scripts/tools.sh", "kubernetes").stdout.strip()
     helm = run(ROOT / "scripts/deploy.sh", "tool", "helm").stdout.strip()
@@ -50,9 +50,9 @@ def shell(tmp_path_factory):
         yield shell
 
 
-def eventually(holds):
+def eventually(condition):
     deadline = time.monotonic() + 300
-    while not holds():
+    while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.2)
 
@@ -86,7 +86,7 @@ def host(arguments, env, **options):
 
 
 def pod(shell, root):
-    """Does what it can of the kubelet's work for the chart's Deployment."""
+    """Runs the chart's Deployment as a local process, as a kubelet would."""
     deployment = json.loads(shell("kubectl get deployment kreflex --namespace kreflex -o json"))
     spec = deployment["spec"]["template"]["spec"]
     (container,) = spec["containers"]
@@ -100,13 +100,13 @@ def pod(shell, root):
     return host(arguments, env | {"KUBECONFIG": str(root / "kubeconfig")})
 
 
-def edit(folder, diff):
+def edit(directory, diff):
     changes = re.findall(r"^--- (.+)\n-(.+\n)\+(.+\n)", diff, re.MULTILINE)
     assert 3 * len(changes) == len(diff.splitlines())
     for name, old, new in changes:
-        text = (folder / name).read_text(encoding="utf-8")
+        text = (directory / name).read_text(encoding="utf-8")
         assert text.count(old) == 1, f"{name} no longer has the line that the page changes"
-        (folder / name).write_text(text.replace(old, new), encoding="utf-8")
+        (directory / name).write_text(text.replace(old, new), encoding="utf-8")
 
 
 def test_the_walk_through_updates_a_plugin_without_a_restart(shell, tmp_path):
@@ -122,7 +122,7 @@ def test_the_walk_through_updates_a_plugin_without_a_restart(shell, tmp_path):
                 transcript += shell(block)
                 if "helm install" in block:
                     hosts.append(pods.enter_context(pod(shell, tmp_path)))
-                # Here the page has its reader wait.
+                # At this step the page tells its reader to wait.
                 if "kreflex pack" in block:
                     hosts[0].wait_until_it_runs(shell.home / "labels/plugin.wasm")
         assert [started.process.poll() for started in hosts] == [None]
@@ -130,8 +130,8 @@ def test_the_walk_through_updates_a_plugin_without_a_restart(shell, tmp_path):
 
 
 def test_a_python_plugin_travels_in_parts(shell, plugins, tmp_path):
-    wasm, folder, log = Path(plugins("python")), tmp_path / "rules", tmp_path / "log"
-    folder.mkdir()
+    wasm, directory, log = Path(plugins("python")), tmp_path / "rules", tmp_path / "log"
+    directory.mkdir()
     rule = {
         "apiVersion": "kreflex.dev/v1",
         "kind": "Rule",
@@ -142,8 +142,10 @@ def test_a_python_plugin_travels_in_parts(shell, plugins, tmp_path):
             "limits": {"timeout": "30s"},
         },
     }
-    (folder / "rule.json").write_text(json.dumps(rule))
-    (shell.home / "large.yaml").write_text(run(KREFLEX, "pack", folder, "--name", "large").stdout)
+    (directory / "rule.json").write_text(json.dumps(rule))
+    (shell.home / "large.yaml").write_text(
+        run(KREFLEX, "pack", directory, "--name", "large").stdout
+    )
     assert shell("kubectl apply --server-side -f large.yaml").count("configmap/large.part-") > 1
 
     env = {"KUBECONFIG": str(shell.home / "cluster/kubeconfig"), "KREFLEX_STATE": str(tmp_path)}

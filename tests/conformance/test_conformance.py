@@ -64,12 +64,12 @@ def bulk(kibibytes):
 
 @every_plugin
 def test_an_object_of_one_mebibyte(rules, language):
-    spec = bulk(240)  # State holds no more than 256 KiB under a key.
+    spec = bulk(240)  # A rule state value is limited to 256 KiB.
     event = widget(spec)
     event["object"] = {"status": bulk(1024 - 240)} | event["object"]
     replay = rules.replay([event, widget({})])
     assert replay.status == 0
-    # The second event has the spec come back as the answer to a query.
+    # The second event reads the spec back with a query.
     assert replay.values == ([spec, {}, spec] if language in WITH_HOST else [spec, {}])
 
 
@@ -117,5 +117,5 @@ def test_one_instance_serves_ten_thousand_calls(rules, language):
     rules.edit("128Mi", TIGHT_MEMORY[language])
     replay = rules.replay(widget({"n": n, "padding": "x" * 2000}) for n in range(10_000))
     assert (replay.status, len(replay.actions)) == (0, 19_999)
-    # A new instance would have started counting again.
+    # A new plugin instance would have started counting again.
     assert {"filter call 10000", "trigger call 10000"} <= set(replay.messages)

@@ -7,7 +7,7 @@ import threading
 
 from harness import KREFLEX, Project
 
-PATIENCE = 600
+LINE_TIMEOUT = 600
 
 
 def test_an_edit_a_compile_error_and_a_fix(tmp_path):
@@ -26,14 +26,14 @@ def test_an_edit_a_compile_error_and_a_fix(tmp_path):
     def round_with(*texts):
         shown = ""
         while "Ctrl-C stops" not in shown:
-            shown += lines.get(timeout=PATIENCE)
+            shown += lines.get(timeout=LINE_TIMEOUT)
         assert all(text in shown for text in texts), shown
         return shown
 
     record("web")
     project.wasm.unlink()
     lines = queue.Queue()
-    command = [KREFLEX, "dev", project.folder, "--events", recording]
+    command = [KREFLEX, "dev", project.directory, "--events", recording]
     with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as dev:
         threading.Thread(target=lambda: list(map(lines.put, dev.stdout)), daemon=True).start()
         try:

@@ -6,13 +6,13 @@ image:
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# The name of every object. Default: the release's name, with -kreflex added unless it holds that.
+# The name of every object. Default: the release's name, with -kreflex added unless it contains that.
 fullnameOverride: ""
 
 rules:
   # ConfigMaps of the release's namespace that are read through the API. "" turns this off.
   selector: kreflex.dev/rules=true
-  # Names of ConfigMaps to mount as one folder. The selector must not match them too.
+  # Names of ConfigMaps to mount as one directory. The selector must not match them too.
   mounted: []
 
 # Take only the rules labelled kreflex.dev/instance with this value.
@@ -43,7 +43,7 @@ podDisruptionBudget:
   maxUnavailable: 1
 
 state:
-  # Intake pauses at this size. The volume also needs room for 1Gi of cached plugins.
+  # Intake pauses at this size. The volume also needs space for 1Gi of cached plugins.
   limit: 2Gi
   # The rest is ignored with nats.url.
   # false uses an emptyDir: each new pod loses queued events and dead letters, and takes a new baseline.

@@ -1,15 +1,15 @@
-//! Where one crash loop ends and the next begins.
+//! Finds where one crash loop, an episode, ends and the next begins.
 //!
-//! A looping container goes round waiting, running and terminated, and may even turn ready on the
-//! way, so no single status means that it has recovered. Like the kubelet, which then resets its
-//! backoff, we take a run of ten minutes as the end. All times are the node's own.
+//! A looping container cycles through waiting, running and terminated, and may even become ready,
+//! so no single status means that it has recovered. A run of ten minutes ends the episode, as it
+//! resets the kubelet's backoff. All times come from the node's clock.
 
 use serde::{Deserialize, Serialize};
 
 use crate::pod::{Container, Run};
 
 const STABLE_SECONDS: u64 = 10 * 60;
-const LONGEST_BACKOFF_SECONDS: u64 = 5 * 60;
+const MAX_BACKOFF_SECONDS: u64 = 5 * 60;
 
 /// An episode that has been announced, as of its latest backoff.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -39,14 +39,14 @@ impl Episode {
         container.runs().any(stable_since) || self.missed_a_stable_run(container)
     }
 
-    /// After downtime the stable run may have left the status. It then shows as more time between
-    /// two crashes than the restarts between them can account for.
+    /// After downtime the status may no longer show the stable run. The sign of one is then more
+    /// time between two crashes than the restarts between them can account for.
     fn missed_a_stable_run(&self, container: &Container) -> bool {
         let now = Self::seen(container);
         let (Some(earlier), Some(later)) = (self.crashed_at, now.crashed_at) else {
             return false;
         };
         let rounds = u64::from(now.restarts.saturating_sub(self.restarts).max(1));
-        later.saturating_sub(earlier) > rounds * (LONGEST_BACKOFF_SECONDS + STABLE_SECONDS)
+        later.saturating_sub(earlier) > rounds * (MAX_BACKOFF_SECONDS + STABLE_SECONDS)
     }
 }

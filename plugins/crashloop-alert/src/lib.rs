@@ -1,4 +1,4 @@
-//! Tells a chat webhook when a container starts crash-looping, once per container and episode.
+//! Calls a chat webhook when a container starts crash-looping, once per container and episode.
 
 mod episode;
 mod pod;
@@ -11,7 +11,7 @@ use serde::Deserialize;
 use episode::Episode;
 use pod::{Container, Pod};
 
-/// Every crash renews an episode's record, so this only has to outlast the host's downtime.
+/// Every crash renews an episode's record, so the TTL only has to outlast the host's downtime.
 const REMEMBER_FOR: Duration = Duration::from_secs(7 * 24 * 60 * 60);
 
 #[derive(Deserialize)]
@@ -42,7 +42,7 @@ fn trigger(event: Event<Pod, Config>) -> Result<Outcome> {
         } else {
             ongoing
         };
-        // The record follows the alert, so that an alert that never got through is sent again.
+        // The record is saved after the alert, so that an alert that failed is sent again.
         if current != saved {
             outcome.push(match current {
                 Some(episode) => SetState::new(key, json!(episode)).ttl(REMEMBER_FOR),

@@ -83,7 +83,7 @@ impl Run {
     }
 }
 
-/// A container that could not start reports 1970 as its start, which is no time at all.
+/// A container that could not start reports 1970 as its start time, which counts as unknown.
 fn unix_seconds(time: &str) -> Option<u64> {
     let since_1970 = humantime::parse_rfc3339(time).ok()?.duration_since(UNIX_EPOCH).ok()?;
     Some(since_1970.as_secs()).filter(|&seconds| seconds > 0)

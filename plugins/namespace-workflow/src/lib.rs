@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use kreflex_sdk::prelude::*;
 use serde::Deserialize;
 
-/// Argo puts a Workflow's name in labels, which hold 63 characters. The host adds a suffix of 12,
-/// after our dash.
+/// Argo puts a Workflow's name in labels, which are limited to 63 characters. The plugin adds a
+/// dash, and the host a suffix of 12 characters.
 const NAME_ROOM: usize = 63 - 12 - 1;
 const NAMESPACE_PARAMETER: &str = "namespace";
 
@@ -30,7 +30,7 @@ struct Namespace {
 fn trigger(event: Event<Namespace, Config>) -> Result<Option<Create>> {
     let (namespace, config) = (event.object.metadata, event.config);
     let is_new = matches!(event.type_, EventType::Added | EventType::Existing);
-    // After downtime, a Namespace can be on its way out when it is first seen.
+    // After downtime, a Namespace may already be terminating when it is first seen.
     let is_leaving = namespace.deletion_timestamp.is_some();
     if !is_new || is_leaving || !namespace.name.starts_with(&config.prefix) {
         return Ok(None);

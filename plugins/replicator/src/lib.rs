@@ -5,7 +5,7 @@ use serde::Deserialize;
 
 const SELECTOR: &str = "kreflex.dev/replicate-to";
 const ORIGIN: &str = "kreflex.dev/replica-of";
-/// Labels and annotations stay behind: tools such as Helm and Argo CD claim objects by them.
+/// Labels and annotations are not copied: tools such as Helm and Argo CD claim objects by them.
 const COPIED_FIELDS: [&str; 5] = ["apiVersion", "kind", "type", "data", "binaryData"];
 
 #[derive(Deserialize)]

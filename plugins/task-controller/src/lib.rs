@@ -1,4 +1,4 @@
-//! Runs the Pods of a Task, a few at a time, and follows them in its status.
+//! Runs the Pods of a Task, a few at a time, and reports their phases in its status.
 
 mod status;
 
@@ -38,7 +38,7 @@ struct Pod {
 }
 
 impl Task {
-    /// Part of the UID keeps these names clear of those of an earlier Task with the same name.
+    /// A Pod's name includes part of the UID, so that it differs from those of an earlier Task.
     fn pod_name(&self, index: usize) -> String {
         format!("{}-{:.5}-{index}", self.metadata.name, self.metadata.uid)
     }
@@ -51,7 +51,7 @@ impl Task {
             "metadata": {
                 "name": self.pod_name(index),
                 "labels": {TASK_UID: uid, INDEX: index.to_string()},
-                // A completed Task is not watched, so Kubernetes has to clean up after it.
+                // A completed Task is not watched, so garbage collection must delete its Pods.
                 "ownerReferences": [
                     {"apiVersion": self.api_version, "kind": self.kind, "name": name, "uid": uid, "controller": true},
                 ],
@@ -81,8 +81,8 @@ fn trigger(event: Event) -> Result<Outcome> {
     let observe = |index| open_pod(index).map(|pod| pod.status.phase);
     let status = task.status.next(task.spec.count, task.spec.parallelism, observe);
 
-    // The order matters: a Pod exists before the status has it, and the status has its end before
-    // the label hides it.
+    // The order matters: a Pod is created before the status lists it, and the status records the
+    // Pod's end before the `completed` label hides the Pod.
     let mut outcome = Outcome::from(Own::new((0..status.pods.len()).map(|index| task.pod(index))).once());
     if status != task.status {
         outcome.push(Patch::merge(target.clone(), json!({"status": status})).subresource("status"));

@@ -1,4 +1,4 @@
-//! Works out a Task's next status from its last one and from its Pods.
+//! Computes a Task's next status from its last status and its Pods.
 
 use serde::{Deserialize, Serialize};
 
@@ -25,16 +25,15 @@ impl Phase {
 #[serde(default)]
 pub struct Status {
     pub phase: Phase,
-    /// One for each Pod that has been started. A Pod that has ended is known only from here.
+    /// The phase of each Pod that has been started. This is the only record of a Pod that has ended.
     pub pods: Vec<Phase>,
 }
 
 impl Status {
-    /// `observe` gives the phase of the Pod with an index, unless it is gone or marked completed.
+    /// `observe` returns the phase of the Pod with an index, unless it is gone or marked completed.
     pub fn next(&self, count: usize, parallelism: usize, observe: impl Fn(usize) -> Option<Phase>) -> Self {
-        let follow = |(index, last): (usize, &Phase)| match last.has_ended() {
-            true => *last,
-            false => observe(index).unwrap_or(Phase::Lost),
+        let follow = |(index, last): (usize, &Phase)| {
+            if last.has_ended() { *last } else { observe(index).unwrap_or(Phase::Lost) }
         };
         let mut pods: Vec<_> = self.pods.iter().enumerate().map(follow).collect();
         let has_failed = pods.iter().any(|pod| matches!(pod, Phase::Failed | Phase::Lost));
@@ -42,11 +41,12 @@ impl Status {
             let ended = pods.iter().filter(|pod| pod.has_ended()).count();
             pods.resize(count.min(ended + parallelism).max(pods.len()), Phase::Pending);
         }
-        let phase = match pods.iter().all(|pod| pod.has_ended()) {
-            true if has_failed => Phase::Failed,
-            true => Phase::Succeeded,
-            false if pods.iter().all(|pod| *pod == Phase::Pending) => Phase::Pending,
-            false => Phase::Running,
+        let phase = if pods.iter().all(|pod| pod.has_ended()) {
+            if has_failed { Phase::Failed } else { Phase::Succeeded }
+        } else if pods.iter().all(|pod| *pod == Phase::Pending) {
+            Phase::Pending
+        } else {
+            Phase::Running
         };
         Self { phase, pods }
     }

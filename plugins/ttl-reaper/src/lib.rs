@@ -6,9 +6,9 @@ use kreflex_sdk::prelude::*;
 use serde::Deserialize;
 
 const TTL: &str = "kreflex.dev/ttl";
-const SHORTEST_WAIT: Duration = Duration::from_secs(1);
-/// An event that waited in the queue overstates the time left. This bounds the error.
-const LONGEST_WAIT: Duration = Duration::from_secs(60 * 60);
+const MIN_REQUEUE_DELAY: Duration = Duration::from_secs(1);
+/// An event that waited in the queue overstates the time left. This limit bounds the error.
+const MAX_REQUEUE_DELAY: Duration = Duration::from_secs(60 * 60);
 
 fn trigger(event: Event) -> Result<Outcome> {
     let metadata = Metadata::deserialize(&event.object["metadata"])?;
@@ -27,7 +27,7 @@ fn trigger(event: Event) -> Result<Outcome> {
     // the TTL was extended.
     let is_current = event.type_ == EventType::Resync && event.data["reason"] == "requeue";
     if !(is_current && left.is_zero()) {
-        return Ok(Outcome::new().requeue_after(left.clamp(SHORTEST_WAIT, LONGEST_WAIT)));
+        return Ok(Outcome::new().requeue_after(left.clamp(MIN_REQUEUE_DELAY, MAX_REQUEUE_DELAY)));
     }
     // By default a Job's Pods would be left behind.
     Ok(Delete::new(Target::of(&event.object)?).propagation(Propagation::Background).into())

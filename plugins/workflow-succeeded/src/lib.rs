@@ -43,7 +43,7 @@ impl Workflow {
     }
 }
 
-/// Passes the step into `Succeeded`, and none of the edits that Argo makes afterwards.
+/// Passes the transition to `Succeeded`, and none of the edits that Argo makes afterwards.
 fn filter(event: Event<Workflow>) -> Result<bool> {
     let had_succeeded = match event.type_ {
         // A Workflow can begin and end while the host is down.
@@ -54,7 +54,7 @@ fn filter(event: Event<Workflow>) -> Result<bool> {
     Ok(event.object.success().is_some() && !had_succeeded)
 }
 
-/// A Workflow can step into `Succeeded` twice, by `argo retry` or by leaving and rejoining a
+/// A Workflow can reach `Succeeded` twice, by `argo retry` or by leaving and rejoining a
 /// selector, so its UID is remembered too.
 fn trigger(event: Event<Workflow>) -> Result<Outcome> {
     let Metadata { name, namespace, uid, labels, .. } = &event.object.metadata;
@@ -81,7 +81,7 @@ fn trigger(event: Event<Workflow>) -> Result<Outcome> {
         "finishedAt": status.finished_at,
         "outputs": outputs,
     }));
-    // The mark comes second, so that a report that never got through can be retried.
+    // The UID is saved after the call, so that a report that failed can be retried.
     let mark = SetState::new(key, true).ttl(REMEMBER_FOR);
     Ok(Outcome::new().with(report).with(mark))
 }

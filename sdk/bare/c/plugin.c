@@ -23,7 +23,7 @@ typedef struct {
 } Result;
 
 HOST("log") void host_log(enum level level, const char *message, size_t size);
-HOST("query") void host_query(const char *request, size_t size, Result *answer);
+HOST("query") void host_query(const char *request, size_t size, Result *response);
 
 // Memory is an arena that the host's call to cabi_post_* empties.
 extern char __heap_base;
@@ -70,7 +70,7 @@ static Text decimal(uint32_t number) {
     return (Text){start, (size_t)(end - start)};
 }
 
-static Result *reply(Result result) {
+static Result *finish(Result result) {
     static Result returned;
     returned = result;
     return &returned;
@@ -83,10 +83,10 @@ EXPORT("filter") Result *filter(const char *json, size_t size) {
     Text event = {json, size};
     Text label = member(member(event, TEXT("config")), TEXT("label"));
     if (label.size == 0 || label.at[0] != '"') {
-        return reply((Result){.failed = true, .text = TEXT("config.label must be a string")});
+        return finish((Result){.failed = true, .text = TEXT("config.label must be a string")});
     }
     Text labels = member(member(member(event, TEXT("object")), TEXT("metadata")), TEXT("labels"));
-    return reply((Result){.verdict = member(labels, unquoted(label)).size > 0});
+    return finish((Result){.verdict = member(labels, unquoted(label)).size > 0});
 }
 
 static Text set_state(Text name, Text suffix, Text value) {
@@ -105,7 +105,7 @@ EXPORT("trigger") Result *trigger(const char *json, size_t size) {
     Result saved;
     Text request = JOIN(TEXT("{\"state\":{\"key\":\""), name, TEXT("\"}}"));
     host_query(request.at, request.size, &saved);
-    if (saved.failed) return reply(saved);
+    if (saved.failed) return finish(saved);
 
     Text actions = set_state(name, TEXT(""), member(object, TEXT("spec")));
     if (equal(saved.text, TEXT("null"))) {
@@ -113,5 +113,5 @@ EXPORT("trigger") Result *trigger(const char *json, size_t size) {
     } else {
         actions = JOIN(actions, TEXT(","), set_state(name, TEXT("/previous"), saved.text));
     }
-    return reply((Result){.text = JOIN(TEXT("{\"actions\":["), actions, TEXT("]}"))});
+    return finish((Result){.text = JOIN(TEXT("{\"actions\":["), actions, TEXT("]}"))});
 }

@@ -23,7 +23,7 @@ type event struct {
 	Config map[string]any
 }
 
-func answer(role string, e event) (any, error) {
+func handle(role string, e event) (any, error) {
 	switch role {
 	case "filter":
 		label, ok := e.Config["label"].(string)
@@ -46,7 +46,7 @@ func main() {
 	if err := json.NewDecoder(os.Stdin).Decode(&e); err != nil {
 		log.Fatal(err)
 	}
-	result, err := answer(os.Args[len(os.Args)-1], e)
+	result, err := handle(os.Args[len(os.Args)-1], e)
 	if err != nil {
 		log.Fatal(err)
 	}

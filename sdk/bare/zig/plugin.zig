@@ -19,7 +19,7 @@ const Result = extern struct {
 
 const host = struct {
     extern "kreflex:plugin/host@1.0.0" fn log(level: Level, at: [*]const u8, size: usize) void;
-    extern "kreflex:plugin/host@1.0.0" fn query(at: [*]const u8, size: usize, answer: *Result) void;
+    extern "kreflex:plugin/host@1.0.0" fn query(at: [*]const u8, size: usize, response: *Result) void;
 };
 
 // Memory is an arena that the host's call to cabi_post_* empties.
@@ -74,11 +74,11 @@ fn saveSpec(json: []const u8) !Result {
     const name = find(object, &.{ "metadata", "name" });
     if (name != .string) return .of(true, "the object has no name");
 
-    var answer: Result = undefined;
+    var response: Result = undefined;
     const request = try stringify(.{ .state = .{ .key = name.string } });
-    host.query(request.ptr, request.len, &answer);
-    if (answer.failed) return answer;
-    const saved = try parse(answer.value.text.at[0..answer.value.text.size]);
+    host.query(request.ptr, request.len, &response);
+    if (response.failed) return response;
+    const saved = try parse(response.value.text.at[0..response.value.text.size]);
     if (saved == .null) try log(.info, "saving {s}", .{name.string});
 
     const previous = try std.mem.concat(allocator, u8, &.{ name.string, "/previous" });

@@ -11,8 +11,8 @@ import (
 	"kreflex.dev/kreflex/internal/host"
 )
 
-// Host answers queries from its fields and collects logs. A query whose function is nil is
-// denied. Answers pass through JSON, as real ones do.
+// Host responds to queries from its fields and collects logs. A query whose function is nil is
+// denied. Responses pass through JSON, as real ones do.
 type Host struct {
 	Get   func(kreflex.Target) (any, error)
 	List  func(kreflex.ListQuery) ([]any, error)
@@ -55,12 +55,12 @@ func (a adapter) Query(request []byte) ([]byte, error) {
 	case query.HTTP != nil && a.Fetch != nil:
 		return encode(a.Fetch(*query.HTTP))
 	}
-	return nil, fmt.Errorf("%w: the test host has no answer to %s", kreflex.ErrDenied, request)
+	return nil, fmt.Errorf("%w: the test host has no response to %s", kreflex.ErrDenied, request)
 }
 
-func encode(answer any, err error) ([]byte, error) {
+func encode(response any, err error) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	return json.Marshal(answer)
+	return json.Marshal(response)
 }

@@ -11,7 +11,7 @@ import (
 var run = call.Unset[[]byte]("trigger")
 
 // Handle sets the function that turns an event into actions. Call it from init. An error or a
-// panic fails the attempt, and the host tries again later.
+// panic fails the attempt, and the host retries later.
 func Handle[O, C any](handler func(kreflex.Event[O, C]) (kreflex.Outcome, error)) {
 	run = call.Wrap(func(event kreflex.Event[O, C]) ([]byte, error) {
 		outcome, err := handler(event)

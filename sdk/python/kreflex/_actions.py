@@ -17,11 +17,11 @@ class Target:
     namespace: str | None = None
     """Defaults to the event's, else the host's."""
     uid: str | None = None
-    """Spares a later object of the same name."""
+    """Excludes a later object of the same name."""
 
     @classmethod
     def of(cls, object: Object) -> Self:
-        """Names this very object, UID included."""
+        """Returns the target for this object, including its UID."""
         metadata = object["metadata"]
         return cls(
             object["apiVersion"],
@@ -48,7 +48,7 @@ class Apply:
     object: Object
     _: KW_ONLY
     force: bool = False
-    """Takes over fields that another manager holds."""
+    """Takes over fields that another manager owns."""
 
 
 @dataclass(frozen=True)
@@ -106,7 +106,7 @@ class Http:
     body: Any = None
     """Sent as JSON."""
     text: str | None = None
-    """Sent as it is, in place of `body`."""
+    """Sent as it is, instead of `body`."""
     cloud_event: bool | Mapping[str, str] | None = None
     """`True`, or attributes such as `type` and `source`."""
     success_when: str | None = None
@@ -117,7 +117,7 @@ class Http:
 
 @dataclass(frozen=True)
 class SetState:
-    """Saves a durable value of the rule's. `None` deletes the key."""
+    """Saves a value in the rule's durable state. `None` deletes the key."""
 
     key: str
     value: Any
@@ -138,7 +138,7 @@ class Metric:
 
 @dataclass(frozen=True)
 class Log:
-    """Writes a line when its turn comes among the actions. `logging` writes one at once."""
+    """Writes a line after the actions before it have run. `logging` writes immediately."""
 
     message: str
     _: KW_ONLY

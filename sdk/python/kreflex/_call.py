@@ -17,9 +17,9 @@ R = TypeVar("R")
 
 
 def adapt(handler: Callable[[Any], object], finish: Callable[[object], R]) -> Callable[[str], R]:
-    """Mistakes in the signature are raised here, which is while the plugin is built."""
+    """Raises for a wrong signature, so that the plugin's build fails."""
     if inspect.iscoroutinefunction(handler):
-        raise TypeError(f"{handler.__name__} must not be async; queries answer at once")
+        raise TypeError(f"{handler.__name__} must not be async; queries are synchronous")
     parameters = inspect.signature(handler).parameters
     if not parameters:
         raise TypeError(f"{handler.__name__} must take the event as its argument")
@@ -34,7 +34,7 @@ def verdict(result: object) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    """The error, and the last line of the author's that it passed through."""
+    """Returns the error's text, with the last line of the plugin in its traceback."""
     ours = isinstance(error, ConfigError | QueryError)
     message = str(error) if ours else f"{type(error).__name__}: {error}"
     for frame, line in reversed(list(walk_tb(error.__traceback__))):

@@ -10,8 +10,8 @@ from ._wire import camel_case
 
 
 class ConfigError(Exception):
-    def __init__(self, path: str, problem: str) -> None:
-        super().__init__(f"invalid config: {path} {problem}")
+    def __init__(self, path: str, message: str) -> None:
+        super().__init__(f"invalid config: {path} {message}")
 
 
 _NAMES: dict[Any, str] = {

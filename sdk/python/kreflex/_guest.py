@@ -28,8 +28,8 @@ def _utf8(text: str) -> str:
 def _ask(name: str, request: Any) -> Any:
     try:
         return json.loads(host.query(_wire.dumps({name: request})))
-    except Err as refusal:
-        raise _host.QueryError(refusal.value) from None
+    except Err as error:
+        raise _host.QueryError(error.value) from None
 
 
 def _export(call: Callable[[str], object]) -> Callable[[object, str], object]:

@@ -1,11 +1,11 @@
-"""The seam between the SDK and whatever answers it: the real host in wasm, or a test's."""
+"""Connects the SDK to the real host in wasm, or to a test's host."""
 
 from collections.abc import Callable
 from typing import Any, Literal
 
 
 class QueryError(Exception):
-    """The host did not answer a query. The message starts with the reason."""
+    """A query failed. The message starts with the reason."""
 
     @property
     def reason(self) -> Literal["denied", "invalid", "unavailable"]:
@@ -22,4 +22,4 @@ def _absent(name: str, request: Any) -> Any:
 
 
 ask: Callable[[str, Any], Any] = _absent
-"""Takes a query's name and its argument, and returns the parsed answer."""
+"""Takes a query's name and its argument, and returns the parsed response."""

@@ -12,12 +12,12 @@ from ._actions import Action, Outcome
 
 
 def dumps(value: Any) -> str:
-    """Dataclasses become objects with camelCase keys, less the fields that hold `None`."""
+    """Dataclasses become objects with camelCase keys, without the fields that are `None`."""
     return _ENCODER.encode(value)
 
 
 def dump_result(result: object) -> str:
-    """Takes whatever a trigger may return."""
+    """Accepts any value that a trigger may return."""
     if result is None:
         return ""
     if isinstance(result, Action):

@@ -22,7 +22,7 @@ except AssertionError as error:  # How it reports an exception at the plugin's t
 
 
 def _exports(source: Path) -> list[str]:
-    """Read, not imported: a plugin's top level is meant to run in wasm only."""
+    """Parses the plugin and does not import it: its top level must run only in wasm."""
     symbols = symtable.symtable(source.read_text(encoding="utf-8"), str(source), "exec")
     defined = {s.get_name() for s in symbols.get_symbols() if s.is_assigned() or s.is_imported()}
     return [name for name in ("filter", "trigger") if name in defined]

@@ -1,4 +1,4 @@
-"""Questions that the host answers at once. Each may raise `QueryError`."""
+"""Synchronous queries to the host. Each may raise `QueryError`."""
 
 import builtins
 from dataclasses import dataclass, field
@@ -24,7 +24,7 @@ class ListQuery:
 
 @dataclass(frozen=True)
 class HttpResponse:
-    """An endpoint's answer."""
+    """An endpoint's response."""
 
     status: int
     headers: dict[str, str] = field(default_factory=dict)
@@ -59,5 +59,5 @@ def state(key: str, default: Any = None) -> Any:
 
 def http(request: Http) -> HttpResponse:
     """Calls an endpoint with one of its `queryMethods`."""
-    answer = _host.ask("http", request)
-    return HttpResponse(answer["status"], answer.get("headers", {}), answer.get("body"))
+    response = _host.ask("http", request)
+    return HttpResponse(response["status"], response.get("headers", {}), response.get("body"))

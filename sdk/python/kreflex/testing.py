@@ -22,7 +22,7 @@ def host(
     http: Callable[[Http], HttpResponse] | None = None,
     state: Mapping[str, Any] | None = None,
 ) -> Iterator[None]:
-    """Answers the queries made inside the `with` block. One that has no function is denied."""
+    """Responds to the queries made inside the `with` block. A query with no function is denied."""
 
     def ask(name: str, request: Any) -> Any:
         if name == "state":
@@ -33,7 +33,7 @@ def host(
             return deepcopy(list(request))
         if name == "http" and http:
             return asdict(http(request))
-        raise _host.QueryError(f"denied: the test host has no answer to {name} queries")
+        raise _host.QueryError(f"denied: the test host has no response to {name} queries")
 
     previous, _host.ask = _host.ask, ask
     try:

@@ -46,7 +46,7 @@ def test_config_takes_the_annotated_type():
 
 
 @pytest.mark.parametrize(
-    ("config", "problem"),
+    ("config", "message"),
     [
         ([], "config must be a map, not a list"),
         ({"ratio": True}, "config.ratio must be a number, not true or false"),
@@ -56,10 +56,10 @@ def test_config_takes_the_annotated_type():
         ({"rate": 1}, "config.rate is unknown; the fields are: ratio, mode, colour, limits"),
     ],
 )
-def test_a_bad_config_is_explained(config, problem):
+def test_a_bad_config_is_explained(config, message):
     with pytest.raises(Exception, match="^invalid config: ") as raised:
         call(typed, config)
-    assert str(raised.value) == f"invalid config: {problem}"
+    assert str(raised.value) == f"invalid config: {message}"
 
 
 def test_an_error_names_the_authors_line_and_not_the_librarys():
@@ -72,7 +72,7 @@ def test_an_error_names_the_authors_line_and_not_the_librarys():
 def test_wrong_signatures_and_results_are_refused():
     async def later(event): ...
 
-    for mistake, problem in [
+    for mistake, message in [
         (lambda: call(later, {}), "must not be async"),
         (lambda: call(lambda: True, {}), "must take the event"),
         (lambda: _call.verdict(None), "True or False, not NoneType"),
@@ -80,7 +80,7 @@ def test_wrong_signatures_and_results_are_refused():
         (lambda: _wire.dump_result([{"log": {}}]), "expected an action"),
         (lambda: _wire.dump_result(k.SetState("k", {1})), "cannot hold a set"),
     ]:
-        with pytest.raises(TypeError, match=problem):
+        with pytest.raises(TypeError, match=message):
             mistake()
 
 

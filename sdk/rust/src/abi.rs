@@ -14,7 +14,7 @@ unsafe extern "C" {
     #[link_name = "log"]
     fn host_log(level: u32, message: *const u8, len: usize);
     #[link_name = "query"]
-    fn host_query(request: *const u8, len: usize, answer: *mut Returned);
+    fn host_query(request: *const u8, len: usize, response: *mut Returned);
 }
 
 /// The layout of `result<string, string>`, and of `result<bool, string>` with the bool in `first`.
@@ -34,7 +34,7 @@ impl Returned {
     }
 
     /// # Safety
-    /// It must hold a string that nothing else owns.
+    /// `self` must contain a string that nothing else owns.
     unsafe fn into_bytes(self) -> Vec<u8> {
         unsafe { own(ptr::with_exposed_provenance_mut(self.first), self.len) }
     }
@@ -61,13 +61,14 @@ pub(crate) fn log(level: Level, message: &str) {
 }
 
 pub(crate) fn query(request: &str) -> Result<Vec<u8>, String> {
-    let mut answer = Returned::default();
-    // SAFETY: the host fills `answer` with a string from `cabi_realloc`, which is then ours.
+    let mut response = Returned::default();
+    // SAFETY: the host fills `response` with a string from `cabi_realloc`, which is then ours.
     unsafe {
-        host_query(request.as_ptr(), request.len(), &mut answer);
-        match answer.failed {
-            0 => Ok(answer.into_bytes()),
-            _ => Err(String::from_utf8_lossy(&answer.into_bytes()).into_owned()),
+        host_query(request.as_ptr(), request.len(), &mut response);
+        if response.failed == 0 {
+            Ok(response.into_bytes())
+        } else {
+            Err(String::from_utf8_lossy(&response.into_bytes()).into_owned())
         }
     }
 }
@@ -124,7 +125,7 @@ fn log_panics() {
     });
 }
 
-/// How the host gets room for the strings that it passes in.
+/// The host calls this to allocate the strings that it passes in.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn cabi_realloc(old: *mut u8, old_len: usize, align: usize, new_len: usize) -> *mut u8 {
     // SAFETY: the canonical ABI promises a power-of-two `align`, and that `old` came from here.

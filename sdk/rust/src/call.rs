@@ -1,4 +1,4 @@
-//! One call of a plugin, from JSON to JSON. Wasm builds and native tests both come through here.
+//! One call of a plugin, from JSON to JSON. Wasm builds and native tests both use this module.
 
 use serde::de::DeserializeOwned;
 

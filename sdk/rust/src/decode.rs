@@ -11,10 +11,10 @@ use serde_path_to_error::Track;
 
 use crate::skim::{Malformed, Skimmer};
 
-/// As in serde_json, so that a recursive type cannot run out of stack.
-const DEEPEST: usize = 128;
+/// The same limit as serde_json's, so that a recursive type cannot run out of stack.
+const MAX_DEPTH: usize = 128;
 
-/// The error names the field at fault. Line and column would mean nothing: no one sees this JSON.
+/// An error names the wrong field. It has no line or column, since users never see this JSON.
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     let read = || {
         let mut reader = Reader { skimmer: Skimmer::new(str::from_utf8(json).or(Err(Malformed))?), depth: 0 };
@@ -33,10 +33,11 @@ struct Error {
 
 impl Error {
     fn of_parser(error: &serde_json::Error, track: Track) -> Self {
-        let (message, path) = (error.to_string(), track.path());
+        let message = error.to_string();
+        let path = track.path();
         let position = format!(" at line {} column {}", error.line(), error.column());
         Self {
-            path: path.iter().next().map(|_| path.to_string()).unwrap_or_default(),
+            path: if path.iter().next().is_some() { path.to_string() } else { String::new() },
             cause: message.strip_suffix(&position).unwrap_or(&message).to_owned(),
         }
     }
@@ -73,25 +74,26 @@ struct Reader<'de> {
 }
 
 impl Reader<'_> {
-    /// Says in serde_json's words that the next value is not what was `expected`.
-    fn refuse(&mut self, expected: &dyn de::Expected) -> Error {
-        struct Refusal<'a>(&'a dyn de::Expected);
-        impl Visitor<'_> for Refusal<'_> {
+    /// Returns serde_json's error for a next value that is not of the `expected` type.
+    fn invalid_type(&mut self, expected: &dyn de::Expected) -> Error {
+        struct RejectAll<'a>(&'a dyn de::Expected);
+        impl Visitor<'_> for RejectAll<'_> {
             type Value = std::convert::Infallible;
 
             fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
                 self.0.fmt(f)
             }
         }
-        let Err(error) = self.deserialize_str(Refusal(expected));
+        let Err(error) = self.deserialize_str(RejectAll(expected));
         error
     }
 }
 
-macro_rules! leave_to_the_parser {
+macro_rules! forward_to_serde_json {
     ($($method:ident($($argument:ident: $type:ty),*))*) => {$(
         fn $method<V: Visitor<'de>>(self, $($argument: $type,)* visitor: V) -> Result<V::Value, Error> {
-            let (mut parser, mut track) = (serde_json::Deserializer::from_str(self.skimmer.value()?), Track::new());
+            let mut parser = serde_json::Deserializer::from_str(self.skimmer.value()?);
+            let mut track = Track::new();
             let tracking = serde_path_to_error::Deserializer::new(&mut parser, &mut track);
             tracking.$method($($argument,)* visitor).map_err(|error| Error::of_parser(&error, track))
         }
@@ -108,9 +110,9 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
         visitor: V,
     ) -> Result<V::Value, Error> {
         if self.skimmer.enter(b'{').is_err() {
-            return Err(self.refuse(&visitor));
+            return Err(self.invalid_type(&visitor));
         }
-        if self.depth == DEEPEST {
+        if self.depth == MAX_DEPTH {
             return Err(de::Error::custom("recursion limit exceeded"));
         }
         self.depth += 1;
@@ -131,7 +133,7 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
         visitor.visit_unit()
     }
 
-    leave_to_the_parser! {
+    forward_to_serde_json! {
         deserialize_any() deserialize_bool() deserialize_char() deserialize_str() deserialize_string()
         deserialize_i8() deserialize_i16() deserialize_i32() deserialize_i64() deserialize_i128()
         deserialize_u8() deserialize_u16() deserialize_u32() deserialize_u64() deserialize_u128()
@@ -147,12 +149,12 @@ impl<'de> Deserializer<'de> for &mut Reader<'de> {
 
 struct Fields<'a, 'de> {
     reader: &'a mut Reader<'de>,
-    /// The latest, or `None` once they have all been read.
+    /// The latest key, or `None` once all fields have been read.
     key: Option<Cow<'de, str>>,
 }
 
 impl Fields<'_, '_> {
-    /// Passes over any that the type has not asked for.
+    /// Skips the fields that the type has not read.
     fn leave(self) -> Result<(), Error> {
         while self.key.is_some() && self.reader.skimmer.key()?.is_some() {
             self.reader.skimmer.value()?;

@@ -1,8 +1,8 @@
 /// Exports the functions `filter`, `trigger` or both as the plugin's entry points.
 ///
-/// - `fn filter(event: Event<O, C>) -> Result<bool>` says whether the event goes on.
-/// - `fn trigger(event: Event<O, C>) -> Result<R>` says what to do. `R` is one action, an `Option`
-///   or `Vec` of actions, or an [`Outcome`](crate::Outcome).
+/// - `fn filter(event: Event<O, C>) -> Result<bool>` returns whether the event passes.
+/// - `fn trigger(event: Event<O, C>) -> Result<R>` returns what to do. `R` is one action, an
+///   `Option` or `Vec` of actions, or an [`Outcome`](crate::Outcome).
 ///
 /// ```
 /// use kreflex_sdk::prelude::*;
@@ -37,7 +37,9 @@ macro_rules! export {
     (@abi $name:literal $function:ident $call:ident $serve:ident $world:ident) => {
         // Native builds export nothing, but still check the signature and count it as used.
         #[cfg(not(target_arch = "wasm32"))]
-        const _: fn(&[u8]) = |event| drop($crate::__private::$call($function, event));
+        const _: fn(&[u8]) = |event| {
+            let _ = $crate::__private::$call($function, event);
+        };
 
         #[cfg(target_arch = "wasm32")]
         const _: () = {

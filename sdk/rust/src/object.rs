@@ -41,7 +41,7 @@ impl Target {
         Self { api_version: api_version.into(), kind: kind.into(), name: name.into(), ..Self::default() }
     }
 
-    /// Names this very object: with its UID, so that a later one of the same name is left alone.
+    /// Returns the target for this object. The UID excludes a later object of the same name.
     pub fn of(object: &impl Serialize) -> Result<Self> {
         let object = serde_json::to_value(object)?;
         let optional = |pointer| Some(object.pointer(pointer)?.as_str()?.to_owned());

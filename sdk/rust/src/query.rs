@@ -6,33 +6,34 @@ use serde::de::DeserializeOwned;
 
 use crate::contract::*;
 
-/// The object, if it exists. The rule must allow `get` or `list` on it.
+/// Returns the object, if it exists. The rule must allow `get` or `list` on it.
 pub fn get<T: DeserializeOwned>(target: Target) -> Result<Option<T>, Error> {
     ask(target.into())
 }
 
-/// The objects that match. The rule must allow `list` on their kind.
+/// Returns the objects that match. The rule must allow `list` on their kind.
 pub fn list<T: DeserializeOwned>(list: ListQuery) -> Result<Vec<T>, Error> {
     ask(list.into())
 }
 
-/// The value that a [`SetState`] action of this rule left under `key`, if any.
+/// Returns the value that a [`SetState`] action of this rule saved under `key`, if any.
 pub fn state<T: DeserializeOwned>(key: impl Into<String>) -> Result<Option<T>, Error> {
     ask(Query::State(StateQuery { key: key.into() }))
 }
 
-/// An endpoint's response, whatever its status.
+/// Returns an endpoint's response, whatever its status.
 pub fn http(request: Http) -> Result<HttpResponse, Error> {
     ask(request.into())
 }
 
 fn ask<T: DeserializeOwned>(query: Query) -> Result<T, Error> {
     let request = serde_json::to_string(&query).map_err(|e| Error(format!("invalid: {e}")))?;
-    let answer = crate::host::query(&request).map_err(Error)?;
-    crate::decode::decode(&answer).map_err(|cause| Error(format!("invalid: cannot read the query's answer: {cause}")))
+    let response = crate::host::query(&request).map_err(Error)?;
+    crate::decode::decode(&response)
+        .map_err(|cause| Error(format!("invalid: cannot read the query's response: {cause}")))
 }
 
-/// Why a query has no answer.
+/// Why a query failed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Error(String);
 
@@ -41,7 +42,7 @@ pub struct Error(String);
 pub enum ErrorKind {
     /// The rule's `allow` or `endpoints` does not cover the query.
     Denied,
-    /// The query is malformed, or its answer does not fit the type asked for.
+    /// The query is malformed, or its response does not match the type asked for.
     Invalid,
     /// The same query may work later.
     Unavailable,

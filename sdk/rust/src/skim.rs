@@ -1,20 +1,21 @@
 //! Finds where JSON values end, several times faster than a parser can pass over them.
 //!
-//! Most of an object is never read, by the host or by a plugin. Inside a value that is passed over,
-//! only quotes and brackets count, so this is no check that the text is valid.
+//! Most of an object is never read, by the host or by a plugin. Inside a skipped value, only quotes
+//! and brackets count, so the skimmer does not validate JSON. `tests/fuzz` in the kreflex repository
+//! compares it with `serde_json`.
 
 use std::borrow::Cow;
 
 /// A 1 in each byte of a word.
 const ONES: u64 = u64::MAX / 0xff;
 
-/// The text is cut short, or is not the JSON that was asked for.
+/// The text is truncated, or is not the JSON that was asked for.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Malformed;
 
 pub struct Skimmer<'a> {
     rest: &'a str,
-    /// Whether the last thing read was an opening bracket, so that no comma is due.
+    /// Whether the last thing read was an opening bracket, so that no comma is expected.
     has_just_entered: bool,
 }
 
@@ -23,7 +24,7 @@ impl<'a> Skimmer<'a> {
         Self { rest: json, has_just_entered: false }
     }
 
-    /// The first byte of what comes next.
+    /// Returns the next byte that is not white space.
     pub fn peek(&mut self) -> Option<u8> {
         self.rest = self.rest.trim_ascii_start();
         self.rest.bytes().next()
@@ -36,7 +37,7 @@ impl<'a> Skimmer<'a> {
         Ok(())
     }
 
-    /// Whether another item follows. If not, it steps out over `bracket`.
+    /// Returns whether another item follows. If none does, consumes the closing `bracket`.
     pub fn has_more_before(&mut self, bracket: u8) -> Result<bool, Malformed> {
         let is_first = std::mem::take(&mut self.has_just_entered);
         if self.require(bracket).is_ok() {
@@ -45,7 +46,8 @@ impl<'a> Skimmer<'a> {
         if is_first { Ok(true) } else { self.require(b',').map(|()| true) }
     }
 
-    /// The next key of the object that it is in, whose value must be read next. At the end it steps out.
+    /// Returns the current object's next key, whose value must be read next. At the object's end,
+    /// consumes the closing brace and returns `None`.
     pub fn key(&mut self) -> Result<Option<Cow<'a, str>>, Malformed> {
         if !self.has_more_before(b'}')? {
             return Ok(None);
@@ -54,7 +56,7 @@ impl<'a> Skimmer<'a> {
         self.require(b':').map(|()| Some(key))
     }
 
-    /// Passes over the next value, and gives its text.
+    /// Skips the next value, and returns its text.
     pub fn value(&mut self) -> Result<&'a str, Malformed> {
         let first = self.peek().ok_or(Malformed)?;
         let after = &self.rest.as_bytes()[1..];
@@ -62,7 +64,8 @@ impl<'a> Skimmer<'a> {
         let length = match first {
             b'"' => rest_of_string(after),
             b'{' | b'[' => rest_of_brackets(after),
-            _ => is_bare(&first).then(|| after.iter().take_while(|byte| is_bare(byte)).count()),
+            _ if is_bare(&first) => Some(after.iter().take_while(|byte| is_bare(byte)).count()),
+            _ => None,
         };
         let (value, rest) = length.and_then(|length| self.rest.split_at_checked(1 + length)).ok_or(Malformed)?;
         self.rest = rest;
@@ -71,17 +74,19 @@ impl<'a> Skimmer<'a> {
 
     /// Fails unless only white space is left.
     pub fn end(mut self) -> Result<(), Malformed> {
-        self.peek().map_or(Ok(()), |_| Err(Malformed))
+        if self.peek().is_some() { Err(Malformed) } else { Ok(()) }
     }
 
     fn require(&mut self, punctuation: u8) -> Result<(), Malformed> {
-        self.peek().filter(|next| *next == punctuation).ok_or(Malformed)?;
+        if self.peek() != Some(punctuation) {
+            return Err(Malformed);
+        }
         self.rest = self.rest.get(1..).ok_or(Malformed)?;
         Ok(())
     }
 }
 
-/// The content of a value that is a string.
+/// Returns the content of a JSON string.
 pub fn unquote(json: &str) -> Result<Cow<'_, str>, Malformed> {
     let inside = json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')).ok_or(Malformed)?;
     if inside.contains('\\') {
@@ -91,17 +96,18 @@ pub fn unquote(json: &str) -> Result<Cow<'_, str>, Malformed> {
     }
 }
 
-/// A 1 in each byte of `word` that is `byte`.
+/// Returns a 1 in each byte where `word` has `byte`, and a 0 in the others.
 fn matches_of(word: u64, byte: u8) -> u64 {
     let (difference, low_bits) = (word ^ (ONES * u64::from(byte)), ONES * 0x7f);
     (!(((difference & low_bits) + low_bits) | difference) >> 7) & ONES
 }
 
-/// In each byte, how many of the `matches` come up to and including it.
+/// Returns, in each byte, the number of `matches` up to and including that byte.
 fn running_count(matches: u64) -> u64 {
     matches.wrapping_mul(ONES)
 }
 
+/// Returns the length from after an opening quote to the end of the string.
 fn rest_of_string(bytes: &[u8]) -> Option<usize> {
     let mut at = 0;
     loop {
@@ -120,11 +126,12 @@ fn rest_of_string(bytes: &[u8]) -> Option<usize> {
     }
 }
 
+/// Returns the length from after an opening bracket to the end of the object or array.
 fn rest_of_brackets(bytes: &[u8]) -> Option<usize> {
     let mut nesting = Nesting { depth: 1, in_string: false, is_escaped: false };
     let (words, tail) = bytes.as_chunks();
     for (index, word) in words.iter().enumerate() {
-        if !nesting.leap(u64::from_le_bytes(*word))
+        if !nesting.skip_word(u64::from_le_bytes(*word))
             && let Some(length) = nesting.step_through(word)
         {
             return Some(index * 8 + length);
@@ -140,11 +147,12 @@ struct Nesting {
 }
 
 impl Nesting {
-    /// Takes eight bytes at once, unless they may hold an escape or the end.
+    /// Skips eight bytes at once. Returns false, and skips nothing, if they may contain an escape or
+    /// the closing bracket.
     ///
-    /// A parser's time goes to branches that the processor guesses wrong, and this has next to none.
+    /// A parser spends most of its time on mispredicted branches, which this arithmetic avoids.
     #[inline(always)]
-    fn leap(&mut self, word: u64) -> bool {
+    fn skip_word(&mut self, word: u64) -> bool {
         let quoted = running_count(matches_of(word, b'"')) ^ (ONES * u64::from(self.in_string));
         // With this bit set, `[`, `\` and `]` become `{`, `|` and `}`, which are neighbours.
         let folded = (word | (ONES * 0x20)) & (ONES * 0x7f);
@@ -154,12 +162,13 @@ impl Nesting {
         let (opened, closed) = (count(b'{'), count(b'}'));
         let is_plain = !self.is_escaped && just(b'|') == 0 && closed < self.depth;
         if is_plain {
-            (self.depth, self.in_string) = (self.depth + opened - closed, (quoted >> 56) & 1 == 1);
+            self.depth = self.depth + opened - closed;
+            self.in_string = (quoted >> 56) & 1 == 1;
         }
         is_plain
     }
 
-    /// Gives the length up to the end, if that is among `bytes`.
+    /// Returns the length up to and including the closing bracket, if that is among `bytes`.
     #[inline(always)]
     fn step_through(&mut self, bytes: &[u8]) -> Option<usize> {
         for (index, byte) in bytes.iter().enumerate() {

@@ -50,10 +50,10 @@ pub fn modified(old_object: Value, object: Value) -> Event {
     Event { old_object: Some(old_object), ..event(EventType::Modified, object) }
 }
 
-/// Stands in for the host: answers queries, keeps state and collects logs.
+/// Stands in for the host: responds to queries, keeps rule state and collects logs.
 #[derive(Debug, Default)]
 pub struct TestHost {
-    answers: Vec<(Query, Result<Value, String>)>,
+    responses: Vec<(Query, Result<Value, String>)>,
     state: BTreeMap<String, Value>,
     logs: Vec<Log>,
 }
@@ -63,15 +63,15 @@ impl TestHost {
         Self::default()
     }
 
-    /// Answers exactly this query from now on. A query that was given no answer fails.
-    pub fn answer(&mut self, query: impl Into<Query>, answer: Value) -> &mut Self {
-        self.answers.push((query.into(), Ok(answer)));
+    /// Sets the response to exactly this query from now on. A query with no response fails.
+    pub fn answer(&mut self, query: impl Into<Query>, response: Value) -> &mut Self {
+        self.responses.push((query.into(), Ok(response)));
         self
     }
 
     /// Fails this query from now on. Start `error` with `denied:`, `invalid:` or `unavailable:`.
     pub fn refuse(&mut self, query: impl Into<Query>, error: impl Into<String>) -> &mut Self {
-        self.answers.push((query.into(), Err(error.into())));
+        self.responses.push((query.into(), Err(error.into())));
         self
     }
 
@@ -81,21 +81,21 @@ impl TestHost {
         self
     }
 
-    /// What the plugin has logged, over all calls.
+    /// Returns what the plugin has logged, over all calls.
     pub fn logs(&self) -> &[Log] {
         &self.logs
     }
 
-    /// The filter's verdict, or the message that the host would get.
+    /// Returns the filter's verdict, or the message that the host would get.
     pub fn filter<O: DeserializeOwned, C: DeserializeOwned>(
         &mut self,
         filter: impl FnOnce(Event<O, C>) -> Result<bool>,
         event: &Event,
     ) -> Result<bool, String> {
-        current::lend(self, || call::filter(filter, json!(event).to_string().as_bytes()))
+        current::with_host(self, || call::filter(filter, json!(event).to_string().as_bytes()))
     }
 
-    /// The trigger's outcome, or the message that the host would get.
+    /// Returns the trigger's outcome, or the message that the host would get.
     ///
     /// Later calls see its `SetState` actions, which never expire here. No other action runs.
     pub fn trigger<O: DeserializeOwned, C: DeserializeOwned, R: Into<Outcome>>(
@@ -103,9 +103,12 @@ impl TestHost {
         trigger: impl FnOnce(Event<O, C>) -> Result<R>,
         event: &Event,
     ) -> Result<Outcome, String> {
-        let outcome = current::lend(self, || call::trigger(trigger, json!(event).to_string().as_bytes()))?;
+        let outcome = current::with_host(self, || call::trigger(trigger, json!(event).to_string().as_bytes()))?;
         let outcome: Outcome = decode(outcome.as_bytes())?;
-        for action in outcome.actions.iter().filter(|_| outcome.fail.is_none()) {
+        if outcome.fail.is_some() {
+            return Ok(outcome);
+        }
+        for action in &outcome.actions {
             if let Action::SetState(set) = action {
                 self.set_state(&set.key, set.value.clone());
             }
@@ -115,11 +118,11 @@ impl TestHost {
 
     fn query(&self, request: &str) -> Result<Value, String> {
         let query: Query = decode(request.as_bytes())?;
-        match (self.answers.iter().rfind(|(q, _)| *q == query), query) {
-            (Some((_, answer)), _) => answer.clone(),
+        match (self.responses.iter().rfind(|(q, _)| *q == query), query) {
+            (Some((_, response)), _) => response.clone(),
             (None, Query::State(state)) => Ok(json!(self.state.get(&state.key))),
             (None, _) => {
-                Err(format!("unavailable: the test has no answer for {request}; give one with TestHost::answer"))
+                Err(format!("unavailable: the test has no response for {request}; set one with TestHost::answer"))
             }
         }
     }
@@ -134,16 +137,16 @@ pub(crate) mod current {
 
     thread_local!(static CURRENT: RefCell<TestHost> = RefCell::default());
 
-    pub(super) fn lend<T>(host: &mut TestHost, call: impl FnOnce() -> T) -> T {
-        // Gives the host back after a panic too, so that a test can catch one and go on.
-        struct Loan<'a>(&'a mut TestHost);
-        impl Drop for Loan<'_> {
+    pub(super) fn with_host<T>(host: &mut TestHost, call: impl FnOnce() -> T) -> T {
+        // Restores the host after a panic too, so that a test can catch one and go on.
+        struct Restore<'a>(&'a mut TestHost);
+        impl Drop for Restore<'_> {
             fn drop(&mut self) {
                 swap(self.0);
             }
         }
         swap(host);
-        let _loan = Loan(host);
+        let _restore = Restore(host);
         call()
     }
 
@@ -156,7 +159,7 @@ pub(crate) mod current {
     }
 
     pub(crate) fn query(request: &str) -> Result<Vec<u8>, String> {
-        let answer = CURRENT.with_borrow(|host| host.query(request))?;
-        Ok(answer.to_string().into_bytes())
+        let response = CURRENT.with_borrow(|host| host.query(request))?;
+        Ok(response.to_string().into_bytes())
     }
 }

@@ -1,4 +1,4 @@
-// Builds the plugin in the current folder: node build.js ENTRY OUTPUT
+// Builds the plugin in the current directory: node build.js ENTRY OUTPUT
 import { spawnSync } from "node:child_process";
 import { existsSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { createRequire } from "node:module";
@@ -17,7 +17,7 @@ const WIT = fileURLToPath(new URL("../wit", import.meta.url));
 function run(from, name, command, args) {
   const manifest = createRequire(from)
     .resolve.paths(name)
-    ?.map((folder) => join(folder, name, "package.json"))
+    ?.map((directory) => join(directory, name, "package.json"))
     .find(existsSync);
   if (!manifest)
     throw new Error(`${command} is not installed; run: npm install --save-dev ${name}`);

@@ -19,12 +19,12 @@ export async function bundle(entry) {
     import imports from "${HOST}";
     import { connect } from ${JSON.stringify(`${SDK}guest.js`)};
     import * as plugin from ${JSON.stringify(entry)};
-    const adapt = connect(imports, (line) => __kreflexPlaces[line - 1]);
+    const adapt = connect(imports, (line) => __kreflexPositions[line - 1]);
     ${names.map((name) => `export const ${name} = adapt.${name}(plugin.${name});`).join("\n")}`;
   const chunk = await link(WRAPPER, wrapper);
   return {
     // Added last, so that it moves no line.
-    code: `${chunk.code}\nconst __kreflexPlaces = ${JSON.stringify(places(chunk))};\n`,
+    code: `${chunk.code}\nconst __kreflexPositions = ${JSON.stringify(positions(chunk))};\n`,
     world: names.length === 2 ? "plugin" : `${names[0]}-plugin`,
   };
 }
@@ -65,7 +65,7 @@ async function link(input, wrapper) {
  * For each line of the bundle, the "file:line" that the author wrote, or "".
  * @param {import("rolldown").OutputChunk} chunk @returns {string[]}
  */
-function places(chunk) {
+function positions(chunk) {
   const map = new SourceMap(JSON.parse(String(chunk.map)));
   return chunk.code.split("\n").map((text, line) => {
     const found = map.findEntry(line, text.length);

@@ -37,7 +37,7 @@ export function connect(imports, locate) {
     try {
       const result = handler(parse(event));
       if (result instanceof Promise) {
-        throw new TypeError("filter and trigger must not be async; queries answer at once");
+        throw new TypeError("filter and trigger must not be async; queries are synchronous");
       }
       return finish(result);
     } catch (thrown) {
@@ -61,7 +61,7 @@ function outcome(result) {
   if (typeof result !== "object") {
     throw new TypeError(`trigger must return actions, an outcome or nothing, not ${typeof result}`);
   }
-  // A generator would otherwise be written as {}, and its actions lost without a word.
+  // A generator would otherwise be written as {}, and its actions silently lost.
   const iterable = Symbol.iterator in result;
   return stringify(iterable ? { actions: [.../** @type {Iterable<unknown>} */ (result)] } : result);
 }
@@ -73,8 +73,8 @@ function describe(thrown, locate) {
   }
   const message = thrown instanceof QueryError ? thrown.message : String(thrown);
   for (const [, line] of (thrown.stack ?? "").matchAll(/\.js:(\d+):\d+/g)) {
-    const place = locate(Number(line));
-    if (place) return `${message} (${place})`;
+    const position = locate(Number(line));
+    if (position) return `${message} (${position})`;
   }
   return message;
 }

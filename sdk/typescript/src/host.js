@@ -1,4 +1,4 @@
-// The seam between the SDK and whatever answers it: the real host in wasm, or a test's.
+// Connects the SDK to the real host in wasm, or to a test's host.
 
 /**
  * @typedef {object} Host
@@ -21,7 +21,7 @@ export class QueryError extends Error {
 /** @type {{ current: Host }} */
 export const host = {
   current: {
-    // A module's top level runs while the plugin is built, when nobody is listening.
+    // A module's top level runs while the plugin is built, when there is no host.
     log() {},
     query() {
       throw new QueryError(

@@ -22,7 +22,7 @@ function show(part) {
   try {
     return JSON.stringify(part, (_key, value) => (typeof value === "bigint" ? `${value}` : value));
   } catch {
-    // A cycle is no reason to fail the event.
+    // A circular reference must not fail the event.
     return String(part);
   }
 }

@@ -15,7 +15,7 @@ export function stringify(value) {
 }
 
 /**
- * Any such run covers one of every 16 positions. QuickJS takes twice as long over a regex.
+ * A run of 16 digits covers one of every 16 positions. A regex takes twice as long in QuickJS.
  * @param {string} text
  */
 export function hasSixteenDigits(text) {
@@ -47,7 +47,7 @@ function replaceUnsafe(key, value) {
       // Slicing can cut an emoji in two, and half of one is not valid UTF-8.
       return value.toWellFormed();
     case "number":
-      // JSON would make it null, which in a patch or in setState deletes.
+      // JSON would write the value as null, which means "delete" in a patch or in setState.
       if (!Number.isFinite(value))
         throw new TypeError(`"${key}" is ${value}, which JSON cannot hold`);
   }

@@ -6,13 +6,13 @@ import { host, QueryError } from "./host.js";
  * @param {Api.Answers} answers
  * @param {{ get?: Target, list?: ListQuery, http?: Http, state?: { key: string } }} request
  */
-function answer(answers, { get, list, http, state }) {
+function respond(answers, { get, list, http, state }) {
   if (state) return new Map(Object.entries(answers.state ?? {})).get(state.key) ?? null;
   if (get && answers.get) return answers.get(get) ?? null;
   if (list && answers.list) return answers.list(list);
   if (http && answers.http) return answers.http(http);
   const name = get ? "get" : list ? "list" : "http";
-  throw new QueryError(`denied: the test host has no answer to ${name} queries`);
+  throw new QueryError(`denied: the test host has no response to ${name} queries`);
 }
 
 /** @type {typeof Api.withHost} */
@@ -22,7 +22,7 @@ export function withHost(answers, body) {
   const logs = [];
   host.current = {
     log: (level, message) => logs.push({ level, message }),
-    query: (request) => answer(answers, request),
+    query: (request) => respond(answers, request),
   };
   try {
     return { result: body(), logs };

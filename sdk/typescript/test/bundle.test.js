@@ -6,12 +6,12 @@ import { test } from "node:test";
 import { bundle } from "../bin/bundle.js";
 
 async function bundleOf(source) {
-  const folder = mkdtempSync(join(tmpdir(), "kreflex-"));
+  const directory = mkdtempSync(join(tmpdir(), "kreflex-"));
   try {
-    writeFileSync(join(folder, "plugin.js"), source);
-    return await bundle(join(folder, "plugin.js"));
+    writeFileSync(join(directory, "plugin.js"), source);
+    return await bundle(join(directory, "plugin.js"));
   } finally {
-    rmSync(folder, { recursive: true });
+    rmSync(directory, { recursive: true });
   }
 }
 

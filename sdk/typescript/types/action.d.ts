@@ -27,7 +27,7 @@ export interface Target {
   /** Defaults to the event's, else the host's. */
   namespace?: string;
   name: string;
-  /** Spares a later object of the same name. */
+  /** Excludes a later object of the same name. */
   uid?: string;
 }
 
@@ -41,7 +41,7 @@ export interface Create {
 /** A server-side apply. */
 export interface Apply {
   object: object;
-  /** Takes over fields that another manager holds. */
+  /** Takes over fields that another manager owns. */
   force?: boolean;
 }
 
@@ -85,7 +85,7 @@ export interface Http {
   headers?: Record<string, string>;
   /** Sent as JSON. */
   body?: unknown;
-  /** Sent as it is, in place of `body`. */
+  /** Sent as it is, instead of `body`. */
   text?: string;
   /** `true`, or attributes such as `type` and `source`. */
   cloudEvent?: boolean | Record<string, string>;
@@ -95,7 +95,7 @@ export interface Http {
   saveAs?: string;
 }
 
-/** Saves a durable value of the rule's. `null` deletes the key. */
+/** Saves a value in the rule's durable state. `null` deletes the key. */
 export interface SetState {
   key: string;
   value: unknown;
@@ -114,7 +114,7 @@ export interface Metric {
 
 export type Level = "debug" | "info" | "warn" | "error";
 
-/** Writes a line when its turn comes among the actions. `log` writes one at once. */
+/** Writes a line after the actions before it have run. `log` writes immediately. */
 export interface Log {
   message: string;
   /** Defaults to `info`. */

@@ -1,4 +1,4 @@
-// A plugin has neither Node's globals nor a browser's. This much merges with either's types.
+// A plugin has neither Node's globals nor a browser's. These declarations merge with either's.
 interface Console {
   debug(...parts: unknown[]): void;
   log(...parts: unknown[]): void;

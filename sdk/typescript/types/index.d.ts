@@ -27,7 +27,7 @@ export interface HttpResponse<B = Json> {
   body: B;
 }
 
-/** Questions that the host answers at once. Each may throw a `QueryError`. */
+/** Synchronous queries to the host. Each may throw a `QueryError`. */
 export const query: {
   /** Reads one object, or `null` if there is none. */
   get<O = KubeObject>(target: Target): O | null;
@@ -38,7 +38,7 @@ export const query: {
   http<B = Json>(request: Http): HttpResponse<B>;
 };
 
-/** The host did not answer a query. The message starts with the reason. */
+/** A query failed. The message starts with the reason. */
 export class QueryError extends Error {
   constructor(message: string);
   readonly reason: "denied" | "invalid" | "unavailable";
@@ -47,5 +47,5 @@ export class QueryError extends Error {
 /** Writes to the host's log, as `console` does in a plugin. Objects are shown as JSON. */
 export const log: Record<Level, (...parts: unknown[]) => void>;
 
-/** Names this very object, UID included. */
+/** Returns the target for this object, including its UID. */
 export function targetOf(object: Resource): Target;

@@ -9,7 +9,7 @@ export interface Answers {
   state?: Record<string, unknown>;
 }
 
-/** Runs `body` with these answers to its queries, and collects what it writes to `log`. */
+/** Runs `body` with these responses to its queries, and collects what it writes to `log`. */
 export function withHost<R>(answers: Answers, body: () => R): { result: R; logs: Log[] };
 
 /** Fills in the fields of an event that a test does not care about. */

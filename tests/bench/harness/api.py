@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 
 class Failed(Exception):
-    """The run is void."""
+    """An error that makes the run invalid."""
 
 
 def wait_until(what: str, holds: Callable[[], bool], every: float = 0.05) -> None:
@@ -45,27 +45,27 @@ class Api:
             method, path, body, {"authorization": f"Bearer {self.token}", **headers}
         )
         response = self._connection.getresponse()
-        answer = response.status, response.read()
+        result = response.status, response.read()
         self._used = time.monotonic()
-        return answer
+        return result
 
     def call(self, method: str, path: str, body: Any = None) -> bytes:
-        """The body of an answer that must be a success."""
+        """Returns the response's body. Raises unless the status is a success."""
         form = "merge-patch+json" if method == "PATCH" else "json"
         data = None if body is None else json.dumps(body).encode()
-        status, answer = self.send(method, path, data, content_type=f"application/{form}")
+        status, response = self.send(method, path, data, content_type=f"application/{form}")
         if status >= 300:
-            raise Failed(f"{method} {path} gave {status}: {answer[:500]!r}")
-        return answer
+            raise Failed(f"{method} {path} gave {status}: {response[:500]!r}")
+        return response
 
     def pod_watches(self) -> int:
-        """How many watches of Pods the server is serving, its own included."""
+        """Returns the number of Pod watches that the server is serving, including its own."""
         lines = self.call("GET", "/metrics").decode().splitlines()
         wanted = ("apiserver_longrunning_requests{", 'resource="pods"', 'verb="WATCH"')
         return sum(int(line.split()[-1]) for line in lines if all(part in line for part in wanted))
 
     def write_kubeconfig(self, file: Path, server: str | None = None) -> Path:
-        """For this server, or for a stand-in on plain HTTP."""
+        """Writes a kubeconfig for this server, or for a stand-in on plain HTTP."""
         cluster = {"server": self.url, "certificate-authority": str(self.authority)}
         config = {
             "apiVersion": "v1",

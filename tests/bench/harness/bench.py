@@ -16,7 +16,7 @@ from .results import Results
 from .sink import Call, Sink
 
 PEERS = Path(__file__).parent.parent / "peers"
-# Long enough for work that was put off, such as a lazy commit, to be done and counted.
+# Long enough for deferred work, such as a lazy commit, to be done and counted.
 SETTLING = 0.5
 
 
@@ -30,12 +30,12 @@ class Bench:
         self._numbers = itertools.count()
         self._started: list[Process] = []
 
-    def host(self, rules: list[Rule], folder: Path | None = None, /, **env: str) -> Host:
-        """Starts kreflex and does not wait. Given an earlier host's folder, it is a restart."""
-        return self._start_host(self._built / "kreflex", rules, folder, env)
+    def host(self, rules: list[Rule], directory: Path | None = None, /, **env: str) -> Host:
+        """Starts kreflex and does not wait. With an earlier host's directory, it restarts."""
+        return self._start_host(self._built / "kreflex", rules, directory, env)
 
     def host_apart(self, label: str, rules: list[Rule], **env: str) -> Host:
-        """From a labelled copy. Two hosts on one file keep its code warm for each other."""
+        """Runs a copy of the program: two hosts on one file share its cached code."""
         copy = self.scratch / f"kreflex-{label}"
         if not copy.exists():
             shutil.copy(self._built / "kreflex", copy)
@@ -66,7 +66,7 @@ class Bench:
         return self._start("curl", [*command, "--output", "/dev/null"])
 
     def await_calls(self, callers: Sequence[Process], changes: list[Change]) -> list[list[Call]]:
-        """Each one's calls. `changes` is all that there have been since they synced."""
+        """Returns each contender's calls. `changes` is every change since they synced."""
         due = sum(change.alerts for change in changes)
         for caller in callers:
             self.await_count(caller, due)
@@ -88,23 +88,23 @@ class Bench:
             self._started.pop().kill()
 
     def _start_host(
-        self, binary: Path, rules: list[Rule], folder: Path | None, env: dict[str, str]
+        self, binary: Path, rules: list[Rule], directory: Path | None, env: dict[str, str]
     ) -> Host:
-        name, folder = self._place("kreflex", folder)
-        host = Host(name, folder, binary, rules, self._env(name) | env)
+        name, directory = self._place("kreflex", directory)
+        host = Host(name, directory, binary, rules, self._env(name) | env)
         self._started.append(host)
         return host
 
     def _start(self, kind: str, command: list[str | Path]) -> Process:
-        name, folder = self._place(kind, None)
-        self._started.append(Process(name, folder, command, self._env(name)))
+        name, directory = self._place(kind, None)
+        self._started.append(Process(name, directory, command, self._env(name)))
         return self._started[-1]
 
-    def _place(self, kind: str, folder: Path | None) -> tuple[str, Path]:
+    def _place(self, kind: str, directory: Path | None) -> tuple[str, Path]:
         name = f"{kind}-{next(self._numbers)}"
-        folder = folder or self.scratch / name
-        folder.mkdir(exist_ok=True)
-        return name, folder
+        directory = directory or self.scratch / name
+        directory.mkdir(exist_ok=True)
+        return name, directory
 
     def _env(self, name: str) -> dict[str, str]:
         return {

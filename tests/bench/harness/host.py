@@ -46,7 +46,7 @@ def rule(name: str, kind: str, filter_: dict[str, Any], trigger: dict[str, Any])
 
 
 def write_variant(plugin: Path, number: int, file: Path) -> Path:
-    """The same code with a custom section added, which makes it another plugin to the host."""
+    """Returns the same code with a custom section added: a different plugin to the host."""
     label = f"variant-{number}".encode()
     staged = file.with_suffix(".tmp")
     staged.write_bytes(plugin.read_bytes() + bytes([0, len(label) + 1, len(label)]) + label)
@@ -54,17 +54,17 @@ def write_variant(plugin: Path, number: int, file: Path) -> Path:
 
 
 class Host(Process):
-    """Its state and its cache of compiled code are in its folder, unless `env` says otherwise."""
+    """A host whose state and compile cache are in its directory, unless `env` overrides them."""
 
     def __init__(
-        self, name: str, folder: Path, binary: Path, rules: list[Rule], env: dict[str, str]
+        self, name: str, directory: Path, binary: Path, rules: list[Rule], env: dict[str, str]
     ) -> None:
-        (folder / "rules").mkdir(exist_ok=True)
+        (directory / "rules").mkdir(exist_ok=True)
         for each in rules:
-            (folder / "rules" / f"{each['metadata']['name']}.json").write_text(json.dumps(each))
-        places = {"KREFLEX_STATE": "state", "KREFLEX_CACHE_DIR": "compiled"}
+            (directory / "rules" / f"{each['metadata']['name']}.json").write_text(json.dumps(each))
+        subdirectories = {"KREFLEX_STATE": "state", "KREFLEX_CACHE_DIR": "compiled"}
         command: list[str | Path] = [binary, "run", "rules", "--listen", "127.0.0.1:0"]
-        super().__init__(name, folder, command, places | env)
+        super().__init__(name, directory, command, subdirectories | env)
         self._address = ""
 
     def get(self, path: str) -> tuple[int, bytes]:
@@ -82,7 +82,7 @@ class Host(Process):
         return list(json.loads(self.get("/status")[1])["rules"])
 
     def wait_until_running(self) -> float:
-        """Gives the seconds from its start until every rule ran."""
+        """Returns the seconds from the host's start until every rule was running."""
         self.wait_until("be ready", lambda: self.get("/readyz")[0] == 200)
         self.wait_until("run", self._is_running)
         return time.monotonic() - self.started
@@ -94,9 +94,9 @@ class Host(Process):
         return states <= {"Running"}
 
     def shared_cache(self) -> dict[str, str]:
-        """The variable by which another host finds the code that this one has compiled."""
-        return {"KREFLEX_CACHE_DIR": str(self.folder / "compiled")}
+        """Returns the environment with which another host uses this host's compile cache."""
+        return {"KREFLEX_CACHE_DIR": str(self.directory / "compiled")}
 
     def state_size(self) -> float:
-        """In MiB, the write-ahead log included."""
-        return sum(file.stat().st_size for file in (self.folder / "state").iterdir()) / 2**20
+        """Returns the state's size in MiB, including the write-ahead log."""
+        return sum(file.stat().st_size for file in (self.directory / "state").iterdir()) / 2**20

@@ -15,7 +15,7 @@ from .api import Api, wait_until
 COUNT = 10_000
 PATH = "/api/v1/namespaces/shop/pods"
 KEYS = "/registry/pods/shop/"
-# The most that etcd takes in one transaction.
+# etcd's limit on the operations in one transaction.
 BATCH = 128
 
 
@@ -67,7 +67,7 @@ class Pods:
         wait_until("the server's cache", lambda: self._api.send("GET", cached)[0] == 200)
 
     def size(self) -> int:
-        """The bytes of one Pod as JSON."""
+        """Returns the size in bytes of one Pod as JSON."""
         return len(self._api.call("GET", f"{PATH}/{name_of(0)}"))
 
     def version(self) -> str:
@@ -75,13 +75,13 @@ class Pods:
         return str(listed["metadata"]["resourceVersion"])
 
     def next_changes(self, count: int) -> list[Change]:
-        """Each is to a Pod picked at random."""
+        """Returns changes, each to a Pod picked at random."""
         numbers = range(self._changes + 1, self._changes + count + 1)
         self._changes += count
         return [Change(number, self._random.randrange(self.count)) for number in numbers]
 
     def write(self, changes: list[Change], per_second: float) -> dict[int, float]:
-        """Gives the time at which each write began, by its number."""
+        """Returns the time at which each write began, by its number."""
         began, start = {}, time.monotonic()
         for index, change in enumerate(changes):
             time.sleep(max(0, start + index / per_second - time.monotonic()))
@@ -106,8 +106,8 @@ class Pods:
 
     def _ask_etcd(self, verb: str, request: dict[str, Any]) -> Any:
         url, body = f"{self._etcd}/v3/kv/{verb}", json.dumps(request).encode()
-        with build_opener(ProxyHandler({})).open(url, body) as answer:
-            return json.load(answer)
+        with build_opener(ProxyHandler({})).open(url, body) as response:
+            return json.load(response)
 
 
 def text(data: bytes) -> str:

@@ -11,17 +11,17 @@ from .api import Failed, wait_until
 
 class Process:
     def __init__(
-        self, name: str, folder: Path, command: list[str | Path], env: dict[str, str]
+        self, name: str, directory: Path, command: list[str | Path], env: dict[str, str]
     ) -> None:
-        """Its output goes to a file in `folder`, which is also its home."""
-        self.name, self.folder = name, folder
-        self._log = folder / f"{name}.log"
+        """The output goes to a file in `directory`, which is also the process's home."""
+        self.name, self.directory = name, directory
+        self._log = directory / f"{name}.log"
         with self._log.open("wb") as log:
             self.started = time.monotonic()
             self._child = subprocess.Popen(
                 command,
-                cwd=folder,
-                env={"PATH": os.environ["PATH"], "HOME": str(folder), **env},
+                cwd=directory,
+                env={"PATH": os.environ["PATH"], "HOME": str(directory), **env},
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
@@ -47,15 +47,15 @@ class Process:
     def cpu(self) -> float:
         """Seconds of user and system time so far, over all threads, past and present."""
         self._require_alive()
-        # What clock_getcpuclockid(3) gives. The figures in /proc are only good to 10 ms.
+        # The clock id that clock_getcpuclockid(3) returns. /proc has a resolution of only 10 ms.
         return time.clock_gettime(~self._child.pid << 3 | 2)
 
     def rss(self) -> float:
-        """In MiB, mapped files included."""
+        """Returns the RSS in MiB, including mapped files."""
         return self._memory("VmRSS")
 
     def private_rss(self) -> float:
-        """Without mapped files, which the kernel can drop at any time."""
+        """Returns the RSS without mapped files, which the kernel can drop at any time."""
         return self._memory("RssAnon")
 
     def peak_rss(self) -> float:

@@ -1,4 +1,4 @@
-"""Stands in for the API server's watch of Pods, to feed a host faster than real writes can."""
+"""Stands in for the API server's watch of Pods, to send changes faster than real writes can."""
 
 import json
 import queue
@@ -40,16 +40,16 @@ class Replay:
                 body = self.rfile.read(int(self.headers.get("content-length", 0)))
                 passed = ("accept", "content-type")
                 headers = {name: self.headers[name] for name in passed if name in self.headers}
-                status, answer = api.another().send(self.command, self.path, body, **headers)
+                status, response = api.another().send(self.command, self.path, body, **headers)
                 self.wfile.write(
-                    b"HTTP/1.1 %d -\r\ncontent-length: %d\r\n\r\n" % (status, len(answer))
+                    b"HTTP/1.1 %d -\r\ncontent-length: %d\r\n\r\n" % (status, len(response))
                 )
-                self.wfile.write(answer)
+                self.wfile.write(response)
 
             do_POST = do_PUT = do_GET
 
         server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
-        # A host that is killed resets its connections. Any other fault stalls the run.
+        # A host that is killed resets its connections. Any other error stalls the run.
         server.handle_error = lambda *_: None  # type: ignore[method-assign]
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.url = f"http://127.0.0.1:{server.server_port}"
@@ -59,7 +59,7 @@ class Replay:
         self._watch = self._watches.get(timeout=60)
 
     def play(self, changes: list[Change]) -> None:
-        """Sends them as fast as the host reads."""
+        """Sends the changes as fast as the host reads them."""
         assert self._watch is not None
         for start in range(0, len(changes), EVENTS_PER_CHUNK):
             chunk = b"".join(map(self._line, changes[start : start + EVENTS_PER_CHUNK]))
@@ -71,7 +71,7 @@ class Replay:
 
 
 def line_for(pod: dict[str, object]) -> bytes:
-    """A watch event with gaps for the version, the label and the annotation, in that order."""
+    """A watch event with gaps for the resource version, the label and the annotation."""
     event = {"type": "MODIFIED", "object": {"kind": "Pod", "apiVersion": "v1", **pod}}
     line = json.dumps(event, separators=(",", ":")).encode().replace(b"%", b"%%")
     gaps = {b'"state"': b'"%b"'}

@@ -1,4 +1,4 @@
-"""Holds a process to a share of one core, as a container's CPU limit does."""
+"""Limits a process to a share of one core, as a container's CPU limit does."""
 
 import signal
 import threading
@@ -12,7 +12,7 @@ PERIOD = 0.1
 
 
 @contextmanager
-def held_to(share: float, process: Process) -> Iterator[None]:
+def limited_to(share: float, process: Process) -> Iterator[None]:
     with ExitStack() as stack:
         try:
             stack.enter_context(by_cgroup(share, process))
@@ -23,7 +23,7 @@ def held_to(share: float, process: Process) -> Iterator[None]:
 
 @contextmanager
 def by_cgroup(share: float, process: Process) -> Iterator[None]:
-    """Needs cgroup v1, where a child group of our own changes nothing else, and leave to write."""
+    """Needs write permission on cgroup v1, where a child group affects no other process."""
     lines = (line.split(":", 2) for line in Path("/proc/self/cgroup").read_text().splitlines())
     own = next((path for _, kinds, path in lines if "cpu" in kinds.split(",")), None)
     if own is None:
@@ -43,10 +43,10 @@ def by_cgroup(share: float, process: Process) -> Iterator[None]:
 
 @contextmanager
 def by_signals(share: float, process: Process) -> Iterator[None]:
-    """Stops the process whenever it has overdrawn, until its share has paid that off."""
+    """Pauses the process whenever it exceeds its share, until it is within it again."""
     done, step = threading.Event(), PERIOD / 10
 
-    def police() -> None:
+    def throttle() -> None:
         used, credit = process.cpu(), 0.0
         while not done.wait(step):
             before, used = used, process.cpu()
@@ -57,7 +57,7 @@ def by_signals(share: float, process: Process) -> Iterator[None]:
                 process.signal(signal.SIGCONT)
                 credit = 0
 
-    thread = threading.Thread(target=police, daemon=True)
+    thread = threading.Thread(target=throttle, daemon=True)
     thread.start()
     try:
         yield

@@ -1,4 +1,4 @@
-"""Takes the contenders' HTTP calls, and checks that they are exactly the right ones."""
+"""Receives the contenders' HTTP calls, and checks that they are exactly the expected ones."""
 
 import json
 import re
@@ -17,7 +17,7 @@ from .pods import Change, name_of
 SO_TIMESTAMPNS = 35
 TIMESPEC = struct.Struct("ll")
 HEAD = re.compile(rb"POST /(\S+) .*?\ncontent-length: *(\d+)\r.*?(?<=\r)\n\r\n", re.I | re.S)
-ANSWER = b"HTTP/1.1 204 No Content\r\n\r\n"
+RESPONSE = b"HTTP/1.1 204 No Content\r\n\r\n"
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Sink:
         return len(self._calls[caller])
 
     def verify(self, caller: str, changes: list[Change]) -> list[Call]:
-        """All of the caller's calls, which must be one for each change that alerts."""
+        """Returns the caller's calls, which must be one for each change that alerts."""
         calls = list(self._calls[caller])
         made = Counter((call.pod, call.change) for call in calls)
         due = Counter((name_of(change.pod), change.number) for change in changes if change.alerts)
@@ -73,4 +73,4 @@ class Sink:
                 seconds, nanos = TIMESPEC.unpack(stamps[0][2]) if stamps else (time.time(), 0)
                 call = Call(body["name"], int(body["change"]), seconds + nanos / 1e9)
                 self._calls[head[1].decode()].append(call)
-                connection.sendall(ANSWER)
+                connection.sendall(RESPONSE)

@@ -13,7 +13,7 @@ SECONDS = 60
 WITH_PLUGIN = ["Pod", "Deployment", "Job", "Service", "Namespace"]
 WITH_CEL = ["ConfigMap", "Secret", "Node", "Ingress", "StatefulSet"]
 WARM, COLD = "Compiled code from the cache", "After compiling its plugins"
-MOST_RUNS = 3
+MAX_RUNS = 3
 
 
 def measure(bench: Bench) -> None:
@@ -24,7 +24,7 @@ def measure(bench: Bench) -> None:
         rules.append(plugin_rule(kind.lower(), plugin, kind=kind))
     # Idle hosts do not disturb each other, so the runs go side by side.
     hosts: dict[Host, str] = {}
-    for _ in range(min(bench.runs, MOST_RUNS)):
+    for _ in range(min(bench.runs, MAX_RUNS)):
         cold = bench.host(rules)
         cold.wait_until_running()
         warm = bench.host(rules, **cold.shared_cache())

@@ -56,7 +56,7 @@ def measure(bench: Bench) -> None:
 
 
 def delays(calls: list[Call], began: dict[int, float]) -> dict[str, float]:
-    """In milliseconds, by percentile."""
+    """Returns the delays in milliseconds, by percentile."""
     each = [(call.arrived - began[call.change]) * 1e3 for call in calls]
     return {"p50": percentile(each, 50), "p99": percentile(each, 99)}
 

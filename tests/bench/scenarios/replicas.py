@@ -11,7 +11,7 @@ from harness.nats import Nats
 from harness.pods import COUNT, Change
 from harness.replay import Replay
 from harness.results import Results, Target, figure
-from harness.share import held_to
+from harness.share import limited_to
 
 ORDER = 9
 HEAVY = Path(__file__).parents[1] / "plugins/heavy.wat"
@@ -70,7 +70,7 @@ def scale_out(bench: Bench, count: int) -> None:
     events = len(changes) * len(SHARDS)
     with ExitStack() as limits:
         for host in hosts:
-            limits.enter_context(held_to(SHARE, host))
+            limits.enter_context(limited_to(SHARE, host))
         before, began = sum(host.cpu() for host in hosts), time.time()
         bench.pods.write(changes, per_second=200)
         hosts[0].wait_until("finish", lambda: sum(map(bench.sink.count, callers)) >= events)
@@ -84,21 +84,21 @@ def scale_out(bench: Bench, count: int) -> None:
 
 
 def take_over(bench: Bench, who: str) -> None:
-    """From the signal to the standby's call for a change made just after the holder ended."""
+    """From the signal to the standby's call for a change made just after the leader ended."""
     nats, rules = bench.nats(), [cel_rule("job")]
-    holder = replica(bench, nats, rules)
-    holder.wait_until_running()
+    leader = replica(bench, nats, rules)
+    leader.wait_until_running()
     bench.results.add("stream", who, nats.stored())
     for measure, end in (("after stop", Host.stop), ("after kill", Host.kill)):
         standby = replica(bench, nats, rules)
         standby.wait_until_running()
         time.sleep(SETTLING)
         changes, began = alerts(bench, 1), time.time()
-        end(holder)
+        end(leader)
         bench.pods.write(changes, per_second=100)
         [[call]] = bench.await_calls([standby], changes)
         bench.results.add(measure, who, call.arrived - began)
-        holder = standby
+        leader = standby
 
 
 def cost_live(bench: Bench) -> None:
@@ -163,7 +163,7 @@ def details(results: Results) -> str:
     }
     parts = [
         f"{runs} runs on one nats-server. Four shards with a CPU-heavy filter take "
-        f"{BURST * len(SHARDS)} events, with each replica held to {SHARE} of a core.",
+        f"{BURST * len(SHARDS)} events, with each replica limited to {SHARE} of a core.",
         results.table(fleets, FLEETS.values()),
         "One shard passes to a standby. The Pods are copies of one, so their log compresses far "
         "better than that of real Pods would.",

@@ -20,7 +20,7 @@ def measure(bench: Bench) -> None:
         host.stop()
         changes = bench.pods.next_changes(MISSED)
         bench.pods.write(changes, per_second=100)
-        host = bench.host(rules, host.folder)
+        host = bench.host(rules, host.directory)
         bench.results.add("ready", AGAIN, host.wait_until_running())
         bench.await_calls([host], changes)
         bench.results.add("start rss", AGAIN, host.peak_rss())

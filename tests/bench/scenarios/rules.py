@@ -9,13 +9,13 @@ from harness.results import Results, Target
 
 ORDER = 4
 RULES, CHANGES, PER_SECOND = 100, 300, 50
-MOST_RUNS = 3
+MAX_RUNS = 3
 SHARED, DISTINCT = "A rule, with a plugin that others use", "A rule, with a plugin of its own"
 CEL = "A rule, with CEL"
 
 
 def measure(bench: Bench) -> None:
-    bench.runs = min(bench.runs, MOST_RUNS)
+    bench.runs = min(bench.runs, MAX_RUNS)
     bench.pods.grow_to(COUNT)
     plugin = bench.rust_plugin
     first, others = plugin_rule("job", plugin), range(1, RULES)

@@ -8,12 +8,12 @@ from harness.results import Results, Target, figure
 
 ORDER = 7
 FEW, MANY = "10,000 Pods", "100,000 Pods"
-MOST_RUNS = 3
+MAX_RUNS = 3
 
 
 def measure(bench: Bench) -> None:
     add = bench.results.add
-    bench.runs = min(bench.runs, MOST_RUNS)
+    bench.runs = min(bench.runs, MAX_RUNS)
     for who, count in {FEW: 10_000, MANY: 100_000}.items():
         bench.pods.grow_to(count)
         for _ in bench.each_run():

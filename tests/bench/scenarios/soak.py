@@ -14,8 +14,8 @@ RELOADS, EVENTS_PER_RELOAD, PARTS = 500, 2000, 5
 STAGES = [
     f"To {RELOADS * EVENTS_PER_RELOAD * (part + 1) // PARTS:,} events" for part in range(PARTS)
 ]
-# What counts as level: the last part's median against the second's. The first is for warming up.
-MOST_GROWTH = 1.05
+# Memory is level if the last part's median is within this of the second's. The first warms up.
+MAX_GROWTH = 1.05
 
 
 def measure(bench: Bench) -> None:
@@ -55,6 +55,6 @@ def targets(results: Results) -> list[Target]:
         early, late = (results.median(measure, stage) for stage in (STAGES[1], STAGES[-1]))
         result = f"{figure(early)} MiB, then {figure(late)}"
         title = "A million events with 500 reloads"
-        return Target(title, f"{what} levels off", result, late <= early * MOST_GROWTH)
+        return Target(title, f"{what} levels off", result, late <= early * MAX_GROWTH)
 
     return [level("soak rss", "memory"), level("soak state", "the state's size")]

@@ -1,6 +1,6 @@
 # For plugins that import the host interface.
 cases:
-  - name: a state query is answered
+  - name: a state query gets its response
     object:
       apiVersion: example.com/v1
       kind: Widget

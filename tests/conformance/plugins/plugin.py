@@ -140,5 +140,5 @@ def every_query() -> k.Action:
     )
     response = query.http(k.Http("api", path="/tea"))
     names = [item["metadata"]["name"] for item in listed]
-    answer = [response.status, response.headers["x-pot"], response.body]
-    return report([found["metadata"]["labels"], absent, names, *answer])
+    fields = [response.status, response.headers["x-pot"], response.body]
+    return report([found["metadata"]["labels"], absent, names, *fields])

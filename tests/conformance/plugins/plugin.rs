@@ -50,8 +50,8 @@ fn trigger(e: WidgetEvent) -> Result<Outcome> {
         "actions" => every_action(&e.object)?,
         "queries" => every_query()?,
         "denied" => {
-            let answer = query::get::<Value>(Target::new("v1", "Secret", "key"));
-            report(answer.is_err_and(|error| error.kind() == query::ErrorKind::Denied))
+            let response = query::get::<Value>(Target::new("v1", "Secret", "key"));
+            report(response.is_err_and(|error| error.kind() == query::ErrorKind::Denied))
         }
         "denied-uncaught" => report(query::http(Http::new("elsewhere"))?.body),
         "event" => {

@@ -21,7 +21,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: The state store is full or cannot be written, so no rule takes new events.
-          description: Drop dead letters, mend the rule whose queue is longest, or give the store more room.
+          description: Drop dead letters, fix the rule whose queue is longest, or give the store more space.
 
       - alert: KreflexNatsAway
         expr: kreflex_nats_connected == 0
@@ -29,15 +29,15 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: A replica cannot reach NATS, so its shards take no new events.
-          description: Its log gives the cause. It catches up once NATS is back.
+          description: The replica's log shows the cause. The replica catches up once NATS is back.
 
       - alert: KreflexShardNotHeld
         expr: max by (job, namespace, shard) (kreflex_shard_held) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: "No replica runs the shard {{ $labels.shard }}."
-          description: "`kreflex status` gives the cause, such as NATS or the rights on Leases."
+          summary: "The shard {{ $labels.shard }} has no leader."
+          description: "`kreflex status` shows the cause, such as NATS or missing permissions on Leases."
 
       - alert: KreflexRuleNotRunning
         expr: kreflex_rule_state{state!="Running"} == 1
@@ -45,15 +45,15 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The rule {{ $labels.rule }} is {{ $labels.state }}."
-          description: "`kreflex status` gives the cause."
+          description: "`kreflex status` shows the cause."
 
       - alert: KreflexWatchSilent
         expr: kreflex_watch_silence_seconds > 300
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: "The source {{ $labels.source }} of {{ $labels.rule }} hears nothing from the API server."
-          description: "`kreflex status` gives the cause. The rule catches up once the watch works."
+          summary: "The source {{ $labels.source }} of {{ $labels.rule }} receives nothing from the API server."
+          description: "`kreflex status` shows the cause. The rule catches up once the watch works."
 
       - alert: KreflexQueueStuck
         expr: kreflex_queue_age_seconds > 900
@@ -68,7 +68,7 @@ groups:
         for: 1m
         labels: {severity: warning}
         annotations:
-          summary: "The rule {{ $labels.rule }} has given up on events."
+          summary: "The rule {{ $labels.rule }} has dead letters."
           description: "See `kreflex dead list`, and then retry or drop them."
 
       - alert: KreflexMetricValuesDropped

@@ -16,7 +16,7 @@ app.kubernetes.io/name: kreflex
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end }}
 
-{{/* It ends with the labels, so that more can follow. */}}
+{{/* The output ends with the labels, so that the caller can add more. */}}
 {{- define "kreflex.metadata" -}}
 name: {{ include "kreflex.name" . | quote }}
 namespace: {{ .Release.Namespace | quote }}
@@ -30,7 +30,7 @@ labels:
 {{- end -}}
 {{- end }}
 
-{{/* Takes the context and a suffix. Gives a binding and the start of its Role, so that the rules can follow. */}}
+{{/* Takes the context and a suffix. Returns a binding and the start of its Role, so that the rules can follow. */}}
 {{- define "kreflex.role" }}
 {{- $name := printf "%s-%s" (include "kreflex.name" (first .)) (last .) }}
 {{- with first . }}

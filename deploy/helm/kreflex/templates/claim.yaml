@@ -4,7 +4,7 @@ kind: PersistentVolumeClaim
 metadata:
   {{- include "kreflex.metadata" . | nindent 2 }}
   annotations:
-    # It holds undelivered events and dead letters.
+    # The volume contains undelivered events and dead letters.
     helm.sh/resource-policy: keep
 spec:
   accessModes: [ReadWriteOnce]

@@ -77,8 +77,8 @@ spec:
             - {{ quote . }}
             {{- end }}
           env:
-            # As variables, these also reach `kubectl exec ... kreflex status`. The folders lie below
-            # the volume's root, which belongs to root, so that the host makes and owns them.
+            # As variables, these also reach `kubectl exec ... kreflex status`. They name subdirectories,
+            # which the host creates and so owns; the top of the volume belongs to root.
             - name: KREFLEX_STATE
               value: {{ default "/var/lib/kreflex/state" .Values.nats.url | quote }}
             - name: KREFLEX_CACHE_DIR

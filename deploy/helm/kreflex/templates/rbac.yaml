@@ -3,7 +3,7 @@
   - apiGroups: [""]
     resources: [configmaps]
     verbs: [list, watch]
-  # To say on each ConfigMap whether its rules loaded.
+  # To report on each ConfigMap whether its rules loaded.
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

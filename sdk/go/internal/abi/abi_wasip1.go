@@ -18,7 +18,7 @@ type Result struct {
 func (r *Result) Failed() bool { return uint8(r.tag) != 0 }
 
 var (
-	// lent keeps the collector away from buffers that the host is filling.
+	// lent stops the garbage collector from freeing buffers that the host is filling.
 	lent = map[uint32][]byte{}
 	// returned and its text must outlive the call, so they last until the next return.
 	returned     Result

@@ -28,7 +28,7 @@ func Wrap[O, C, R any](handler func(kreflex.Event[O, C]) (R, error)) func([]byte
 	}
 }
 
-// Unset stands in until the export's Handle is called.
+// Unset is the handler until the export's Handle is called.
 func Unset[R any](export string) func([]byte) (R, error) {
 	return func([]byte) (none R, _ error) {
 		return none, fmt.Errorf("no %[1]s is set: call %[1]s.Handle from init, as main never runs", export)
@@ -36,7 +36,7 @@ func Unset[R any](export string) func([]byte) (R, error) {
 }
 
 func decode[O, C any](input []byte) (kreflex.Event[O, C], error) {
-	// The outer Config hides the inner one, so that it alone can be read strictly.
+	// The outer Config shadows the inner one, so that only the config is decoded strictly.
 	var wire struct {
 		kreflex.Event[O, C]
 		Config json.RawMessage `json:"config"`

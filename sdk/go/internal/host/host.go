@@ -1,4 +1,4 @@
-// Package host is the seam between the SDK and whatever answers it.
+// Package host connects the SDK to the real host or to a test's host.
 package host
 
 // Host is the host interface of plugin.wit.

@@ -12,7 +12,7 @@ import (
 func hostLog(level uint32, message string)
 
 //go:wasmimport kreflex:plugin/host@1.0.0 query
-func hostQuery(request *byte, size uint32, answer unsafe.Pointer)
+func hostQuery(request *byte, size uint32, response unsafe.Pointer)
 
 type platform struct{}
 
@@ -29,14 +29,14 @@ func (platform) Log(level, message string) {
 	hostLog(number, strings.ToValidUTF8(message, "\uFFFD"))
 }
 
-// answer is global because the host calls cabi_realloc before it writes here, and a goroutine's
+// response is global because the host calls cabi_realloc before it writes here, and a goroutine's
 // stack may move during that call.
-var answer abi.Result
+var response abi.Result
 
 func (platform) Query(request []byte) ([]byte, error) {
-	hostQuery(unsafe.SliceData(request), uint32(len(request)), unsafe.Pointer(&answer))
-	text := abi.Take(answer.Value, answer.Size)
-	if answer.Failed() {
+	hostQuery(unsafe.SliceData(request), uint32(len(request)), unsafe.Pointer(&response))
+	text := abi.Take(response.Value, response.Size)
+	if response.Failed() {
 		return nil, errors.New(string(text))
 	}
 	return text, nil

@@ -19,7 +19,7 @@ impl Apply {
         Self { object, ..Self::default() }
     }
 
-    /// Takes over fields that another manager holds.
+    /// Takes over fields that another manager owns.
     #[must_use]
     pub fn force(mut self) -> Self {
         self.force = true;

@@ -15,7 +15,7 @@ impl SetState {
         Self { key: key.into(), ..Self::default() }
     }
 
-    /// Forgets the value after this long.
+    /// Expires the value after this long.
     #[must_use]
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.ttl = Some(duration_text(ttl));

@@ -78,7 +78,7 @@ pub enum IfExists {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Apply {
     pub object: Value,
-    /// Takes over fields that another manager holds.
+    /// Takes over fields that another manager owns.
     #[serde(default, skip_serializing_if = "is_default")]
     pub force: bool,
 }
@@ -106,7 +106,7 @@ pub enum PatchType {
     Strategic,
 }
 
-/// Deletes an object. One that is already gone counts as deleted.
+/// Deletes an object. An object that is already gone counts as deleted.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(json_schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -200,7 +200,7 @@ pub struct Http {
     pub save_as: Option<String>,
 }
 
-/// Sets a durable value of the rule's. `null` deletes it.
+/// Sets a value in the rule's durable state. `null` deletes it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(json_schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]

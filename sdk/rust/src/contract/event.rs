@@ -12,13 +12,13 @@ pub enum EventType {
     Modified,
     /// The object is gone from the cluster. The event carries its last known state.
     Deleted,
-    /// The object lives on but no longer matches the selectors.
+    /// The object still exists but no longer matches the selectors.
     Left,
     /// The object was already there when the source first listed.
     Existing,
     /// The object has a deletion timestamp and the rule's finalizer.
     Deleting,
-    /// Nothing need have changed. `data.reason` says why the object is shown again.
+    /// The object is delivered again, perhaps unchanged. `data.reason` says why.
     Resync,
     /// A schedule came due.
     Schedule,
@@ -65,13 +65,13 @@ pub struct Event<O = Value, C = Value> {
     pub rule: String,
     #[serde(default)]
     pub source: String,
-    /// When the host saw it, in RFC 3339.
+    /// When the host observed the event, in RFC 3339.
     #[serde(default)]
     pub time: String,
     /// Counts from 1.
     #[serde(default = "first_attempt")]
     pub attempt: u32,
-    /// Whether it was worked out by comparing a fresh list with saved state.
+    /// Whether the host inferred the event by comparing a fresh list with saved state.
     #[serde(default)]
     pub recovered: bool,
     /// `null` for sources that have no object.
@@ -79,7 +79,7 @@ pub struct Event<O = Value, C = Value> {
     pub old_object: Option<O>,
     #[serde(default)]
     pub data: Value,
-    /// The called plugin's own config; `{}` when the rule gives none.
+    /// The called plugin's own config; `{}` when the rule sets none.
     pub config: C,
 }
 

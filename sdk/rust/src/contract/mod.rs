@@ -1,6 +1,6 @@
 //! The JSON documents that pass between the host and a plugin.
 //!
-//! The host compiles this same folder, so the two sides cannot drift apart.
+//! The host compiles this same directory, so the two sides cannot drift apart.
 
 mod action;
 mod event;

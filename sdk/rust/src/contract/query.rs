@@ -5,18 +5,18 @@ use serde_json::Value;
 
 use super::{Http, Target, is_default};
 
-/// A question that a plugin asks the host while it runs.
+/// A request that a plugin makes to the host while it runs.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(json_schema, derive(schemars::JsonSchema))]
 #[serde(rename_all = "camelCase")]
 pub enum Query {
-    /// Answered with the object, or `null`.
+    /// Returns the object, or `null`.
     Get(Target),
-    /// Answered with an array of objects.
+    /// Returns an array of objects.
     List(ListQuery),
-    /// Answered with the value, or `null`.
+    /// Returns the value, or `null`.
     State(StateQuery),
-    /// Answered with an [`HttpResponse`].
+    /// Returns an [`HttpResponse`].
     Http(Http),
 }
 
@@ -42,7 +42,7 @@ pub struct StateQuery {
     pub key: String,
 }
 
-/// An endpoint's answer.
+/// An endpoint's response.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[cfg_attr(json_schema, derive(schemars::JsonSchema))]
 pub struct HttpResponse {

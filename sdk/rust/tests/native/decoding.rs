@@ -114,7 +114,7 @@ fn a_list_is_no_struct() {
 }
 
 #[test]
-fn a_recursive_type_is_held_to_a_depth() {
+fn a_recursive_type_has_a_depth_limit() {
     let nested = |depth| (0..depth).fold(json!({}), |inner, _| json!({"next": inner}));
     assert!(as_config::<Everything>(&nested(100)).is_ok());
     assert!(as_config::<Everything>(&nested(200)).unwrap_err().ends_with("recursion limit exceeded"));

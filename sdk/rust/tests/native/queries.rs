@@ -80,7 +80,7 @@ fn errors_keep_their_kind_and_text() {
 }
 
 #[test]
-fn an_answer_of_the_wrong_type_is_invalid() {
+fn a_response_of_the_wrong_type_is_invalid() {
     let mut host = TestHost::new();
     host.set_state("n", "many");
     let error = within(&mut host, || query::state::<u32>("n")).unwrap_err();
@@ -89,7 +89,7 @@ fn an_answer_of_the_wrong_type_is_invalid() {
 }
 
 #[test]
-fn an_unanswered_query_fails_and_shows_itself() {
+fn a_query_with_no_response_fails_and_is_named_in_the_error() {
     let error = within(&mut TestHost::new(), || query::get::<Value>(secret("a"))).unwrap_err();
     assert!(error.to_string().contains(r#""kind":"Secret""#), "{error}");
 }

@@ -1,5 +1,5 @@
 cases:
-  - name: text, query answers and query errors cross the boundary
+  - name: text, query responses and query errors cross the boundary
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: echo, namespace: a}, data: {k: 日本語}}
     state: {key: [9007199254740993, ø]}
     expect:
@@ -7,7 +7,7 @@ cases:
       actions:
         - setState:
             key: report
-            value: {data: {k: 日本語}, state: [9007199254740993, ø], refusal: Denied}
+            value: {data: {k: 日本語}, state: [9007199254740993, ø], errorKind: Denied}
 
   - name: a filter can say no
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: filtered, namespace: a}}
@@ -21,7 +21,7 @@ cases:
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: error, namespace: a}}
     expect: {verdict: error, error: "the effect: the cause"}
 
-  - name: a panic is logged with its place before the trap
+  - name: a panic is logged with its location before the trap
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: panic, namespace: a}}
     expect:
       verdict: error

@@ -27,7 +27,7 @@ fn trigger(event: Event) -> Result<Outcome> {
             let report = json!({
                 "data": event.object["data"],
                 "state": query::state::<Value>("key")?,
-                "refusal": denied.map(|error| format!("{:?}", error.kind())),
+                "errorKind": denied.map(|error| format!("{:?}", error.kind())),
             });
             Ok(SetState::new("report", report).into())
         }
@@ -36,7 +36,7 @@ fn trigger(event: Event) -> Result<Outcome> {
 
 export!(filter, trigger);
 
-/// Fails unless every call on an object named `steady` holds as many blocks as the first did.
+/// Fails unless every call on an object named `steady` has as many blocks allocated as the first.
 /// Counting blocks shows a leak on the second call, long before the memory would grow.
 fn check_for_leaks(event: &Event) -> Result<()> {
     static FIRST: OnceLock<usize> = OnceLock::new();
