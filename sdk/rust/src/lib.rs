@@ -39,7 +39,6 @@ mod log;
 mod object;
 mod outcome;
 pub mod query;
-mod skim;
 #[cfg(not(target_arch = "wasm32"))]
 pub mod testing;
 #[cfg(feature = "k8s-openapi")]

@@ -1,8 +1,7 @@
 //! Finds where JSON values end, several times faster than a parser can pass over them.
 //!
-//! Most of an object is never read, by the host or by a plugin. Inside a skipped value, only quotes
-//! and brackets count, so the skimmer does not validate JSON. `tests/fuzz` in the kreflex repository
-//! compares it with `serde_json`.
+//! The host never reads most of an object. Inside a skipped value, only quotes and brackets count,
+//! so the skimmer does not validate JSON. `tests/fuzz` compares it with `serde_json`.
 
 use std::borrow::Cow;
 

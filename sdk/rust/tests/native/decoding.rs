@@ -111,6 +111,10 @@ fn a_list_is_no_struct() {
         as_config::<Strict>(&json!(["a"])).unwrap_err(),
         "cannot read the event: config: invalid type: sequence, expected struct Strict"
     );
+    assert_eq!(
+        as_config::<Everything>(&json!({"next": {"strict": ["a"]}})).unwrap_err(),
+        "cannot read the event: config.next.strict: invalid type: sequence, expected struct Strict"
+    );
 }
 
 #[test]
