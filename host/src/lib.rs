@@ -1,58 +1,34 @@
 //! The kreflex host. Its interface is the command line; nothing here is a public Rust API.
 //!
-//! An event moves through [`source`], [`filter`], [`journal`], [`trigger`] and [`action`], in that
-//! order. [`delivery`] drives it from the journal on, and [`supervisor`] wires up each rule.
+//! The code is in ten layers. A layer imports only from those above it in this list.
+//!
+//! ```text
+//! util       time, hashes, text, JSON and units; knows nothing of kreflex
+//! model      events, objects, kinds, names and failures; the contract with plugins
+//! k8s        the API server's client: discovery, lists, watches and writes
+//! store      durable state, in SQLite or on NATS
+//! plugin     the WebAssembly sandbox, and plugins in OCI registries
+//! rule       rule files: parsing, CEL, ConfigMap packs and RBAC
+//! pipeline   an event's path: source, filter, journal, trigger, action, delivery
+//! server     a running host: supervisor, reloading, HTTP, control socket, replicas, backups
+//! authoring  tools for plugin authors: new, build, test, dev and record
+//! cli        one file for each command
+//! ```
+//!
+//! Start reading at [`pipeline`].
 
-mod action;
-mod author;
-mod cases;
+mod authoring;
 mod cli;
-mod clock;
-mod cluster;
-mod configmaps;
-#[allow(dead_code, reason = "the SDK uses parts that the host does not")]
-mod contract;
-mod control;
-mod delivery;
-mod dev;
-mod digest;
-mod display;
-mod event;
-mod eviction;
-mod expr;
-mod failure;
-mod filter;
-mod journal;
-mod json;
-mod kinds;
-mod memory;
-mod nats;
-mod object;
-mod observe;
-mod oci;
-mod offline;
-mod pack;
+mod k8s;
+#[cfg(test)]
+mod layers;
+mod model;
+mod pipeline;
 mod plugin;
-mod query;
-mod recorder;
-mod reload;
-mod replica;
-mod rights;
-mod rules;
-mod schema;
-mod source;
-mod state;
+mod rule;
+mod server;
 mod store;
-mod supervisor;
-mod telemetry;
-mod text;
-mod transfer;
-mod trigger;
-mod webhooks;
-mod witness;
-mod world;
+mod util;
 
 #[doc(hidden)]
 pub use cli::main;
-
-const USER_AGENT: &str = concat!("kreflex/", env!("CARGO_PKG_VERSION"));

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use anyhow::Context;
 
 use super::Verdict;
-use crate::author::build::{MARKERS, Project};
-use crate::telemetry;
+use crate::authoring::build::{MARKERS, Project};
+use crate::util::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,6 +24,6 @@ pub fn run(Args { dir }: &Args) -> Verdict {
         )
     })?;
     let plugin = project.build_aloud()?;
-    telemetry::print(format!("Built {} ({} KiB)", plugin.display(), plugin.metadata()?.len().div_ceil(1024)));
+    output::print(format!("Built {} ({} KiB)", plugin.display(), plugin.metadata()?.len().div_ceil(1024)));
     Ok(true)
 }

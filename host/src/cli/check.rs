@@ -5,12 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Verdict;
-use super::loading::{self, CacheOption};
-use crate::cluster::{Cluster, Connection, KindError};
-use crate::rights::{self, Kinds, Reviewer, ServiceAccount, Shortfall};
-use crate::rules::{Instance, Rule};
-use crate::telemetry::print;
-use crate::text::{count, one_line};
+use super::args::loading;
+use super::args::loading::CacheOption;
+use crate::k8s::{Cluster, Connection, KindError};
+use crate::model::names::Instance;
+use crate::rule::rbac::{Kinds, MissingPermissions, Reviewer, ServiceAccount};
+use crate::rule::{Rule, rbac};
+use crate::util::output::print;
+use crate::util::text::{count, one_line};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
@@ -36,7 +38,7 @@ pub struct Args {
 pub async fn run(args: Args) -> Verdict {
     let loaded = loading::load_for(args.instance_id.as_ref(), &args.dir, &args.cache.runtime(&args.dir)?).await?;
     let report = |label: &str, message: &str| print(format_args!("{label}: {}", one_line(message)));
-    loaded.errors.iter().for_each(|error| report("error", error));
+    loaded.errors.iter().for_each(|error| report("error", &error.to_string()));
     let mut examiner = match args.offline {
         true => None,
         false => Some(Examiner::connect(args.connection, args.service_account).await?),
@@ -57,8 +59,8 @@ pub async fn run(args: Args) -> Verdict {
         failed += usize::from(!problems.is_empty());
     }
     // The host may well run where these are set, so they are no errors here.
-    let unusable = loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(true));
-    loaded.notices.iter().cloned().chain(unusable).for_each(|notice| report("warning", &notice));
+    let unusable = loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(true).map(|error| error.to_string()));
+    loaded.warnings.iter().cloned().chain(unusable).for_each(|notice| report("warning", &notice));
     print(format_args!("{} checked, {failed} with errors", count(loaded.rules.len() + loaded.errors.len(), "rule")));
     if let Some(Examiner { fixes, .. }) = examiner.filter(|examiner| !examiner.fixes.is_empty()) {
         print(format_args!("\nTo grant what is missing, apply this:\n{}", fixes.trim_end()));
@@ -86,20 +88,21 @@ impl Examiner {
 
     async fn problems(&mut self, rule: &Rule) -> anyhow::Result<Vec<String>> {
         let (mut kinds, mut problems) = (Kinds::new(), Vec::new());
-        for name in rights::kinds_of(rule) {
+        for name in rbac::kinds_of(rule) {
             match self.cluster.resolve(name.0, name.1).await {
                 Ok(resource) => drop(kinds.insert(name, resource)),
                 Err(KindError::Api(error)) if error.code().is_none_or(|code| code == 401) => anyhow::bail!(error),
                 Err(error) => problems.push(error.to_string()),
             }
         }
-        let needed = rights::needs(rule, &kinds, false);
+        let needed = rbac::needs(rule, &kinds, false);
         let missing = self.reviewer.missing(&needed, self.began, self.began).await.map_err(|error| {
             anyhow::anyhow!("cannot review rights: {error}; use credentials that may, or check with --offline")
         })?;
         if !missing.is_empty() {
             let subject = self.reviewer.subject(self.began).await;
-            let Shortfall { message, manifest } = Shortfall::new(&rule.name, subject.as_ref(), &needed, &missing);
+            let MissingPermissions { message, manifest } =
+                MissingPermissions::new(&rule.name, subject.as_ref(), &needed, &missing);
             problems.push(message);
             self.fixes.extend(manifest);
         }

@@ -3,11 +3,11 @@
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::place::HostOption;
+use super::args::state_location::HostOption;
 use super::{Verdict, print_table};
-use crate::control::{Choice, Request, Summary, Task};
-use crate::telemetry::print;
-use crate::text::{clip, count};
+use crate::server::control::{Choice, Request, Summary, Task};
+use crate::util::output::print;
+use crate::util::text::{clip, count};
 
 #[derive(clap::Args)]
 pub struct Args {

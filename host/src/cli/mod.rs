@@ -1,27 +1,31 @@
 //! The command line. Each command has a file of its own.
 
+mod args;
 mod build;
 mod check;
+mod completions;
 mod dead;
-mod granting;
-mod loading;
+mod dev;
+mod inspect;
 mod new;
-mod observing;
-mod place;
+mod pack;
+mod push;
+mod rbac;
+mod record;
 mod release;
 mod replay;
 mod run;
-mod shipping;
+mod schema;
 mod state;
 mod status;
-mod supply;
-mod trying;
+mod tap;
+mod test;
 
 use std::process::ExitCode;
 
 use clap::Parser;
 
-use crate::telemetry::LogOptions;
+use crate::server::logging::LogOptions;
 
 /// React to Kubernetes events with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -43,14 +47,26 @@ enum Command {
     New(new::Args),
     /// Compile a plugin with the tools of its language
     Build(build::Args),
-    #[command(flatten)]
-    Trying(trying::Command),
-    #[command(flatten)]
-    Granting(granting::Command),
-    #[command(flatten)]
-    Shipping(shipping::Command),
-    #[command(flatten)]
-    Observing(observing::Command),
+    /// Run the cases in *.test.yaml files, with no cluster
+    Test(test::Args),
+    /// Build, test and show what rules would do, again after every save
+    Dev(dev::Args),
+    /// Show what a plugin's file holds, and whether the host accepts it
+    Inspect(inspect::Args),
+    /// Print a JSON Schema, with which editors check and complete files
+    Schema(schema::Args),
+    /// Print a script that completes kreflex's commands in a shell
+    Completions(completions::Args),
+    /// Print the least Roles and bindings that the rules in a folder need
+    Rbac(rbac::Args),
+    /// Print ConfigMaps that hold a folder's rules and their plugins
+    Pack(pack::Args),
+    /// Upload a plugin to an OCI registry, and print its reference with the digest
+    Push(push::Args),
+    /// Save a cluster's events, with Secret values redacted, to try rules on later
+    Record(record::Args),
+    /// Follow the events of a running host, and see which filter stops them
+    Tap(tap::Args),
     /// Show the rules of a running host
     Status(status::Args),
     /// Look at, retry or drop the events that a running host gave up on
@@ -90,10 +106,16 @@ fn execute(command: Command) -> Verdict {
             Command::Check(args) => check::run(args).await,
             Command::New(args) => new::run(&args),
             Command::Build(args) => build::run(&args),
-            Command::Trying(command) => trying::run(command).await,
-            Command::Granting(command) => granting::run(command).await,
-            Command::Shipping(command) => shipping::run(command).await,
-            Command::Observing(command) => observing::run(command).await,
+            Command::Test(args) => test::run(args).await,
+            Command::Dev(args) => dev::run(args).await,
+            Command::Inspect(args) => inspect::run(args).await,
+            Command::Schema(args) => schema::run(&args),
+            Command::Completions(args) => completions::run(&args),
+            Command::Rbac(args) => rbac::run(args).await,
+            Command::Pack(args) => pack::run(args).await,
+            Command::Push(args) => push::run(args).await,
+            Command::Record(args) => record::run(args).await,
+            Command::Tap(args) => tap::run(args).await,
             Command::Release(args) => release::run(args).await,
             Command::Status(args) => status::run(&args).await,
             Command::Dead(args) => dead::run(args).await,
@@ -110,13 +132,13 @@ fn print_table<const N: usize>(header: [&str; N], rows: &[[String; N]]) {
     let rows: Vec<[String; N]> = [header.map(str::to_owned)]
         .iter()
         .chain(rows)
-        .map(|row| row.each_ref().map(|cell| crate::text::one_line(cell).into_owned()))
+        .map(|row| row.each_ref().map(|cell| crate::util::text::one_line(cell).into_owned()))
         .collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     for row in &rows {
         let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        crate::telemetry::print(line.trim_end());
+        crate::util::output::print(line.trim_end());
     }
 }
 

@@ -3,9 +3,9 @@
 use std::path::PathBuf;
 
 use super::Verdict;
-use crate::author::build::Language;
-use crate::author::scaffold;
-use crate::telemetry;
+use crate::authoring::build::Language;
+use crate::authoring::scaffold;
+use crate::util::output;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -18,9 +18,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Verdict {
     scaffold::create(&args.dir, args.lang)?;
-    telemetry::print("Wrote a plugin, its rule and its test cases. Next:\n");
+    output::print("Wrote a plugin, its rule and its test cases. Next:\n");
     for step in scaffold::next_steps(&args.dir, args.lang) {
-        telemetry::print(format!("  {step}"));
+        output::print(format!("  {step}"));
     }
     Ok(true)
 }

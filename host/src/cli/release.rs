@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use super::Verdict;
-use crate::action;
-use crate::cluster::{Cluster, Connection, Selection};
-use crate::object::{Redactor, finalizer_of};
-use crate::telemetry::print;
-use crate::text::{count, one_line};
+use crate::k8s::{Cluster, Connection, Selection};
+use crate::model::object::{Redactor, finalizer_of};
+use crate::pipeline::action;
+use crate::util::output::print;
+use crate::util::text::{count, one_line};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
 
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long)]
     kind: String,
     /// Needed only where several API groups have the kind
-    #[arg(long, value_parser = |text: &str| crate::kinds::check_api_version(text).map(|()| text.to_owned()))]
+    #[arg(long, value_parser = |text: &str| crate::model::kinds::check_api_version(text).map(|()| text.to_owned()))]
     api_version: Option<String>,
     /// Only in this namespace [default: all]
     #[arg(long, short)]
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Verdict {
                 released += 1;
             }
         }
-        from = page.next;
+        from = page.continue_token;
         if from.is_empty() {
             break;
         }

@@ -7,15 +7,18 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
-use super::{Verdict, loading};
-use crate::event::{Event, log_event};
-use crate::offline::{self, Fixtures, Recording, Splitter};
+use super::Verdict;
+use super::args::loading;
+use crate::authoring::offline;
+use crate::authoring::offline::{Fixtures, Recording, Splitter};
+use crate::model::event::{Event, log_event};
+use crate::model::names::Instance;
+use crate::pipeline::context::EventContext;
 use crate::plugin::Runtime;
-use crate::rules::yaml::Problem;
-use crate::rules::{Instance, Rule};
-use crate::telemetry;
-use crate::text::count;
-use crate::world::Scope;
+use crate::rule::Rule;
+use crate::rule::yaml::Problem;
+use crate::util::output;
+use crate::util::text::count;
 
 #[derive(Default)]
 struct Tally {
@@ -29,7 +32,7 @@ struct Tally {
 pub async fn run(folder: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> Verdict {
     let mut input = read_in_background(events)?;
     let loaded = loading::load_for(Some(instance), folder, runtime).await?;
-    loaded.notices.iter().for_each(|notice| tracing::warn!("{notice}"));
+    loaded.warnings.iter().for_each(|notice| tracing::warn!("{notice}"));
     loaded.errors.iter().for_each(|error| tracing::error!("cannot load a rule: {error}"));
     if loaded.rules.is_empty() {
         return Ok(false);
@@ -45,7 +48,7 @@ pub async fn run(folder: &Path, instance: &Instance, events: &Path, runtime: &Ar
             Ok(routed) => {
                 tally.read += 1;
                 for (rule, event) in routed {
-                    play(Scope::new(rule, event, fixtures.clone()), &fixtures, &mut tally).await;
+                    play(EventContext::new(rule, event, fixtures.clone()), &fixtures, &mut tally).await;
                 }
             }
             Err(problem) => {
@@ -77,13 +80,13 @@ fn route(rules: &[Arc<Rule>], recording: &mut Recording, json: &str) -> Result<V
     Ok(routed)
 }
 
-async fn play(scope: Arc<Scope>, fixtures: &Fixtures, tally: &mut Tally) {
+async fn play(scope: Arc<EventContext>, fixtures: &Fixtures, tally: &mut Tally) {
     let event = &scope.event;
     let trial = offline::try_event(&scope, |change| fixtures.set_state(&event.rule, change)).await;
     scope.write_logs();
     tally.matched += 1;
     for step in trial.results.iter().flat_map(|(_, steps)| steps) {
-        telemetry::print(step.to_json(event));
+        output::print(step.to_json(event));
         tally.actions += 1;
     }
     if let Some(filter) = trial.stopped_by {

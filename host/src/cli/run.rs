@@ -8,24 +8,24 @@ use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
-use super::loading::CacheOption;
-use super::place::Place;
-use super::supply::{Scans, Supply};
+use super::args::loading::CacheOption;
+use super::args::rule_sources::{RuleSourceArgs, Scans};
+use super::args::state_location::Place;
 use super::{Verdict, replay};
-use crate::cluster::{Cluster, Connection};
-use crate::reload::{self, Origins};
-use crate::replica::{self, Replica};
-use crate::rules::{Period, Size};
-use crate::store::{Ledger, Sqlite};
-use crate::supervisor::{Host, Loader, Options};
-use crate::telemetry::{self, Monitored};
-use crate::webhooks::{self, Receiver};
-use crate::{control, nats};
+use crate::k8s::{Cluster, Connection};
+use crate::server::http::webhooks::WebhookReceiver;
+use crate::server::http::{Monitored, webhooks};
+use crate::server::reload::RuleSources;
+use crate::server::replica::Replica;
+use crate::server::supervisor::{Host, Loader, Options};
+use crate::server::{control, http, reload, replica};
+use crate::store::{BufferedStore, Sqlite, nats};
+use crate::util::units::{Period, Size};
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    supply: Supply,
+    supply: RuleSourceArgs,
     #[command(flatten)]
     connection: Connection,
     /// Take events from a file or stdin instead of a cluster, and print the actions
@@ -100,8 +100,8 @@ pub async fn run(args: Args) -> Verdict {
     let mut tasks = JoinSet::new();
     match &place {
         Place::Folder(state) => {
-            let ledger = Ledger::open(Box::new(Sqlite::open(state)?), args.state_limit)?;
-            let host = Host::open(cluster.clone(), ledger, runtime, options)?;
+            let store = BufferedStore::open(Box::new(Sqlite::open(state)?), args.state_limit)?;
+            let host = Host::open(cluster.clone(), store, runtime, options)?;
             tasks.spawn(control::Server::bind(state)?.serve(host.clone()));
             tokio::select! {
                 begun = args.begin(&host, &cluster, &place, opened, &mut tasks) => {
@@ -135,19 +135,19 @@ pub async fn run(args: Args) -> Verdict {
 
 impl Args {
     /// Opens the ports, and waits for the rules.
-    async fn begin<P: Loader + Monitored + Receiver + 'static>(
+    async fn begin<P: Loader + Monitored + WebhookReceiver + 'static>(
         &self,
         process: &Arc<P>,
         cluster: &Arc<Cluster>,
         place: &Place,
         opened: Option<Scans>,
         tasks: &mut JoinSet<()>,
-    ) -> anyhow::Result<(Origins, Scans)> {
+    ) -> anyhow::Result<(RuleSources, Scans)> {
         if let Some(address) = &self.webhook_listen {
-            tasks.spawn(webhooks::serve(telemetry::listen(address, "listening for webhooks").await?, process.clone()));
+            tasks.spawn(webhooks::serve(http::listen(address, "listening for webhooks").await?, process.clone()));
         }
         if let Some(address) = &self.listen {
-            tasks.spawn(telemetry::serve(telemetry::listen(address, "listening").await?, process.clone()));
+            tasks.spawn(http::serve(http::listen(address, "listening").await?, process.clone()));
         }
         let mode = if self.dry_run { " a dry run" } else { "" };
         tracing::info!(server = %cluster.server(), state = %place, version = env!("CARGO_PKG_VERSION"), "starting{mode}");

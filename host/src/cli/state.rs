@@ -1,15 +1,17 @@
 //! `kreflex state`
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader};
+use std::io;
+use std::io::{BufRead, BufReader};
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
 use super::Verdict;
-use super::place::{HostOption, Place};
-use crate::text::count;
-use crate::transfer::{self, Depot};
+use super::args::state_location::{HostOption, Place};
+use crate::server::backup;
+use crate::server::backup::Depot;
+use crate::util::text::count;
 
 #[derive(clap::Args)]
 #[command(mut_arg("state", |state| state.help("The folder or the NATS address that has the state")))]
@@ -48,7 +50,7 @@ pub async fn run(Args { command, host }: Args) -> Verdict {
         Command::Export { output } => {
             let rules = match output.filter(|output| output != Path::new("-")) {
                 Some(output) => export_to_file(&depot, &output).await?,
-                None => transfer::export(&depot, io::stdout().lock()).await?,
+                None => backup::export(&depot, io::stdout().lock()).await?,
             };
             tracing::info!("exported the state of {} from {place}", count(rules, "rule"));
         }
@@ -59,7 +61,7 @@ pub async fn run(Args { command, host }: Args) -> Verdict {
                     File::open(&file).with_context(|| format!("cannot read the export {}", file.display()))?,
                 )),
             };
-            let rules = transfer::import(input, &depot, replace).await?;
+            let rules = backup::import(input, &depot, replace).await?;
             tracing::info!("imported the state of {} into {place}", count(rules, "rule"));
         }
     }
@@ -71,7 +73,7 @@ async fn export_to_file(depot: &Depot, output: &Path) -> anyhow::Result<usize> {
     let unwritable = || format!("cannot write {}", output.display());
     let folder = output.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
     let file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-    let rules = transfer::export(depot, file.as_file()).await?;
+    let rules = backup::export(depot, file.as_file()).await?;
     file.as_file().sync_all().with_context(unwritable)?;
     file.persist(output).with_context(unwritable)?;
     Ok(rules)

@@ -1,10 +1,10 @@
 //! `kreflex status`
 
-use super::place::HostOption;
+use super::args::state_location::HostOption;
 use super::{Verdict, print_table};
-use crate::control::Request;
-use crate::supervisor::{RuleStatus, Status};
-use crate::telemetry::print;
+use crate::server::control::Request;
+use crate::server::supervisor::{RuleStatus, Status};
+use crate::util::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -2,18 +2,18 @@
 //!
 //! Loading it runs native code, so the folder must be writable by this user alone.
 
-use std::fs;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::{self, Write};
+use std::io::Write;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::time::SystemTime;
+use std::{fs, io};
 
 use wasmtime::component::Component;
 use wasmtime::{Engine, Module, Precompiled};
 
-use crate::eviction::evict;
+use crate::util::cache_dir::evict;
 
 const LARGEST_CACHE: u64 = 512 << 20;
 const EXTENSION: &str = "cwasm";

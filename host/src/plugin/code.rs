@@ -8,8 +8,8 @@ use super::file::PluginFile;
 use super::guest::{Guest, Sandbox};
 use super::runtime::Runtime;
 use super::{component, core_module};
-use crate::failure::Failure;
-use crate::{memory, text};
+use crate::model::failure::Failure;
+use crate::util::{memory, text};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Export {

@@ -8,9 +8,9 @@ use wasmtime::{Store, StoreContextMut, format_err};
 use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
-use super::LARGEST_OUTPUT;
 use super::code::{Export, Reply};
-use super::guest::{self, HOST_INTERFACE, Sandbox, too_much_output};
+use super::guest::{HOST_INTERFACE, Sandbox, too_much_output};
+use super::{MAX_OUTPUT_BYTES, guest};
 
 /// Handles live in the host's memory, outside the plugin's limit.
 const MOST_HANDLES: usize = 10_000;
@@ -93,7 +93,7 @@ fn linker(component: &Component) -> wasmtime::Result<Linker<Guest>> {
 }
 
 fn limited(text: String) -> wasmtime::Result<String> {
-    if text.len() > LARGEST_OUTPUT { Err(too_much_output()) } else { Ok(text) }
+    if text.len() > MAX_OUTPUT_BYTES { Err(too_much_output()) } else { Ok(text) }
 }
 
 impl Linked {

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use wasmtime::{AsContextMut, Caller, ExternType, InstancePre, Linker, Memory, Module, Store, TypedFunc, format_err};
-use wasmtime_wasi::WasiCtxBuilder;
-use wasmtime_wasi::p1::{self, WasiP1Ctx};
+use wasmtime_wasi::p1::WasiP1Ctx;
+use wasmtime_wasi::{WasiCtxBuilder, p1};
 
-use super::LARGEST_OUTPUT;
 use super::code::{Export, Reply};
-use super::guest::{self, HOST_INTERFACE, Sandbox, too_much_output};
+use super::guest::{HOST_INTERFACE, Sandbox, too_much_output};
+use super::{MAX_OUTPUT_BYTES, guest};
 
 type Guest = guest::Guest<WasiP1Ctx>;
 type Realloc = TypedFunc<(u32, u32, u32, u32), u32>;
@@ -91,7 +91,7 @@ fn slice(memory: &[u8], start: u32, length: u32) -> wasmtime::Result<&[u8]> {
 }
 
 fn limited(memory: &[u8], start: u32, length: u32) -> wasmtime::Result<&[u8]> {
-    if length as usize > LARGEST_OUTPUT { Err(too_much_output()) } else { slice(memory, start, length) }
+    if length as usize > MAX_OUTPUT_BYTES { Err(too_much_output()) } else { slice(memory, start, length) }
 }
 
 /// Copies `text` into memory that the guest allocates and then owns.

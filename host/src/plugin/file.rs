@@ -6,10 +6,10 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::digest;
+use crate::util::digest;
 
 /// The most that a plugin may weigh, before and after decompression.
-pub const LARGEST_PLUGIN: usize = 64 << 20;
+pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
 
 const WASM: &[u8] = b"\0asm";
 const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
@@ -66,11 +66,11 @@ impl PluginFile {
 pub fn inflate(reader: impl Read) -> Result<Vec<u8>, String> {
     let mut plain = Vec::new();
     reader
-        .take(LARGEST_PLUGIN as u64 + 1)
+        .take(MAX_PLUGIN_BYTES as u64 + 1)
         .read_to_end(&mut plain)
         .map_err(|error| format!("the compressed file is truncated or damaged ({error}); copy it again"))?;
-    if plain.len() > LARGEST_PLUGIN {
-        return Err(format!("it unpacks to more than {} MiB, the limit for a plugin", LARGEST_PLUGIN >> 20));
+    if plain.len() > MAX_PLUGIN_BYTES {
+        return Err(format!("it unpacks to more than {} MiB, the limit for a plugin", MAX_PLUGIN_BYTES >> 20));
     }
     Ok(plain)
 }
@@ -92,7 +92,7 @@ mod tests {
 
     #[test]
     fn a_compression_bomb_is_refused() {
-        let bomb = zstd::encode_all(std::io::repeat(0).take(LARGEST_PLUGIN as u64 + 1), 1).unwrap();
+        let bomb = zstd::encode_all(std::io::repeat(0).take(MAX_PLUGIN_BYTES as u64 + 1), 1).unwrap();
         assert_eq!(wasm(bomb).unwrap_err(), "it unpacks to more than 64 MiB, the limit for a plugin");
     }
 }

@@ -1,7 +1,8 @@
 //! What a running plugin can reach, and the limits that it runs under.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -11,11 +12,11 @@ use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
 use super::code::{Export, Reply};
 use super::output::{Current, Log, Stream};
-use super::{LARGEST_OUTPUT, Limits};
-use crate::contract::Level;
-use crate::failure::Failure;
-use crate::rules::Size;
-use crate::text;
+use super::{Limits, MAX_OUTPUT_BYTES};
+use crate::model::contract::Level;
+use crate::model::failure::Failure;
+use crate::util::text;
+use crate::util::units::Size;
 
 pub const HOST_INTERFACE: &str = "kreflex:plugin/host@1.0.0";
 
@@ -27,8 +28,8 @@ const LONGEST_QUERYING: Duration = Duration::from_secs(60);
 
 /// Answers a plugin's queries. The error starts with `denied:`, `invalid:` or `unavailable:`.
 #[async_trait::async_trait]
-pub trait Answers: Send + Sync {
-    async fn answer(&self, request: &str) -> Result<String, String>;
+pub trait QueryHandler: Send + Sync {
+    async fn handle(&self, request: &str) -> Result<String, String>;
 }
 
 /// The surroundings of one call.
@@ -42,7 +43,7 @@ pub struct Sandbox {
     /// Set when the plugin has used up a turn without finishing.
     pub preempted: AtomicBool,
     pub spent_micros: AtomicU64,
-    answers: Option<Arc<dyn Answers>>,
+    answers: Option<Arc<dyn QueryHandler>>,
     queries: AtomicUsize,
     query_time: Mutex<Duration>,
     out_of_memory: AtomicBool,
@@ -50,7 +51,7 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Without `answers`, a query never returns.
-    pub fn new(limits: Limits, answers: Option<Arc<dyn Answers>>) -> Arc<Self> {
+    pub fn new(limits: Limits, answers: Option<Arc<dyn QueryHandler>>) -> Arc<Self> {
         Arc::new(Self {
             limits,
             answers,
@@ -75,7 +76,7 @@ impl Sandbox {
         let started = tokio::time::Instant::now();
         let left = LONGEST_QUERYING.saturating_sub(*self.query_time.lock());
         self.querying.store(true, Relaxed);
-        let answer = tokio::time::timeout(left, answers.answer(request)).await;
+        let answer = tokio::time::timeout(left, answers.handle(request)).await;
         self.querying.store(false, Relaxed);
         *self.query_time.lock() += started.elapsed();
         answer.unwrap_or_else(|_| {
@@ -141,7 +142,7 @@ fn write_function_name(out: &mut String, name: Option<&str>, index: u32) -> std:
 }
 
 pub fn too_much_output() -> wasmtime::Error {
-    Failure::invalid(format!("its output is larger than the limit of {} MiB", LARGEST_OUTPUT >> 20)).into()
+    Failure::invalid(format!("its output is larger than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)).into()
 }
 
 pub fn level(number: u32) -> Level {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, Sleep};
 
 use super::LONG_CALL;
 use super::guest::Sandbox;
-use crate::failure::Failure;
+use crate::model::failure::Failure;
 
 type Work<T> = BoxFuture<'static, wasmtime::Result<T>>;
 

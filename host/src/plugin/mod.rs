@@ -11,6 +11,7 @@ mod core_module;
 mod file;
 mod guest;
 mod meter;
+pub mod oci;
 mod output;
 mod runtime;
 mod ticker;
@@ -26,17 +27,16 @@ use prometheus_client::metrics::histogram::Histogram;
 pub use self::code::{Code, Export};
 use self::code::{Instance, Reply};
 pub use self::contents::Contents;
-pub use self::file::{LARGEST_PLUGIN, PluginFile, has_plugin_extension, inflate};
-pub use self::guest::Answers;
+pub use self::file::{MAX_PLUGIN_BYTES, PluginFile, has_plugin_extension, inflate};
+pub use self::guest::QueryHandler;
 use self::guest::Sandbox;
 pub use self::output::LogLine;
 pub use self::runtime::Runtime;
-use crate::contract::Level;
-use crate::failure::Failure;
-use crate::observe::CallTimes;
+use crate::model::contract::Level;
+use crate::model::failure::Failure;
 
 /// The most that a plugin may return, or pass to the host in one piece.
-pub const LARGEST_OUTPUT: usize = 4 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
 const MOST_IDLE_INSTANCES: usize = 4;
 const MOST_LINES_PER_SECOND: usize = 1000;
 /// A call that holds the pipeline's thread this long sends the plugin's next calls elsewhere.
@@ -64,6 +64,19 @@ pub struct Plugin {
     /// When the current second began, and the lines logged in it.
     log_window: Mutex<(Instant, usize)>,
     times: CallTimes,
+}
+
+/// How long a plugin's calls took, in seconds.
+struct CallTimes {
+    filter: Histogram,
+    trigger: Histogram,
+}
+
+impl Default for CallTimes {
+    fn default() -> Self {
+        const BUCKETS: [f64; 11] = [0.00003, 0.0001, 0.0003, 0.001, 0.003, 0.01, 0.03, 0.1, 0.3, 1.0, 3.0];
+        Self { filter: Histogram::new(BUCKETS), trigger: Histogram::new(BUCKETS) }
+    }
 }
 
 impl Plugin {
@@ -100,17 +113,17 @@ impl Plugin {
     }
 
     /// Makes the next call behave as the first would.
-    pub fn start_afresh(&self) {
+    pub fn reset(&self) {
         self.idle.lock().clear();
         *self.log_window.lock() = (Instant::now(), 0);
     }
 
-    pub async fn filter(self: &Arc<Self>, event: String, answers: Arc<dyn Answers>) -> Call<bool> {
+    pub async fn filter(self: &Arc<Self>, event: String, answers: Arc<dyn QueryHandler>) -> Call<bool> {
         let call = self.call(Export::Filter, event, answers).await;
         Call { result: call.result.and_then(Reply::into_verdict), logs: call.logs }
     }
 
-    pub async fn trigger(self: &Arc<Self>, event: String, answers: Arc<dyn Answers>) -> Call<String> {
+    pub async fn trigger(self: &Arc<Self>, event: String, answers: Arc<dyn QueryHandler>) -> Call<String> {
         let call = self.call(Export::Trigger, event, answers).await;
         Call { result: call.result.and_then(Reply::into_text), logs: call.logs }
     }
@@ -140,7 +153,7 @@ impl Plugin {
         Some((verdict, self.logs_of(&sandbox)))
     }
 
-    async fn call(self: &Arc<Self>, export: Export, event: String, answers: Arc<dyn Answers>) -> Call<Reply> {
+    async fn call(self: &Arc<Self>, export: Export, event: String, answers: Arc<dyn QueryHandler>) -> Call<Reply> {
         let sandbox = Sandbox::new(self.limits, Some(answers));
         let (plugin, inside) = (self.clone(), sandbox.clone());
         let work = Box::pin(async move { plugin.run(export, event, &inside).await });

@@ -11,9 +11,9 @@ use tokio::io::AsyncWrite;
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamError};
 
-use super::LARGEST_OUTPUT;
+use super::MAX_OUTPUT_BYTES;
 use super::guest::{Sandbox, too_much_output};
-use crate::contract::Level;
+use crate::model::contract::Level;
 
 const MOST_LINES: usize = 100;
 const MOST_BYTES: usize = 64 << 10;
@@ -143,7 +143,7 @@ impl Stream {
             return Ok(());
         }
         let mut printed = sandbox.printed.lock();
-        if printed.len() + bytes.len() > LARGEST_OUTPUT {
+        if printed.len() + bytes.len() > MAX_OUTPUT_BYTES {
             return Err(too_much_output());
         }
         printed.extend_from_slice(bytes);

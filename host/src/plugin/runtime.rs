@@ -37,7 +37,7 @@ impl Runtime {
     }
 
     /// A folder that only this user can write to, if there is one.
-    pub fn cache_folder(&self) -> Option<&Path> {
+    pub fn cache_directory(&self) -> Option<&Path> {
         self.cache.folder()
     }
 

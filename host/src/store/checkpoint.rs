@@ -4,7 +4,8 @@
 //! late by tens of milliseconds. It still does under a load so steady that the log is never caught up with.
 
 use std::path::PathBuf;
-use std::thread::{self, JoinHandle};
+use std::thread;
+use std::thread::JoinHandle;
 
 use rusqlite::{Connection, OpenFlags};
 

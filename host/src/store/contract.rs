@@ -8,9 +8,9 @@ use bytes::Bytes;
 use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
-use super::jetstream::{self, Claim, JetStream};
-use super::{Changes, Scratch, Sqlite, Store, StoreError};
-use crate::nats::{Appended, Nats, Options, Stream};
+use super::jetstream::{Claim, JetStream};
+use super::{Changes, Scratch, Sqlite, Store, StoreError, jetstream};
+use crate::store::nats::{Appended, Nats, Options, Stream};
 
 type Model = BTreeMap<String, Bytes>;
 

@@ -12,7 +12,7 @@ pub const NOTHING: &str = "meta/nothing";
 pub const IMPORTING: &str = "meta/importing";
 
 /// Each watch's cursor.
-pub const FEEDS: &str = "feed/";
+pub const INFORMERS: &str = "feed/";
 /// Each watch's last known objects.
 pub const OBJECTS: &str = "object/";
 /// Where each rule was last loaded from.
@@ -20,13 +20,13 @@ pub const RULES: &str = "rule/";
 /// Each source's options and the kind that they resolved to.
 pub const SOURCES: &str = "source/";
 /// Events that ran out of tries.
-pub const DEAD: &str = "dead/";
+pub const DEAD_LETTERS: &str = "dead/";
 /// Values that rules have set.
-pub const STATE: &str = "state/";
+pub const RULE_STATE: &str = "state/";
 /// Prefixes whose records are no longer wanted, and are being deleted.
 pub const TRASH: &str = "trash/";
 /// The objects that rules hold with their finalizers.
-pub const HELD: &str = "held/";
+pub const FINALIZERS: &str = "held/";
 
 pub fn rule(rule: &str) -> String {
     format!("{RULES}{rule}")
@@ -42,8 +42,8 @@ pub fn subscription(rule: &str, source: &str, feed: &str) -> String {
 }
 
 /// A watch's cursor.
-pub fn feed(feed: &str) -> String {
-    [FEEDS, feed].concat()
+pub fn informer(feed: &str) -> String {
+    [INFORMERS, feed].concat()
 }
 
 /// A watch's last known objects, each under `namespace/name`. A generation is never used twice.
@@ -66,31 +66,31 @@ pub fn progress(rule: &str, number: u64) -> String {
 }
 
 /// The actions that a pending event's current trigger returned.
-pub fn result(rule: &str, number: u64) -> String {
+pub fn outcome(rule: &str, number: u64) -> String {
     format!("result/{rule}/{number:016x}")
 }
 
-pub fn dead(rule: &str, id: &str) -> String {
-    format!("{DEAD}{rule}/{id}")
+pub fn dead_letter(rule: &str, id: &str) -> String {
+    format!("{DEAD_LETTERS}{rule}/{id}")
 }
 
-pub fn state(rule: &str, key: &str) -> String {
-    format!("{STATE}{rule}/{key}")
+pub fn rule_state(rule: &str, key: &str) -> String {
+    format!("{RULE_STATE}{rule}/{key}")
 }
 
 /// What else a rule keeps, which goes when the rule does: `timer/`, `read/` and `reader/` for its
 /// requeues and dependencies, `view/`, `schedule/`, `version` and `tied`.
-pub fn tie(rule: &str, rest: &str) -> String {
+pub fn rule_meta(rule: &str, rest: &str) -> String {
     format!("tie/{rule}/{rest}")
 }
 
 /// An object that may have the rule's finalizer. This outlasts the rule until that is released.
-pub fn held(rule: &str, uid: &str) -> String {
-    format!("{HELD}{rule}/{uid}")
+pub fn finalizer(rule: &str, uid: &str) -> String {
+    format!("{FINALIZERS}{rule}/{uid}")
 }
 
 /// The inventories of one parent, each under a digest of its trigger and set. They outlast the rule, as the children do.
-pub fn owned(rule: &str, parent: &str) -> String {
+pub fn inventories(rule: &str, parent: &str) -> String {
     format!("owned/{rule}/{parent}/")
 }
 
@@ -115,7 +115,7 @@ pub fn rule_of(key: &str) -> Option<&str> {
 }
 
 /// The watch that a rule's record says it listens to or reads from.
-pub fn feed_of(key: &str) -> Option<&str> {
+pub fn informer_of(key: &str) -> Option<&str> {
     match key.split('/').collect::<Vec<_>>()[..] {
         ["subscription", _, _, feed] | ["tie", _, "view", feed] => Some(feed),
         _ => None,

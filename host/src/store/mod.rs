@@ -1,15 +1,17 @@
 //! Everything that outlives the process.
 //!
 //! A [`Store`] is an ordered map whose only write is an atomic batch. The rest of the host uses it
-//! through the [`Ledger`], which gathers writes into groups.
+//! through the [`BufferedStore`], which gathers writes into groups.
 
+mod buffered;
 mod checkpoint;
 #[cfg(test)]
 mod contract;
 pub mod jetstream;
 pub mod keys;
-mod ledger;
+pub mod nats;
 mod reads;
+pub mod rule_state;
 mod scratch;
 mod sqlite;
 
@@ -18,7 +20,7 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use serde::Serialize;
 
-pub use self::ledger::{Ledger, Ticket};
+pub use self::buffered::{BufferedStore, CommitSeq};
 pub use self::scratch::Scratch;
 pub use self::sqlite::Sqlite;
 
@@ -54,7 +56,7 @@ pub enum StoreError {
     Fatal(String),
 }
 
-impl From<StoreError> for crate::failure::Failure {
+impl From<StoreError> for crate::model::failure::Failure {
     fn from(error: StoreError) -> Self {
         Self::unavailable(error.to_string())
     }

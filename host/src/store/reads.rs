@@ -6,16 +6,16 @@ use std::ops::Bound::{Excluded, Included};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::{Batch, Ledger, StoreError};
+use super::{Batch, BufferedStore, StoreError};
 
-impl Ledger {
+impl BufferedStore {
     pub fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let unsaved = self.unsaved.lock();
         match unsaved.staged.get(key).or_else(|| unsaved.committing.get(key)).cloned() {
             Some(value) => Ok(value),
             None => {
                 drop(unsaved);
-                self.store.get(key).map_err(|error| self.fail(error.to_string()))
+                self.backend.get(key).map_err(|error| self.fail(error.to_string()))
             }
         }
     }
@@ -45,7 +45,7 @@ impl Ledger {
         while after < end {
             // Held throughout, so that no change leaves memory for the store between the two reads.
             let unsaved = self.unsaved.lock();
-            let saved = self.store.scan(&after, &end, limit, values);
+            let saved = self.backend.scan(&after, &end, limit, values);
             let Ok(saved) = saved else {
                 drop(unsaved);
                 return saved.map_err(|error| self.fail(error.to_string()));
@@ -104,7 +104,7 @@ impl Ledger {
             page.iter().try_for_each(|(key, value)| visit(key, value, &mut batch))?;
             self.stage(batch);
             tokio::task::yield_now().await;
-            self.keep_pace().await;
+            self.wait_for_flush().await;
         }
     }
 
@@ -130,28 +130,28 @@ impl Ledger {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rules::Size;
     use crate::store::Sqlite;
+    use crate::util::units::Size;
 
     #[tokio::test]
     async fn reads_agree_with_a_plain_map_whatever_has_been_saved() {
         let folder = tempfile::tempdir().unwrap();
-        let ledger = Ledger::open(Box::new(Sqlite::open(folder.path()).unwrap()), Size(1 << 30)).unwrap();
+        let store = BufferedStore::open(Box::new(Sqlite::open(folder.path()).unwrap()), Size(1 << 30)).unwrap();
         let mut model = BTreeMap::new();
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..1500 {
             let key = format!("{}/{}", random.char('a'..='c'), random.u8(..20));
             let value = random.bool().then(|| Bytes::from(step.to_string()));
-            let ticket = ledger.write(|batch| batch.changes.push((key.clone(), value.clone())));
+            let commit = store.write(|batch| batch.changes.push((key.clone(), value.clone())));
             model.insert(key.clone(), value);
             if random.u8(..40) == 0 {
-                ledger.saved(ticket).await;
+                store.wait_until_saved(commit).await;
             }
-            assert_eq!(ledger.get(&key).unwrap(), model[&key]);
+            assert_eq!(store.get(&key).unwrap(), model[&key]);
 
             let mut seen: Vec<(String, Bytes)> = Vec::new();
             loop {
-                let page = ledger.page("b/", seen.last().map_or("", |(key, _)| key), 3, true).unwrap();
+                let page = store.page("b/", seen.last().map_or("", |(key, _)| key), 3, true).unwrap();
                 if page.is_empty() {
                     break;
                 }
@@ -163,6 +163,6 @@ mod tests {
                 .filter_map(|(key, value)| Some((key.clone(), value.clone()?)));
             assert_eq!(seen, expected.collect::<Vec<_>>(), "step {step}");
         }
-        ledger.close().await;
+        store.close().await;
     }
 }

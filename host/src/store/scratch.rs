@@ -1,6 +1,7 @@
 //! A private folder for copies of state that are of no use once the process has gone.
 
-use std::fs::{self, File};
+use std::fs;
+use std::fs::File;
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 
 use anyhow::Context;

@@ -20,7 +20,7 @@ use self::message::{Message, OVERHEAD, Part};
 use self::replay::Replayed;
 pub use self::replay::replay;
 use super::{Changes, Sqlite, Store, StoreError};
-use crate::nats::{Appended, Stream};
+use crate::store::nats::{Appended, Stream};
 
 /// A commit that took longer, as over a pause, no longer shows that its writer is the current one.
 const FRESH: Duration = Duration::from_secs(5);

@@ -2,8 +2,9 @@
 
 use futures::StreamExt;
 
-use super::message::{self, Message, OVERHEAD};
-use crate::nats::Stream;
+use super::message;
+use super::message::{Message, OVERHEAD};
+use crate::store::nats::Stream;
 use crate::store::{Changes, Store, StoreError};
 
 const READ_AHEAD: usize = 32;

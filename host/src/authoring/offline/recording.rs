@@ -1,0 +1,108 @@
+//! Reads events: our own, and those that `kubectl get --watch --output-watch-events -o json` prints.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+use serde_json::Value;
+use serde_json::value::RawValue;
+
+use crate::model::contract::EventType;
+use crate::model::event::Event;
+use crate::model::object;
+use crate::model::object::Object;
+use crate::util::{clock, text};
+
+/// Past this much, the objects seen so far are forgotten, and each one's next change lacks `oldObject`.
+const MOST_REMEMBERED: usize = 512 << 20;
+
+#[derive(Default, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+struct Recorded<'a> {
+    #[serde(rename = "type")]
+    type_: Value,
+    id: Option<String>,
+    rule: Option<String>,
+    source: Option<String>,
+    time: Option<String>,
+    attempt: Option<u32>,
+    recovered: bool,
+    data: Value,
+    #[serde(borrow)]
+    object: Option<&'a RawValue>,
+    #[serde(borrow)]
+    old_object: Option<&'a RawValue>,
+    kind: Value,
+}
+
+/// Remembers the objects that it has read, to supply the `oldObject` that kubectl leaves out.
+#[derive(Default)]
+pub struct Recording {
+    seen: HashMap<String, Arc<Object>>,
+    bytes: usize,
+}
+
+impl Recording {
+    /// `None` for a bookmark.
+    pub fn read(&mut self, json: &str) -> Result<Option<Event>, String> {
+        let recorded: Recorded = serde_json::from_str(json)
+            .map_err(|error| format!("the event is not valid: {}", text::explain_json_error(&error)))?;
+        if !recorded.kind.is_null() && recorded.object.is_none() {
+            return Err("this is an object, not an event; add --output-watch-events to the kubectl command".into());
+        }
+        let type_ = match recorded.type_.as_str().ok_or("the event has no `type`; give one such as Added")? {
+            "BOOKMARK" => return Ok(None),
+            "ERROR" => {
+                return Err("the recorded watch failed here, so changes may be missing; remove this event".into());
+            }
+            "ADDED" => EventType::Added,
+            "MODIFIED" => EventType::Modified,
+            "DELETED" => EventType::Deleted,
+            _ => EventType::deserialize(&recorded.type_)
+                .map_err(|error| format!("in `type`: {}", text::explain_json_error(&error)))?,
+        };
+        let parse = |field: &str, raw: Option<&RawValue>| {
+            raw.map(|raw| Object::parse(raw.get()).map(Arc::new).map_err(|error| format!("in `{field}`: {error}")))
+                .transpose()
+        };
+        let object = parse("object", recorded.object)?;
+        if object.is_none()
+            && !matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Resync)
+        {
+            return Err(format!("the {type_} event has no `object`"));
+        }
+        let previous = object.as_ref().and_then(|object| self.remember(object, type_ != EventType::Deleted));
+        Ok(Some(Event {
+            id: recorded.id.unwrap_or_default(),
+            rule: recorded.rule.unwrap_or_default().into(),
+            source: recorded.source.unwrap_or_default().into(),
+            time: recorded.time.unwrap_or_else(clock::now_as_text),
+            attempt: recorded.attempt.unwrap_or(1),
+            recovered: recorded.recovered,
+            data: recorded.data,
+            caused_by: None,
+            old_object: parse("oldObject", recorded.old_object)?.or(previous.filter(|_| recorded.type_ == "MODIFIED")),
+            object,
+            type_,
+        }))
+    }
+
+    /// The Namespace of the event's object, if the recording has shown it.
+    pub fn namespace_of(&self, event: &Event) -> Option<&Object> {
+        let name = event.object.as_ref()?.namespace()?;
+        self.seen.get(&format!("v1 {}", object::describe("Namespace", None, name))).map(Arc::as_ref)
+    }
+
+    fn remember(&mut self, object: &Arc<Object>, present: bool) -> Option<Arc<Object>> {
+        let key = format!("{} {object}", object.api_version);
+        let previous = self.seen.remove(&key).inspect(|previous| self.bytes -= previous.json().len());
+        if self.bytes > MOST_REMEMBERED {
+            *self = Self::default();
+        }
+        if present {
+            self.bytes += object.json().len();
+            self.seen.insert(key, object.clone());
+        }
+        previous
+    }
+}

@@ -1,0 +1,130 @@
+//! Writes a new project: a plugin, its rule, its test cases and a copy of the SDK.
+
+mod files;
+
+use std::fs;
+use std::fs::File;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+
+use super::build::{Language, MARKERS, PLUGIN_FILE, setup_command};
+
+/// The SDKs are in no registry, so each project holds its own.
+const SDK_FOLDER: &str = ".kreflex/sdk";
+const LONGEST_NAME: usize = 63;
+
+/// `dir` may exist. If a file in it is in the way, nothing is written.
+pub fn create(dir: &Path, language: Language) -> anyhow::Result<()> {
+    fs::create_dir_all(dir).with_context(|| format!("cannot make the folder {}", dir.display()))?;
+    let name = rule_name(&dir.canonicalize()?.file_name().unwrap_or_default().to_string_lossy());
+    let files = render(&name, language);
+    let wanted = files.iter().map(|(path, _)| dir.join(path));
+    if let Some(taken) =
+        MARKERS.iter().map(|(marker, _)| dir.join(marker)).chain(wanted).find(|path| path.symlink_metadata().is_ok())
+    {
+        bail!("{} exists already; choose a new or empty folder", taken.display());
+    }
+    for (path, text) in files {
+        let path = dir.join(path);
+        let write = || {
+            fs::create_dir_all(path.parent().unwrap_or(dir))?;
+            File::create_new(&path)?.write_all(text.as_bytes())
+        };
+        write().with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    Ok(())
+}
+
+/// The shell commands that take a new project to a passing test.
+pub fn next_steps(dir: &Path, language: Language) -> Vec<String> {
+    let enter = format!("cd {}", shell_word(dir));
+    let commands = [Some(&*enter), setup_command(language), Some("kreflex build ."), Some("kreflex test .")];
+    commands.into_iter().flatten().map(str::to_owned).collect()
+}
+
+fn render(name: &str, language: Language) -> Vec<(PathBuf, String)> {
+    let usable = name.starts_with(|first: char| first.is_ascii_alphabetic()) && name != "kreflex-sdk";
+    let package = if usable { name.to_owned() } else { format!("plugin-{name}") };
+    let wasm = match language {
+        Language::Rust => format!("{}.wasm", package.replace('-', "_")),
+        _ => PLUGIN_FILE.to_owned(),
+    };
+    let template = files::template(language).map(|(path, text)| {
+        let text = text.replace("{{name}}", name).replace("{{package}}", &package).replace("{{wasm}}", &wasm);
+        (real_name(path).into(), text)
+    });
+    let sdk = files::sdk(language).map(|(path, text)| (Path::new(SDK_FOLDER).join(real_name(path)), text.to_owned()));
+    template.chain(sdk).collect()
+}
+
+/// Under their real names, these files would take effect in this repository.
+fn real_name(stored: &str) -> &str {
+    if stored == "gitignore" { ".gitignore" } else { stored.strip_suffix(".tmpl").unwrap_or(stored) }
+}
+
+/// Only letters, digits and hyphens remain, so the name is safe in every file that it goes into.
+fn rule_name(folder: &str) -> String {
+    let words: Vec<_> = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+    let mut name = words.join("-").to_ascii_lowercase();
+    name.truncate(LONGEST_NAME);
+    match name.trim_end_matches('-') {
+        "" => "plugin".to_owned(),
+        name => name.to_owned(),
+    }
+}
+
+fn shell_word(path: &Path) -> String {
+    let text = path.to_string_lossy();
+    let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
+    if text.chars().all(|c| c.is_ascii_alphanumeric() || "-_./".contains(c)) {
+        text
+    } else {
+        format!("'{}'", text.replace('\'', r"'\''"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_folder_gives_a_plain_name() {
+        let long = format!("{}-b", "a".repeat(62));
+        for (folder, name) in
+            [("My_Rule.v2", "my-rule-v2"), ("\"}: {{x}}", "x"), ("日本", "plugin"), (&long, &long[..62])]
+        {
+            assert_eq!(rule_name(folder), name);
+        }
+    }
+
+    #[test]
+    fn a_crate_never_starts_with_a_digit() {
+        let files = render("2fa", Language::Rust);
+        let text = |name: &str| &files.iter().find(|(path, _)| path == Path::new(name)).unwrap().1;
+        assert!(text("Cargo.toml").contains("name = \"plugin-2fa\""));
+        assert!(
+            text("rule.yaml").contains("plugin: plugin_2fa.wasm") && text(".gitignore").contains("/plugin_2fa.wasm")
+        );
+    }
+
+    #[test]
+    fn a_file_in_the_way_stops_everything() {
+        for name in ["rule.yaml", "plugin.py"] {
+            let dir = tempfile::tempdir().unwrap();
+            fs::write(dir.path().join(name), "mine").unwrap();
+            let error = create(dir.path(), Language::Go).unwrap_err().to_string();
+            assert!(error.ends_with(&format!("{name} exists already; choose a new or empty folder")), "{error}");
+            assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
+            assert_eq!(fs::read_to_string(dir.path().join(name)).unwrap(), "mine");
+        }
+    }
+
+    #[test]
+    fn the_folder_is_one_word_to_a_shell() {
+        for (dir, step) in [("a/b", "cd a/b"), ("-x", "cd ./-x"), ("it's $HOME", r"cd 'it'\''s $HOME'")] {
+            assert_eq!(next_steps(Path::new(dir), Language::Go)[0], step);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+//! What became of a case's event, and how that compares with what the case expects.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::spec::{Expect, Verdict};
+use crate::authoring::offline::Fixtures;
+use crate::authoring::terminal::{Lines, Style};
+use crate::authoring::{offline, terminal};
+use crate::model::contract::Action;
+use crate::model::event::Event;
+use crate::model::object::ObjectError;
+use crate::pipeline::context::EventContext;
+use crate::plugin::LogLine;
+use crate::rule::Rule;
+use crate::util::units::Period;
+
+#[derive(Default)]
+pub struct Observed {
+    verdict: Verdict,
+    actions: Vec<Action>,
+    requeue_after: Option<Period>,
+    error: Option<String>,
+    stopped_by: Option<String>,
+    logs: Vec<(String, LogLine)>,
+}
+
+/// An expectation as it is compared, shown and written.
+#[derive(Clone, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Summary {
+    verdict: Verdict,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    actions: Option<Value>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    requeue_after: Option<Period>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    logs: Vec<String>,
+}
+
+impl From<&Expect> for Summary {
+    fn from(expect: &Expect) -> Self {
+        Self {
+            verdict: expect.verdict.unwrap_or(if expect.error.is_some() { Verdict::Error } else { Verdict::Pass }),
+            error: expect.error.clone(),
+            actions: expect.actions.as_deref().map(comparable),
+            requeue_after: expect.requeue_after,
+            logs: expect.logs.clone(),
+        }
+    }
+}
+
+impl Observed {
+    pub async fn run(rule: &Arc<Rule>, event: &Event, fixtures: Fixtures) -> Result<Self, ObjectError> {
+        // No case may depend on what an earlier one left in a plugin's memory.
+        rule.plugins().filter_map(|used| used.plugin().ok()).for_each(|plugin| plugin.reset());
+        let (fixtures, mut observed) = (Arc::new(fixtures), Self::default());
+        let name = event.object.as_ref().and_then(|object| object.namespace());
+        let namespace =
+            fixtures.objects.iter().find(|object| object.kind == "Namespace" && Some(&*object.name) == name);
+        for event in offline::route(rule, event, namespace)? {
+            let scope = EventContext::new(rule.clone(), event, fixtures.clone());
+            let trial = offline::try_event(&scope, |change| fixtures.set_state(&rule.name, change)).await;
+            observed.verdict = observed.verdict.max(match (&trial.failure, &trial.stopped_by) {
+                (Some(_), _) => Verdict::Error,
+                (None, Some(_)) => Verdict::Filtered,
+                (None, None) => Verdict::Pass,
+            });
+            for (outcome, _) in trial.results {
+                observed.actions.extend(outcome.actions);
+                let asked = outcome.requeue_after.and_then(|period| period.parse().ok());
+                observed.requeue_after = observed.requeue_after.into_iter().chain(asked).min_by_key(|period| period.0);
+            }
+            observed.error = observed.error.or(trial.failure.map(|failure| failure.message));
+            observed.stopped_by = observed.stopped_by.or(trial.stopped_by);
+            observed.logs.extend(scope.take_logs());
+        }
+        Ok(observed)
+    }
+
+    /// What happened, in as much detail as `expected` has. The two are equal if the case holds.
+    pub fn in_terms_of(&self, expected: &Summary) -> Summary {
+        let mut summary = self.summary(expected);
+        if summary.verdict == expected.verdict {
+            summary.error.take_if(|_| expected.error.is_none());
+            summary.actions.take_if(|_| expected.actions.is_none());
+            summary.requeue_after.take_if(|_| expected.actions.is_none() && expected.requeue_after.is_none());
+        }
+        summary
+    }
+
+    /// All that happened. The parts of errors and logs that `expected` picks are kept while they hold.
+    pub fn summary(&self, expected: &Summary) -> Summary {
+        let error = self.error.as_ref().map(|error| {
+            let part = expected.error.as_deref().filter(|part| error.contains(part));
+            part.or(error.lines().next()).unwrap_or_default().to_owned()
+        });
+        let lines = || self.logs.iter().map(|(_, line)| &line.text);
+        let mut logs = expected.logs.clone();
+        logs.retain(|part| lines().any(|line| line.contains(part)));
+        if logs.len() < expected.logs.len() {
+            let unclaimed: Vec<_> = lines().filter(|line| !logs.iter().any(|part| line.contains(part))).collect();
+            logs.extend(unclaimed.into_iter().cloned());
+        }
+        let has_actions = self.verdict == Verdict::Pass
+            || !self.actions.is_empty()
+            || (self.verdict == expected.verdict && expected.actions.is_some());
+        let actions = has_actions.then(|| comparable(&self.actions));
+        Summary { verdict: self.verdict, error, actions, requeue_after: self.requeue_after, logs }
+    }
+
+    /// The difference, and whatever may explain it.
+    pub fn explain(&self, expected: Option<&Summary>, actual: &Summary) -> Lines {
+        let mut lines = Lines::default();
+        lines.add(Style::Dim, "(- expected, + actual)");
+        lines.add_diff(&expected.map(terminal::yaml).unwrap_or_default(), &terminal::yaml(actual));
+        match (self.verdict, &self.error, &self.stopped_by) {
+            (_, Some(error), _) => lines.add(Style::Red, format!("error: {error}")),
+            (Verdict::Filtered, _, Some(filter)) => lines.add(Style::Yellow, format!("stopped by the filter {filter}")),
+            (Verdict::Ignored, ..) => lines.add(
+                Style::Yellow,
+                "no source wants the event; compare it with their kinds, selectors, `events` and `changed`",
+            ),
+            _ => {}
+        }
+        lines.add_logs(&self.logs);
+        lines
+    }
+}
+
+fn comparable(actions: &[Action]) -> Value {
+    let mut actions = json!(actions);
+    drop_zero_fractions(&mut actions);
+    actions.sort_all_objects();
+    actions
+}
+
+/// Languages differ on whether they write `1.0` or `1`, and JSON does not tell the two apart.
+fn drop_zero_fractions(value: &mut Value) {
+    const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
+        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Number(number) if number.is_f64() => {
+            if let Some(whole) = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= LARGEST_EXACT) {
+                *value = json!(whole as i64);
+            }
+        }
+        _ => {}
+    }
+}

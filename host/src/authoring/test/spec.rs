@@ -1,0 +1,132 @@
+//! A test file as it is written.
+
+use std::collections::BTreeMap;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::model::contract::{Action, EventType};
+use crate::rule::yaml::{Located, TextOr, or_empty};
+use crate::util::units::Period;
+
+/// An object, or the path of a file that holds it.
+pub type Manifest = Located<TextOr<Map<String, Value>>>;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+#[schemars(title = "Test cases")]
+pub struct TestDocument {
+    /// The rule under test. Needed unless it is the only one in this file's folder.
+    pub rule: Option<Located<String>>,
+    pub cases: Vec<Located<Case>>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Case {
+    /// What the case shows.
+    pub name: String,
+    /// Defaults to Modified when `oldObject` is given, else to Added.
+    #[serde(rename = "type")]
+    pub type_: Option<EventType>,
+    /// A manifest, or the path of one relative to this file.
+    pub object: Option<Manifest>,
+    /// The object before the change: a manifest, or the path of one.
+    pub old_object: Option<Manifest>,
+    /// Instead of `type`, `object` and `oldObject`: a whole event, or the path of a recording.
+    /// `events.jsonl#3` is the third event in that file, and `events.jsonl#ID` the one with that id.
+    pub event: Option<Located<TextOr<EventSpec>>>,
+    /// What `get` and `list` queries see: manifests, or paths of files with any number of them.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub objects: Vec<Manifest>,
+    /// The rule's state before the event.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub state: BTreeMap<String, Value>,
+    /// Answers to `http` queries. The first that fits is used.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub http: Vec<Located<Answer>>,
+    /// `kreflex test --update` writes this from what happens.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub expect: Expect,
+}
+
+#[derive(Clone, Default, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct EventSpec {
+    /// Defaults to Modified when `oldObject` is given, else to Added.
+    #[serde(rename = "type")]
+    pub type_: Option<EventType>,
+    pub object: Option<Manifest>,
+    pub old_object: Option<Manifest>,
+    #[serde(default)]
+    pub data: Value,
+    /// Defaults to every source that wants the event.
+    pub source: Option<String>,
+    /// Defaults to one derived from the event.
+    pub id: Option<String>,
+    /// In RFC 3339. Defaults to the start of 2026.
+    pub time: Option<String>,
+    pub attempt: Option<u32>,
+    #[serde(default)]
+    pub recovered: bool,
+    /// Ignored; recorded events have it.
+    #[serde(default, rename = "rule")]
+    _rule: Value,
+    /// Ignored; each plugin gets its config from the rule.
+    #[serde(default, rename = "config")]
+    _config: Value,
+}
+
+impl EventSpec {
+    pub fn of(type_: Option<EventType>, object: Option<Manifest>, old_object: Option<Manifest>) -> Self {
+        Self { type_, object, old_object, ..Self::default() }
+    }
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Answer {
+    pub endpoint: String,
+    /// Defaults to any.
+    pub method: Option<String>,
+    /// With its query string. Defaults to any.
+    pub path: Option<String>,
+    /// Defaults to 200.
+    pub status: Option<u16>,
+    #[serde(default, deserialize_with = "or_empty")]
+    pub headers: BTreeMap<String, String>,
+    #[serde(default)]
+    pub body: Value,
+}
+
+#[derive(Clone, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Expect {
+    /// Defaults to `error` when `error` is given, else to `pass`.
+    pub verdict: Option<Verdict>,
+    /// All that the triggers return, in order.
+    pub actions: Option<Vec<Action>>,
+    /// Where `actions` is given, leaving this out expects none.
+    pub requeue_after: Option<Period>,
+    /// A part of the error's text.
+    pub error: Option<String>,
+    /// For each, a part of some line that a plugin logs.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub logs: Vec<String>,
+}
+
+/// In the order in which one outweighs another, when several sources want the event.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verdict {
+    /// No source wants the event.
+    #[default]
+    Ignored,
+    /// A filter stops it.
+    Filtered,
+    /// It passes the filters, and every trigger gives a valid result.
+    Pass,
+    /// A filter or a trigger fails.
+    Error,
+}

@@ -1,0 +1,101 @@
+//! `kreflex dev`
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::ensure;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::authoring::dev::{Feed, Session, Stage};
+use crate::authoring::terminal::Style;
+use crate::cli::Verdict;
+use crate::cli::args::loading::CacheOption;
+use crate::k8s::{Cluster, Connection};
+use crate::rule;
+use crate::rule::RuleDirectory;
+use crate::server::http::listen;
+use crate::util::output::print;
+
+const WATCH_TIMEOUT: Duration = Duration::from_secs(60);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of rules, test cases and plugins' sources
+    #[arg(default_value = ".")]
+    dir: PathBuf,
+    #[command(flatten)]
+    connection: Connection,
+    /// Take events from a recording instead of a cluster
+    #[arg(long, env = "KREFLEX_EVENTS", value_name = "FILE")]
+    events: Option<PathBuf>,
+    /// Only build and test, even if there is a kubeconfig
+    #[arg(long, conflicts_with = "events")]
+    offline: bool,
+    /// Perform the actions of live events, and not only show them
+    // No variable: writing to a cluster should be asked for each time.
+    #[arg(long, conflicts_with_all = ["events", "offline"])]
+    apply: bool,
+    /// Take calls to the rules' webhook sources on this address
+    #[arg(long, env = "KREFLEX_WEBHOOK_LISTEN", value_name = "ADDR", conflicts_with_all = ["events", "offline"])]
+    webhook_listen: Option<String>,
+    /// How many events to show again after a save, and as many more that a filter stopped
+    #[arg(long, env = "KREFLEX_RECENT", value_name = "N", default_value = "5", value_parser = clap::value_parser!(u16).range(..=1000))]
+    recent: u16,
+    #[command(flatten)]
+    cache: CacheOption,
+}
+
+pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args) -> Verdict {
+    ensure!(!dir.is_file(), "{} is a file; give the folder that holds it", dir.display());
+    rule::scan(&mut RuleDirectory::open(&dir)?).require_rules(&dir)?;
+    let runtime = cache.runtime(&dir)?;
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let stop = async move {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+            _ = hang_up.recv() => {}
+        }
+    };
+
+    let insists = apply || webhook_listen.is_some() || connection.kubeconfig.is_some() || connection.context.is_some();
+    let feed = match events {
+        Some(path) => {
+            ensure!(path.is_file(), "there is no file {}; make one with `kreflex record`", path.display());
+            Feed::Recording { path, shown: recent.into() }
+        }
+        None if offline => Feed::Nothing,
+        None => match Cluster::connect(connection, WATCH_TIMEOUT).await {
+            Ok(cluster) => {
+                let (stage, host) =
+                    Stage::open(cluster, runtime.clone(), apply, webhook_listen.is_some(), recent.into(), stop)?;
+                let _webhooks = match &webhook_listen {
+                    Some(address) => Some(stage.serve_webhooks(listen(address, "listening for webhooks").await?)),
+                    None => None,
+                };
+                let feed = Feed::Cluster(stage);
+                tokio::select! {
+                    ended = host => ended?,
+                    () = Session::new(&dir, &runtime, &feed).run() => {}
+                }
+                return Ok(true);
+            }
+            Err(error) if insists => return Err(error),
+            Err(error) => {
+                let cause = format!("{error:#}");
+                let cause = cause.split([';', '(']).next().unwrap_or_default().trim();
+                print(
+                    Style::Yellow
+                        .on(format!("Only the tests run ({cause}). For events, pass --kubeconfig or --events.")),
+                );
+                Feed::Nothing
+            }
+        },
+    };
+    tokio::select! {
+        () = stop => {}
+        () = Session::new(&dir, &runtime, &feed).run() => {}
+    }
+    Ok(true)
+}

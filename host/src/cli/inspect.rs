@@ -1,0 +1,107 @@
+//! `kreflex inspect`
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use serde::Serialize;
+
+use crate::authoring::terminal::Style;
+use crate::cli::Verdict;
+use crate::cli::args::loading::CacheOption;
+use crate::plugin::{Contents, Export, MAX_PLUGIN_BYTES, PluginFile};
+use crate::rule::pack::Packed;
+use crate::rule::{RuleDirectory, RuleFiles};
+use crate::util::output::print;
+
+const CONFIG_MAP: usize = 1 << 20;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A .wasm, .wat, .wasm.zst or .wasm.gz file
+    file: PathBuf,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    cache: CacheOption,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Report {
+    form: &'static str,
+    /// Empty if the host refuses it.
+    serves_as: Vec<&'static str>,
+    /// Why the host refuses it.
+    problem: Option<String>,
+    #[serde(flatten)]
+    contents: Contents,
+    size: usize,
+    compressed_size: usize,
+    sha256: String,
+    /// How many its compressed form needs.
+    config_maps: usize,
+}
+
+pub async fn run(Args { file: path, json, cache }: Args) -> Verdict {
+    let bytes = RuleDirectory::default().read(&path, MAX_PLUGIN_BYTES);
+    let file = PluginFile::new(bytes.with_context(|| format!("cannot read {}", path.display()))?);
+    let contents = file.wasm().and_then(|wasm| Contents::of(&wasm));
+    let contents = contents.map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+    let code = cache.runtime(&path)?.load(&file).await;
+    let serves = |export: &Export| code.as_ref().is_ok_and(|code| code.require(*export).is_ok());
+    let (_, parts) = Packed::split("", &file)?;
+    let report = Report {
+        form: match (contents.is_component, code.as_ref().is_ok_and(|code| code.is_command())) {
+            (_, true) => "WASI command",
+            (true, false) => "component",
+            (false, false) => "core module",
+        },
+        serves_as: Export::ALL.into_iter().filter(serves).map(Export::name).collect(),
+        problem: code.err(),
+        contents,
+        size: file.bytes.len(),
+        compressed_size: parts.iter().map(|(_, part)| part.len()).sum(),
+        sha256: file.sha256,
+        config_maps: parts.len(),
+    };
+    if json {
+        print(serde_json::to_string_pretty(&report)?);
+    } else {
+        report.print(&path);
+    }
+    Ok(report.problem.is_none())
+}
+
+impl Report {
+    fn print(&self, path: &Path) {
+        let row = |label: &str, text: &str| print(format_args!("{label:11}{}", Style::Plain.on(text)));
+        let listed = |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
+        row("File", &path.to_string_lossy());
+        row("Form", self.form);
+        match &self.problem {
+            Some(problem) => row("Refused", problem),
+            None => row("Serves as", &self.serves_as.join(", ")),
+        }
+        row("Exports", &listed(&self.contents.exports));
+        let mut imports = self.contents.imports.iter().map(|(module, names)| match names.is_empty() {
+            true => module.clone(),
+            false => format!("{module}: {}", listed(names)),
+        });
+        row("Imports", &imports.next().unwrap_or_else(|| listed(&[])));
+        imports.for_each(|import| row("", &import));
+        row(
+            "Names",
+            if self.contents.function_names { "kept, for backtraces" } else { "stripped; backtraces show numbers" },
+        );
+        let kib = |bytes: usize| bytes.div_ceil(1024);
+        row("Size", &format!("{} KiB ({} KiB compressed)", kib(self.size), kib(self.compressed_size)));
+        row("SHA-256", &self.sha256);
+        let fit = match self.config_maps {
+            _ if self.size <= CONFIG_MAP => "fits in one".to_owned(),
+            1 => "fits in one when compressed, as `kreflex pack` does".to_owned(),
+            number => format!("does not fit in one; `kreflex pack` splits it over {number}"),
+        };
+        row("ConfigMap", &fit);
+    }
+}

@@ -1,0 +1,80 @@
+//! `kreflex rbac`
+
+use std::path::PathBuf;
+
+use anyhow::Context;
+use clap::builder::BoolishValueParser;
+
+use super::args::lookup::Lookup;
+use crate::cli::Verdict;
+use crate::k8s::{Connection, check_segment};
+use crate::model::names::Instance;
+use crate::rule;
+use crate::rule::rbac::{Kinds, Permissions, ServiceAccount, Subject};
+use crate::rule::{RuleDirectory, rbac};
+use crate::util::output::print;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder of rules and plugins
+    dir: PathBuf,
+    /// The service account that the host runs as
+    #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME")]
+    service_account: ServiceAccount,
+    /// Add what `run --configmaps` needs in the service account's namespace
+    #[arg(long)]
+    configmaps: bool,
+    /// Add the Leases there that replicas on NATS need
+    #[arg(long)]
+    leases: bool,
+    /// Cover only the rules that a host with this id takes [default: every rule]
+    #[arg(long, env = "KREFLEX_INSTANCE_ID", value_name = "ID")]
+    instance_id: Option<Instance>,
+    /// The name of the roles and bindings [default: kreflex:NS:NAME]
+    #[arg(long, value_parser = role_name)]
+    name: Option<String>,
+    /// Never ask a cluster about kinds that are not built in
+    #[arg(long, env = "KREFLEX_OFFLINE", value_parser = BoolishValueParser::new())]
+    offline: bool,
+    #[command(flatten)]
+    connection: Connection,
+}
+
+fn role_name(text: &str) -> Result<String, String> {
+    check_segment("name for a role", text).map(|()| text.to_owned())
+}
+
+pub async fn run(args: Args) -> Verdict {
+    let scan = rule::scan_for(args.instance_id.as_ref(), &mut RuleDirectory::open(&args.dir)?);
+    let mut needed = Permissions::new();
+    match args.configmaps {
+        true => needed.extend(rbac::for_config_maps(&args.service_account.namespace)),
+        false => scan.require_rules(&args.dir)?,
+    }
+    if args.leases {
+        needed.extend(rbac::for_leases(&args.service_account.namespace));
+    }
+    // Roles that left a rule out would take its rights away when applied.
+    if let Some(broken) = scan.errors.first() {
+        anyhow::bail!("{broken}");
+    }
+    scan.warnings.iter().for_each(|notice| tracing::warn!("{notice}"));
+
+    let mut lookup = Lookup::new((!args.offline).then_some(args.connection));
+    for rule in &scan.rules {
+        let mut kinds = Kinds::new();
+        for name in rbac::kinds_of(rule) {
+            let found = lookup.find(name.0, name.1).await;
+            kinds.insert(name, found.with_context(|| format!("{}: rule `{}`", rule.file.display(), rule.name))?);
+        }
+        needed.extend(rbac::needs(rule, &kinds, false));
+    }
+    let subject = Subject::Account(args.service_account);
+    let name = args.name.unwrap_or_else(|| subject.role_name());
+    if needed.is_empty() {
+        tracing::info!("these rules need no rights");
+    } else {
+        print(rbac::manifest(&rbac::least(&needed), &subject, &name)?.trim_end());
+    }
+    Ok(true)
+}

@@ -1,0 +1,50 @@
+//! `kreflex test`
+
+use std::path::PathBuf;
+
+use anyhow::{Context, bail};
+
+use crate::authoring::test;
+use crate::authoring::test::{Options, Suite};
+use crate::cli::Verdict;
+use crate::cli::args::loading::CacheOption;
+use crate::util::output;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A folder to search for *.test.yaml files, or one such file
+    #[arg(default_value = ".", value_name = "PATH")]
+    path: PathBuf,
+    /// Run only the cases that have this in their name
+    #[arg(long, value_name = "TEXT")]
+    case: Option<String>,
+    /// Rewrite the expectations that do not hold to what happens now
+    #[arg(long)]
+    update: bool,
+    /// Also write the results to this file as JUnit XML
+    #[arg(long, env = "KREFLEX_JUNIT", value_name = "FILE")]
+    junit: Option<PathBuf>,
+    #[command(flatten)]
+    cache: CacheOption,
+}
+
+pub async fn run(Args { path, case, update, junit, cache }: Args) -> Verdict {
+    let runtime = cache.runtime(&path)?;
+    let mut suite = Suite::open(&path, &runtime, Options { update, only: case.clone() })?;
+    let mut files = Vec::new();
+    while let Some(file) = suite.next().await {
+        file.print(true);
+        files.extend((!file.cases.is_empty()).then_some(file));
+    }
+    if let Some(report) = junit {
+        let folder = report.parent().map_or(Ok(()), std::fs::create_dir_all);
+        let written = folder.and_then(|()| std::fs::write(&report, test::junit::render(&files)));
+        written.with_context(|| format!("cannot write {}", report.display()))?;
+    }
+    match case {
+        Some(part) if files.is_empty() => bail!("no case in {} has `{part}` in its name", path.display()),
+        None if files.is_empty() => bail!("no tests in {}; add a *.test.yaml file beside a rule", path.display()),
+        _ => output::print(test::totals(&files)),
+    }
+    Ok(test::all_good(&files))
+}

@@ -1,1 +1,0 @@
-../../../sdk/rust/src/skim.rs

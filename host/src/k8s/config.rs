@@ -1,0 +1,79 @@
+//! Finds the cluster and the credentials for it.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, anyhow};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
+
+use crate::util::text;
+
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct Connection {
+    /// The kubeconfig file [default: $KUBECONFIG, ~/.kube/config, or the pod's service account]
+    #[arg(long, env = "KREFLEX_KUBECONFIG", value_name = "FILE")]
+    pub kubeconfig: Option<PathBuf>,
+    /// The kubeconfig context [default: the current one]
+    #[arg(long, env = "KREFLEX_CONTEXT", value_name = "NAME")]
+    pub context: Option<String>,
+}
+
+impl Connection {
+    /// Also settles the context, so that switching it later does not affect this process.
+    pub(super) async fn load(&mut self) -> anyhow::Result<kube::Config> {
+        let found = match &self.kubeconfig {
+            Some(path) => Kubeconfig::read_from(path),
+            None => Kubeconfig::read(),
+        };
+        let mut config = match found {
+            Ok(kubeconfig) => self.select(kubeconfig).await?,
+            Err(KubeconfigError::Parse(error)) => {
+                // The parser's own message quotes the file, credentials and all.
+                let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
+                return Err(anyhow!(
+                    "the kubeconfig is not valid{line}; correct it, or pass another with --kubeconfig"
+                ));
+            }
+            Err(error) => {
+                let in_pod = self.kubeconfig.is_none().then(kube::Config::incluster).and_then(Result::ok);
+                in_pod.ok_or_else(|| {
+                    anyhow!(
+                        "no kubeconfig ({}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`",
+                        text::causes(&error)
+                    )
+                })?
+            }
+        };
+        // Its retries would repeat writes unseen, and its write timeout adds nothing to our own.
+        config.default_retry = false;
+        config.write_timeout = None;
+        config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(crate::util::USER_AGENT)));
+        Ok(config)
+    }
+
+    async fn select(&mut self, kubeconfig: Kubeconfig) -> anyhow::Result<kube::Config> {
+        let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
+        let context = self.context.as_ref().or(kubeconfig.current_context.as_ref()).filter(|name| !name.is_empty());
+        let context = context
+            .context("the kubeconfig has no current context; pass --context, or another file with --kubeconfig")?
+            .clone();
+        anyhow::ensure!(
+            known.contains(&context.as_str()),
+            "in the kubeconfig: {}",
+            text::unknown("context", &context, &known)
+        );
+        self.context = Some(context.clone());
+        let options = KubeConfigOptions { context: self.context.clone(), ..KubeConfigOptions::default() };
+        kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.map_err(|error| {
+            anyhow!("cannot use the kubeconfig's context `{context}`: {}; check it with kubectl", text::causes(&error))
+        })
+    }
+}
+
+pub(super) async fn client(config: kube::Config) -> anyhow::Result<kube::Client> {
+    // This may run a credential helper, which can take seconds.
+    tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(|error| text::causes(&error))).await?.map_err(
+        |cause| {
+            anyhow!("cannot use the kubeconfig's credentials: {}; check them with kubectl", text::clip(&cause, 500))
+        },
+    )
+}

@@ -1,0 +1,193 @@
+//! Kinds of object, and the ways that people name them.
+
+use std::sync::{Arc, LazyLock};
+
+use serde::{Deserialize, Serialize};
+
+use crate::util::text;
+
+/// A kind as one API group and version serves it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Resource {
+    pub api_version: String,
+    pub kind: String,
+    pub plural: String,
+    pub namespaced: bool,
+    #[serde(skip)]
+    pub short_names: ShortNames,
+}
+
+/// Other names for a kind. They are no part of what it is, so they never make two kinds unequal.
+#[derive(Clone, Debug, Default, Eq)]
+pub struct ShortNames(pub Vec<String>);
+
+impl PartialEq for ShortNames {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Resource {
+    pub fn group(&self) -> &str {
+        group_of(&self.api_version)
+    }
+
+    pub fn is_secret(&self) -> bool {
+        self.api_version == "v1" && self.kind == "Secret"
+    }
+
+    /// Whether `name` is its kind, plural or a short name, in any letter case.
+    pub fn answers_to(&self, name: &str) -> bool {
+        self.has_full_name(name) || self.short_names.0.iter().any(|n| n.eq_ignore_ascii_case(name))
+    }
+
+    fn has_full_name(&self, name: &str) -> bool {
+        self.kind.eq_ignore_ascii_case(name) || self.plural.eq_ignore_ascii_case(name)
+    }
+
+    /// Whether both are the same kind, in whatever version.
+    pub fn same_kind(&self, other: &Self) -> bool {
+        self.group() == other.group() && self.kind == other.kind
+    }
+
+    /// `deployments.apps`, as RBAC and kubectl write it.
+    pub fn qualified_plural(&self) -> String {
+        match self.group() {
+            "" => self.plural.clone(),
+            group => format!("{}.{group}", self.plural),
+        }
+    }
+
+    /// For use without a cluster: a built-in kind as it is, any other by the usual conventions.
+    pub fn assume(api_version: &str, kind: &str, namespaced: bool) -> Arc<Self> {
+        let known = builtin().iter().find(|r| r.group() == group_of(api_version) && r.answers_to(kind));
+        let api_version = api_version.to_owned();
+        Arc::new(match known {
+            Some(known) => Self { api_version, ..Self::clone(known) },
+            None => Self {
+                api_version,
+                kind: kind.to_owned(),
+                plural: usual_plural(kind),
+                namespaced,
+                short_names: ShortNames::default(),
+            },
+        })
+    }
+}
+
+pub fn group_of(api_version: &str) -> &str {
+    api_version.split_once('/').map_or("", |(group, _)| group)
+}
+
+/// Checks the shape of an `apiVersion`, which becomes part of a URL.
+pub fn check_api_version(api_version: &str) -> Result<(), String> {
+    let plain = |part: &str| {
+        part.starts_with(|c: char| c.is_ascii_alphanumeric())
+            && part.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || "-.".contains(c))
+    };
+    match api_version.split_once('/') {
+        None if api_version == "v1" => Ok(()),
+        Some((group, version)) if plain(group) && plain(version) => Ok(()),
+        _ => Err(format!(
+            "`{}` is not an apiVersion; write `v1` or `group/version`, such as `apps/v1`",
+            text::clip(api_version, 100)
+        )),
+    }
+}
+
+fn usual_plural(kind: &str) -> String {
+    let kind = kind.to_lowercase();
+    match kind.strip_suffix('y') {
+        Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
+        _ if ["s", "x", "ch", "sh"].iter().any(|end| kind.ends_with(end)) => format!("{kind}es"),
+        _ => format!("{kind}s"),
+    }
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("the kind `{name}` is in more than one API group; set `apiVersion` to one of: {}", .choices.join(", "))]
+pub struct Ambiguous {
+    name: String,
+    choices: Vec<String>,
+}
+
+/// The kind that `name` means among `resources`, which list each group's preferred version first.
+/// The core group wins, and a full name beats a short one.
+pub fn choose(resources: &[Arc<Resource>], name: &str) -> Result<Option<Arc<Resource>>, Ambiguous> {
+    let mut matches: Vec<_> = resources.iter().filter(|r| r.answers_to(name)).collect();
+    if matches.iter().any(|r| r.group().is_empty()) {
+        matches.retain(|r| r.group().is_empty());
+    }
+    if matches.iter().any(|r| r.has_full_name(name)) {
+        matches.retain(|r| r.has_full_name(name));
+    }
+    matches.dedup_by(|later, first| later.same_kind(first));
+    match matches.as_slice() {
+        [] => Ok(None),
+        [only] => Ok(Some(Arc::clone(only))),
+        several => {
+            Err(Ambiguous { name: name.to_owned(), choices: several.iter().map(|r| r.api_version.clone()).collect() })
+        }
+    }
+}
+
+/// The kinds that every cluster has. A running host asks the cluster instead.
+pub fn builtin() -> &'static [Arc<Resource>] {
+    static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
+        let parse = |line: &str| {
+            let mut words = line.split(' ').map(str::to_owned);
+            Some(Arc::new(Resource {
+                api_version: words.next()?,
+                kind: words.next()?,
+                plural: words.next()?,
+                namespaced: words.next()? == "namespaced",
+                short_names: ShortNames(words.collect()),
+            }))
+        };
+        include_str!("builtin.txt").lines().filter(|l| !l.starts_with('#')).filter_map(parse).collect()
+    });
+    &ALL
+}
+
+/// The built-in kind that a rule means by `name`, if it is one.
+pub fn builtin_named(api_version: Option<&str>, name: &str) -> Option<Arc<Resource>> {
+    match api_version {
+        None => choose(builtin(), name).ok().flatten(),
+        Some(version) => builtin()
+            .iter()
+            .any(|r| r.group() == group_of(version) && r.answers_to(name))
+            .then(|| Resource::assume(version, name, true)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_core_group_wins_and_any_name_will_do() {
+        for name in ["Event", "EVENTS", "ev"] {
+            assert_eq!(choose(builtin(), name).unwrap().unwrap().api_version, "v1");
+        }
+        assert!(!builtin_named(None, "ns").unwrap().namespaced);
+    }
+
+    #[test]
+    fn other_ambiguity_names_the_choices() {
+        let all = ["a.dev/v2", "a.dev/v1", "b.dev/v1"].map(|v| Resource::assume(v, "Policy", true));
+        assert_eq!(choose(&all[..2], "policies").unwrap().unwrap().api_version, "a.dev/v2");
+        assert_eq!(
+            choose(&all, "policy").unwrap_err().to_string(),
+            "the kind `policy` is in more than one API group; set `apiVersion` to one of: a.dev/v2, b.dev/v1"
+        );
+    }
+
+    #[test]
+    fn an_api_version_cannot_steer_a_url() {
+        for bad in ["", "apps", "../v1", "apps/..", "a/b/c", "v1?x", "apps/v1#"] {
+            assert!(check_api_version(bad).is_err(), "{bad}");
+        }
+        assert!(check_api_version("argoproj.io/v1alpha1").is_ok());
+    }
+}

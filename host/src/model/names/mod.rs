@@ -1,0 +1,40 @@
+//! The names that users choose, and Kubernetes' rules for names.
+
+mod instance;
+mod shard;
+
+pub use self::instance::{Instance, LABEL as INSTANCE_LABEL};
+pub use self::shard::{LABEL as SHARD_LABEL, Shard};
+
+/// The limit on a label's value, and on each part of a DNS name.
+pub const MAX_LABEL_BYTES: usize = 63;
+
+/// Whether `name` suits a rule, whose name goes into field managers, labels and store keys.
+pub fn is_name(name: &str) -> bool {
+    name.len() <= MAX_LABEL_BYTES && is_word(name, is_lower_case_or_digit, "-.")
+}
+
+/// Whether `name` suits a namespace.
+pub fn is_dns_label(name: &str) -> bool {
+    name.len() <= MAX_LABEL_BYTES && is_word(name, is_lower_case_or_digit, "-")
+}
+
+/// Whether `name` suits most kinds of object, such as a ConfigMap or a ServiceAccount.
+pub fn is_dns_subdomain(name: &str) -> bool {
+    name.len() <= 253 && name.split('.').all(|part| is_word(part, is_lower_case_or_digit, "-"))
+}
+
+pub fn is_label_value(value: &str) -> bool {
+    value.is_empty() || (value.len() <= MAX_LABEL_BYTES && is_word(value, |c| c.is_ascii_alphanumeric(), "-_."))
+}
+
+fn is_lower_case_or_digit(c: char) -> bool {
+    c.is_ascii_lowercase() || c.is_ascii_digit()
+}
+
+/// Whether `text` starts and ends with a plain character, and has only those and `punctuation` between.
+fn is_word(text: &str, is_plain: fn(char) -> bool, punctuation: &str) -> bool {
+    text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || punctuation.contains(c))
+}

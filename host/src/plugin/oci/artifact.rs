@@ -1,0 +1,101 @@
+//! The Wasm OCI artifact layout: an image manifest, a small config, and one layer of plain wasm.
+
+use bytes::Bytes;
+use serde::Deserialize;
+use serde_json::json;
+
+use super::digest_of;
+use super::reference::is_digest;
+use crate::plugin::{Code, MAX_PLUGIN_BYTES};
+use crate::util::units::Size;
+
+pub(super) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG: &str = "application/vnd.wasm.config.v0+json";
+const LAYER: &str = "application/wasm";
+/// What tools wrote before the layout was agreed.
+const OLDER_LAYERS: [&str; 2] =
+    ["application/vnd.wasm.content.layer.v1+wasm", "application/vnd.module.wasm.content.layer.v1+wasm"];
+
+pub struct Artifact {
+    pub(super) blobs: [Bytes; 2],
+    pub(super) manifest: Vec<u8>,
+}
+
+impl Artifact {
+    /// It depends on `wasm` alone, so pushing a plugin again gives the same digest.
+    pub fn new(wasm: Bytes, code: &Code) -> Self {
+        let layer = digest_of(&wasm);
+        let mut config =
+            json!({"created": "1970-01-01T00:00:00Z", "architecture": "wasm", "os": "wasip1", "layerDigests": [layer]});
+        if let Some([imports, exports]) = code.component_names() {
+            config["os"] = json!("wasip2");
+            config["component"] = json!({"imports": imports, "exports": exports});
+        }
+        let config = Bytes::from(config.to_string());
+        let manifest = json!({
+            "schemaVersion": 2,
+            "mediaType": MANIFEST,
+            "config": {"mediaType": CONFIG, "digest": digest_of(&config), "size": config.len()},
+            "layers": [{
+                "mediaType": LAYER,
+                "digest": layer,
+                "size": wasm.len(),
+                // Generic tools save a layer only if it has a title.
+                "annotations": {"org.opencontainers.image.title": "plugin.wasm"},
+            }],
+        });
+        Self { blobs: [wasm, config], manifest: manifest.to_string().into() }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub(super) struct Layer {
+    media_type: String,
+    pub digest: String,
+    pub size: usize,
+}
+
+pub(super) fn wasm_layer(manifest: &[u8]) -> Result<Layer, String> {
+    #[derive(Deserialize)]
+    struct Manifest {
+        #[serde(default)]
+        layers: Vec<Layer>,
+    }
+
+    let Manifest { mut layers } =
+        serde_json::from_slice(manifest).map_err(|_| "the registry's answer is not a manifest; check the host")?;
+    layers.retain(|layer| layer.media_type == LAYER || OLDER_LAYERS.contains(&&*layer.media_type));
+    let [layer] = <[Layer; 1]>::try_from(layers).map_err(|layers| {
+        format!(
+            "it has {} layers of the type {LAYER}, where a plugin has one; upload it with `kreflex push`",
+            layers.len()
+        )
+    })?;
+    if layer.size > MAX_PLUGIN_BYTES {
+        return Err(format!("it is larger than the limit of {}", Size(MAX_PLUGIN_BYTES as u64)));
+    }
+    if !is_digest(&layer.digest) {
+        return Err("its layer has no SHA-256 digest; upload it with `kreflex push`".into());
+    }
+    Ok(layer)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn size_of(media_type: &str, digest: &str, size: usize) -> Result<usize, String> {
+        let manifest = json!({"layers": [{"mediaType": media_type, "digest": digest, "size": size}]});
+        wasm_layer(manifest.to_string().as_bytes()).map(|layer| layer.size)
+    }
+
+    #[test]
+    fn a_layer_is_judged_before_it_is_downloaded() {
+        let digest = digest_of(b"");
+        assert_eq!(size_of(OLDER_LAYERS[0], &digest, 8), Ok(8));
+        assert_eq!(size_of(LAYER, &digest, MAX_PLUGIN_BYTES + 1).unwrap_err(), "it is larger than the limit of 64Mi");
+        assert!(size_of(LAYER, "sha256:../../x", 8).unwrap_err().contains("no SHA-256 digest"));
+        assert!(size_of("application/vnd.oci.image.layer.v1.tar", &digest, 8).unwrap_err().contains("has 0 layers"));
+    }
+}

@@ -1,0 +1,92 @@
+//! What a rule may do in Kubernetes.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::Globs;
+use super::watch::check_kind;
+use crate::model::kinds::Resource;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Verb {
+    Get,
+    List,
+    Create,
+    Apply,
+    Patch,
+    Delete,
+    Own,
+}
+
+impl fmt::Display for Verb {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Allow {
+    /// A kind, plural or short name, in any letter case.
+    pub kind: String,
+    #[serde(default)]
+    api_version: Option<String>,
+    pub verbs: Vec<Verb>,
+    /// Defaults to all. Ignored for a cluster-scoped kind.
+    #[serde(default)]
+    pub namespaces: Globs,
+    #[serde(default)]
+    pub names: Globs,
+    /// What `patch` may reach instead of the object itself, which is written "".
+    #[serde(default)]
+    pub subresources: Vec<String>,
+    /// Keeps the values of the Secrets that are read.
+    #[serde(default)]
+    pub secret_data: bool,
+}
+
+/// One thing that a rule wants to do.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    pub verb: Verb,
+    pub resource: &'a Resource,
+    pub namespace: Option<&'a str>,
+    /// `None` for a list, whose answer is narrowed to the allowed names instead.
+    pub name: Option<&'a str>,
+    pub subresource: Option<&'a str>,
+}
+
+impl Allow {
+    pub fn api_version(&self) -> Option<&str> {
+        self.api_version.as_deref().filter(|version| !version.is_empty())
+    }
+
+    pub fn check(&self) -> Result<(), String> {
+        check_kind(self.api_version(), &self.kind)?;
+        if self.verbs.is_empty() {
+            return Err("`verbs` is empty; list some of get, list, create, apply, patch, delete and own".into());
+        }
+        match self.subresources.iter().find(|name| !name.chars().all(|c| c.is_ascii_alphanumeric())) {
+            Some(name) => Err(format!("`{name}` is not a subresource; write one such as `status` or `scale`")),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether it covers `access`, given that it is an entry for that kind.
+    pub fn covers(&self, access: &Access) -> bool {
+        // Whoever may list a kind can see any one of its objects.
+        let has_verb =
+            self.verbs.contains(&access.verb) || (access.verb == Verb::Get && self.verbs.contains(&Verb::List));
+        let has_subresource = match access.subresource {
+            None if access.verb != Verb::Patch || self.subresources.is_empty() => true,
+            subresource => self.subresources.iter().any(|name| name == subresource.unwrap_or_default()),
+        };
+        has_verb
+            && has_subresource
+            && access.namespace.is_none_or(|namespace| self.namespaces.matches(namespace))
+            && access.name.is_none_or(|name| self.names.matches(name))
+    }
+}

@@ -1,0 +1,154 @@
+//! The host's side of `kreflex dead`.
+
+use anyhow::{Context, bail};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::server::Replies;
+use crate::model::contract::EventType;
+use crate::pipeline::journal::DeadLetter;
+use crate::server::supervisor::Host;
+use crate::store::{Batch, BufferedStore, keys};
+use crate::util::clock;
+use crate::util::clock::Millis;
+
+/// Which dead letters are meant. Without `ids`, all of them.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Choice {
+    pub rule: Option<String>,
+    /// Each is an id, or the start of exactly one.
+    pub ids: Vec<String>,
+    /// Unless this is set: then an id may match any number, as when several shards are asked.
+    #[serde(default)]
+    pub is_search: bool,
+}
+
+impl Choice {
+    /// Fails unless each of its ids picks exactly one of those `found`.
+    pub fn check<'a>(&self, found: impl Iterator<Item = &'a str> + Clone) -> anyhow::Result<()> {
+        for id in &self.ids {
+            let mut matching = found.clone().filter(|found| has_id(found, id));
+            matching
+                .next()
+                .with_context(|| format!("no dead letter has the id {id}; `kreflex dead list` shows them"))?;
+            anyhow::ensure!(
+                matching.next().is_none(),
+                "more than one dead letter's id starts with {id}; give more of it"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// Takes an id, or a key that ends in one.
+fn has_id(key: &str, start: &str) -> bool {
+    !start.is_empty() && key.rsplit('/').next().is_some_and(|id| id.starts_with(start))
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Summary {
+    pub id: String,
+    pub rule: String,
+    #[serde(rename = "type")]
+    pub type_: EventType,
+    pub object: String,
+    pub error: String,
+    pub attempts: u32,
+    pub time: String,
+}
+
+#[derive(Serialize)]
+struct Details {
+    #[serde(flatten)]
+    summary: Summary,
+    event: Box<RawValue>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    List,
+    Show,
+    Retry,
+    Drop,
+}
+
+pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Replies) -> anyhow::Result<()> {
+    let store = &host.services.store;
+    let chosen = choose(store, choice).await?;
+    // What is shown should survive a crash, but a full disk must not keep it from being shown.
+    let _ =
+        tokio::time::timeout(std::time::Duration::from_secs(2), store.wait_until_saved(store.stage(Batch::default())))
+            .await;
+    let rule_of = |key: &str| key.split('/').nth(1).unwrap_or_default().to_owned();
+    if let Some(key) = chosen.iter().find(|key| task == Task::Retry && host.rule_runtime(&rule_of(key)).is_none()) {
+        bail!(
+            "the rule `{}` has been removed, so nothing was retried; add it again, drop its dead letters, or choose with --rule",
+            rule_of(key)
+        );
+    }
+    for key in chosen {
+        let Some(letter) = load(store, &key)? else {
+            continue;
+        };
+        let summary = summarise(&letter);
+        let mut batch = Batch::default();
+        match (task, host.rule_runtime(&summary.rule)) {
+            (Task::Show, _) => {
+                let event = RawValue::from_string(letter.entry.arrival.event.to_json("{}"))?;
+                replies.item(&Details { summary, event }).await?;
+                continue;
+            }
+            (Task::List, _) | (Task::Retry, None) => {}
+            (Task::Retry, Some(journal)) => journal.revive(letter, &mut batch),
+            (Task::Drop, Some(journal)) => journal.drop_dead(&summary.id, &mut batch),
+            (Task::Drop, None) => batch.delete(key),
+        }
+        store.stage(batch);
+        replies.item(&summary).await?;
+        store.wait_for_flush().await;
+    }
+    if matches!(task, Task::Retry | Task::Drop) {
+        store.wait_until_saved(store.stage(Batch::default())).await;
+    }
+    Ok(())
+}
+
+fn load(store: &BufferedStore, key: &str) -> anyhow::Result<Option<DeadLetter>> {
+    Ok(store.get(key)?.map(|bytes| store.decoded(key, DeadLetter::decode(&bytes))).transpose()?)
+}
+
+/// Their keys, oldest first, so that a key's events are retried in the order in which they came.
+async fn choose(store: &BufferedStore, choice: &Choice) -> anyhow::Result<Vec<String>> {
+    let prefix = choice.rule.as_ref().map_or_else(|| keys::DEAD_LETTERS.to_owned(), |rule| keys::dead_letter(rule, ""));
+    let mut found: Vec<((Millis, u64), String)> = Vec::new();
+    let collect = |key: &str, _: &[u8], _: &mut Batch| {
+        if choice.ids.is_empty() || choice.ids.iter().any(|id| has_id(key, id)) {
+            found.push(((0, 0), key.to_owned()));
+        }
+        Ok(())
+    };
+    store.rewrite(&prefix, false, collect).await?;
+    if !choice.is_search {
+        choice.check(found.iter().map(|(_, key)| key.as_str()))?;
+    }
+    for (order, key) in &mut found {
+        *order = load(store, key)?.map_or(*order, |letter| (letter.cause.time, letter.cause.number));
+        tokio::task::coop::consume_budget().await;
+    }
+    found.sort();
+    Ok(found.into_iter().map(|(_, key)| key).collect())
+}
+
+fn summarise(DeadLetter { cause, entry }: &DeadLetter) -> Summary {
+    let event = &entry.arrival.event;
+    Summary {
+        id: event.id.clone(),
+        rule: event.rule.to_string(),
+        type_: event.type_,
+        object: event.subject(),
+        error: cause.error.clone(),
+        attempts: cause.progress.failures,
+        time: clock::rfc3339(cause.time),
+    }
+}

@@ -1,0 +1,9 @@
+//! The host's HTTP listeners: the read-only routes, and webhooks.
+
+mod metrics;
+mod monitored;
+mod routes;
+pub mod webhooks;
+
+pub use self::monitored::{Membership, Monitored};
+pub use self::routes::{listen, serve};

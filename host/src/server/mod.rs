@@ -1,0 +1,13 @@
+//! A running host, and the ways to reach one.
+//!
+//! [`reload`] reads the rules, and [`supervisor`] runs a pipeline for each. [`http`] and [`control`]
+//! answer requests about them. With several replicas, [`replica`] runs one supervisor for each shard
+//! that this process leads.
+
+pub mod backup;
+pub mod control;
+pub mod http;
+pub mod logging;
+pub mod reload;
+pub mod replica;
+pub mod supervisor;

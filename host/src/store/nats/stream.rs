@@ -1,0 +1,145 @@
+//! A JetStream stream with one subject, used as a numbered list of messages.
+
+use std::ops::RangeInclusive;
+
+use async_nats::jetstream::context::{DeleteStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::message::PublishMessage;
+use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
+use async_nats::jetstream::{ErrorCode, stream};
+use bytes::Bytes;
+
+use super::{Nats, NatsError};
+use crate::model::names::Shard;
+
+#[derive(Clone)]
+pub struct Stream {
+    pub nats: Nats,
+    config: Config,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Appended {
+    At(u64),
+    /// The stream has moved on, or is gone.
+    Refused,
+}
+
+impl Stream {
+    pub fn log(nats: &Nats, shard: &Shard) -> Self {
+        let config = Config {
+            name: format!("kreflex_{}_{shard}", nats.installation),
+            subjects: vec![nats.subject(&format!("log.{shard}"))],
+            // At a limit that an operator has set, refusing a write loses nothing.
+            discard: DiscardPolicy::New,
+            allow_direct: true,
+            ..Config::default()
+        };
+        Self { nats: nats.clone(), config }
+    }
+
+    pub fn catalog(nats: &Nats) -> Self {
+        let (name, subjects) = (format!("kreflex_{}", nats.installation), vec![nats.subject("catalog")]);
+        Self { nats: nats.clone(), config: Config { name, subjects, max_messages: 1, ..Config::default() } }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.config.name
+    }
+
+    /// A stream that exists keeps its settings.
+    pub async fn create(&self) -> Result<(), NatsError> {
+        self.nats.check_connected()?;
+        let copies = self.nats.copies();
+        let created = self.nats.jetstream.get_or_create_stream(Config { num_replicas: copies, ..self.config.clone() });
+        created.await.map(drop).map_err(|error| {
+            self.nats.away(format_args!("creating the stream {} with --nats-replicas {copies}: {error}", self.name()))
+        })
+    }
+
+    pub async fn delete(&self) -> Result<(), NatsError> {
+        match self.nats.jetstream.delete_stream(self.name()).await {
+            Err(error) if !matches!(error.kind(), DeleteStreamErrorKind::JetStream(cause) if is_missing(&cause)) => {
+                Err(self.nats.away(error))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// With `after`, only if that is the number of the last message. After an error it may have worked.
+    pub async fn append(&self, payload: Bytes, after: Option<u64>) -> Result<Appended, NatsError> {
+        self.nats.check_connected()?;
+        let message = after.into_iter().fold(PublishMessage::build(), PublishMessage::expected_last_sequence);
+        let subject = self.config.subjects.concat();
+        let sent = self.nats.jetstream.send_publish(subject, message.payload(payload));
+        match async { sent.await?.await }.await {
+            Ok(acknowledgement) => Ok(Appended::At(acknowledgement.sequence)),
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Appended::Refused),
+            // That is also what a stream without a leader looks like.
+            Err(error) if error.kind() == PublishErrorKind::StreamNotFound => match self.numbers().await? {
+                None => Ok(Appended::Refused),
+                Some(_) => Err(self.nats.away("the stream has no leader")),
+            },
+            Err(error) => Err(self.nats.away(error)),
+        }
+    }
+
+    /// The numbers of its messages, unless there is no such stream.
+    pub async fn numbers(&self) -> Result<Option<RangeInclusive<u64>>, NatsError> {
+        use async_nats::jetstream::context::GetStreamErrorKind::JetStream;
+        self.nats.check_connected()?;
+        match self.nats.jetstream.get_stream(self.name()).await {
+            Ok(stream) => {
+                let state = &stream.cached_info().state;
+                Ok(Some(state.first_sequence.max(1)..=state.last_sequence))
+            }
+            Err(error) if matches!(error.kind(), JetStream(cause) if is_missing(&cause)) => Ok(None),
+            Err(error) => Err(self.nats.away(error)),
+        }
+    }
+
+    /// Any server may give a message, as none ever changes. Only the leader is believed that there is none.
+    pub async fn get(&self, number: u64) -> Result<Option<Bytes>, NatsError> {
+        let stream = self.handle().await?;
+        match stream.direct_get(number).await {
+            Ok(message) => Ok(Some(message.payload)),
+            Err(_) => Ok(self.found(stream.get_raw_message(number).await)?.map(|(_, payload)| payload)),
+        }
+    }
+
+    pub async fn last(&self) -> Result<Option<(u64, Bytes)>, NatsError> {
+        // nats-server 2.9.10 crashes if asked for a message of a stream that it is still making.
+        if self.numbers().await?.is_none_or(|numbers| numbers.is_empty()) {
+            return Ok(None);
+        }
+        self.found(self.handle().await?.get_last_raw_message_by_subject(&self.config.subjects.concat()).await)
+    }
+
+    pub async fn drop_before(&self, number: u64) -> Result<(), NatsError> {
+        // To NATS, a purge up to 1 is a purge of everything.
+        if number <= 1 {
+            return Ok(());
+        }
+        self.handle().await?.purge().sequence(number).await.map(drop).map_err(|error| self.nats.away(error))
+    }
+
+    async fn handle(&self) -> Result<stream::Stream<()>, NatsError> {
+        self.nats.check_connected()?;
+        self.nats.jetstream.get_stream_no_info(self.name()).await.map_err(|error| self.nats.away(error))
+    }
+
+    fn found(
+        &self,
+        answer: Result<async_nats::jetstream::message::StreamMessage, stream::RawMessageError>,
+    ) -> Result<Option<(u64, Bytes)>, NatsError> {
+        match answer.map_err(|error| (error.kind(), error)) {
+            Ok(message) => Ok(Some((message.sequence, message.payload))),
+            Err((RawMessageErrorKind::NoMessageFound, _)) => Ok(None),
+            Err((RawMessageErrorKind::JetStream(cause), _)) if is_missing(&cause) => Ok(None),
+            Err((_, error)) => Err(self.nats.away(error)),
+        }
+    }
+}
+
+fn is_missing(error: &async_nats::jetstream::Error) -> bool {
+    error.error_code() == ErrorCode::STREAM_NOT_FOUND
+}

@@ -1,0 +1,14 @@
+//! General helpers that know nothing of Kubernetes, rules or plugins.
+
+pub mod cache_dir;
+pub mod clock;
+pub mod digest;
+pub mod json;
+pub mod memory;
+pub mod output;
+pub mod text;
+pub mod text_file;
+pub mod units;
+
+/// How the host names itself in HTTP requests.
+pub const USER_AGENT: &str = concat!("kreflex/", env!("CARGO_PKG_VERSION"));
