@@ -1,27 +1,30 @@
-//! `kreflex dead`
+//! `kreflex dead`: lists, shows, retries and drops the dead letters of a running host.
 
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::args::state_location::HostOption;
+use super::args::state_location::StateLocationArgs;
 use super::{Verdict, print_table};
 use crate::server::control::{Choice, Request, Summary, Task};
 use crate::util::output::print;
 use crate::util::text::{clip, count};
+
+/// How much of an error's first line the table shows.
+const MAX_ERROR_LENGTH: usize = 200;
 
 #[derive(clap::Args)]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    host: HostOption,
+    host: StateLocationArgs,
 }
 
 #[derive(clap::Subcommand)]
 enum Command {
     /// List dead letters, oldest first
     List {
-        /// Only this rule's
+        /// Only this rule's dead letters
         #[arg(long)]
         rule: Option<String>,
         /// Print a JSON array
@@ -30,56 +33,63 @@ enum Command {
     },
     /// Print one dead letter with its event, as JSON
     Show {
-        /// Its id, or the start of it
+        /// The dead letter's id, or a prefix of it
         id: String,
     },
-    /// Run them through the rule as it is now
-    Retry(Which),
-    /// Delete them for good
-    Drop(Which),
+    /// Run dead letters through the rule as it is now
+    Retry(SelectionArgs),
+    /// Delete dead letters permanently
+    Drop(SelectionArgs),
 }
 
 #[derive(clap::Args)]
-struct Which {
-    /// Their ids, or the start of each
+struct SelectionArgs {
+    /// The dead letters' ids, or a prefix of each
     #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "ID")]
     ids: Vec<String>,
     /// Every dead letter, or with --rule every one of that rule's
     #[arg(long)]
     all: bool,
-    /// Only this rule's
+    /// Only this rule's dead letters
     #[arg(long)]
     rule: Option<String>,
 }
 
 pub async fn run(Args { command, host }: Args) -> Verdict {
-    let ask = async |task, rule, ids| host.ask(&Request::Dead(task, Choice { rule, ids, is_search: false })).await;
-    let change = async |done: &str, task, Which { ids, rule, .. }| {
-        let all = ask(task, rule, ids).await?.all::<Summary>().await;
-        all.map(|all| print(format_args!("{done} {}", count(all.len(), "dead letter"))))
-    };
+    let send = async |task, rule, ids| host.send(&Request::Dead(task, Choice { rule, ids, is_search: false })).await;
     match command {
-        Command::List { rule, json } => match ask(Task::List, rule, Vec::new()).await?.all::<Summary>().await? {
-            all if json => print(serde_json::to_string_pretty(&all)?),
-            all if all.is_empty() => print("no dead letters"),
-            all => print_table(
-                ["ID", "TIME", "RULE", "TYPE", "OBJECT", "ERROR"],
-                &all.into_iter().map(row).collect::<Vec<_>>(),
-            ),
-        },
-        Command::Show { id } => {
-            let letter: Box<RawValue> = ask(Task::Show, None, vec![id]).await?.one().await?;
-            // One whose object is nested too deeply to parse is shown as it is.
-            let parsed = serde_json::from_str::<Value>(letter.get());
-            print(parsed.map_or_else(|_| letter.to_string(), |letter| format!("{letter:#}")));
+        Command::List { rule, json } => {
+            let letters: Vec<Summary> = send(Task::List, rule, Vec::new()).await?.all().await?;
+            if json {
+                print(serde_json::to_string_pretty(&letters)?);
+            } else if letters.is_empty() {
+                print("no dead letters");
+            } else {
+                let rows: Vec<_> = letters.into_iter().map(row).collect();
+                print_table(["ID", "TIME", "RULE", "TYPE", "OBJECT", "ERROR"], &rows);
+            }
         }
-        Command::Retry(which) => change("retrying", Task::Retry, which).await?,
-        Command::Drop(which) => change("dropped", Task::Drop, which).await?,
+        Command::Show { id } => {
+            let letter: Box<RawValue> = send(Task::Show, None, vec![id]).await?.one().await?;
+            match serde_json::from_str::<Value>(letter.get()) {
+                Ok(parsed) => print(format_args!("{parsed:#}")),
+                // The event's object is nested too deeply to parse, so it cannot be indented.
+                Err(_) => print(letter),
+            }
+        }
+        Command::Retry(SelectionArgs { ids, rule, .. }) => {
+            let letters: Vec<Summary> = send(Task::Retry, rule, ids).await?.all().await?;
+            print(format_args!("retrying {}", count(letters.len(), "dead letter")));
+        }
+        Command::Drop(SelectionArgs { ids, rule, .. }) => {
+            let letters: Vec<Summary> = send(Task::Drop, rule, ids).await?.all().await?;
+            print(format_args!("dropped {}", count(letters.len(), "dead letter")));
+        }
     }
     Ok(true)
 }
 
 fn row(letter: Summary) -> [String; 6] {
-    let error = clip(letter.error.lines().next().unwrap_or_default(), 200).into_owned();
+    let error = clip(letter.error.lines().next().unwrap_or_default(), MAX_ERROR_LENGTH).into_owned();
     [letter.id, letter.time, letter.rule, letter.type_.to_string(), letter.object, error]
 }

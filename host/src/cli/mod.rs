@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::server::logging::LogOptions;
+use crate::util::{output, text};
 
 /// React to Kubernetes events with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -39,7 +40,7 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Run the rules in a folder, and reload them as they change
+    /// Run the rules in a directory, and reload them as they change
     Run(run::Args),
     /// Check rules and their plugins without running them
     Check(check::Args),
@@ -51,15 +52,15 @@ enum Command {
     Test(test::Args),
     /// Build, test and show what rules would do, again after every save
     Dev(dev::Args),
-    /// Show what a plugin's file holds, and whether the host accepts it
+    /// Show what a plugin's file contains, and whether the host accepts it
     Inspect(inspect::Args),
     /// Print a JSON Schema, with which editors check and complete files
     Schema(schema::Args),
     /// Print a script that completes kreflex's commands in a shell
     Completions(completions::Args),
-    /// Print the least Roles and bindings that the rules in a folder need
+    /// Print the minimal Roles and bindings that the rules in a directory need
     Rbac(rbac::Args),
-    /// Print ConfigMaps that hold a folder's rules and their plugins
+    /// Print ConfigMaps that contain a directory's rules and their plugins
     Pack(pack::Args),
     /// Upload a plugin to an OCI registry, and print its reference with the digest
     Push(push::Args),
@@ -69,21 +70,21 @@ enum Command {
     Tap(tap::Args),
     /// Show the rules of a running host
     Status(status::Args),
-    /// Look at, retry or drop the events that a running host gave up on
+    /// List, retry or drop dead letters: the events that a running host gave up on
     Dead(dead::Args),
-    /// Back up saved state, or move it between a folder and NATS
+    /// Back up saved state, or move it between a directory and NATS
     State(state::Args),
-    /// Take a rule's finalizer off objects, so that they can be deleted without it
+    /// Remove a rule's finalizer from objects, so that they can be deleted without it
     Release(release::Args),
 }
 
-/// Whether a command that ran to its end found everything in order.
+/// How a command ended. `Ok(false)` means that it has printed its own errors, and exits with status 1.
 type Verdict = anyhow::Result<bool>;
 
 pub fn main() -> ExitCode {
     let Cli { command, logs } = Cli::parse();
     logs.install();
-    // This fails only if a provider is installed already.
+    // Installing fails only if a provider is installed already.
     #[allow(deprecated, reason = "kube uses ring too, and the other provider needs more build tools")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match execute(command) {
@@ -97,8 +98,8 @@ pub fn main() -> ExitCode {
 }
 
 fn execute(command: Command) -> Verdict {
-    // One thread runs the pipeline, so what it does between two waits is atomic. Compiling, long
-    // plugin calls and disk writes have threads of their own.
+    // The pipeline relies on a single-threaded runtime: its code between two awaits is atomic.
+    // Compiling, long plugin calls and disk writes have their own threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let verdict = runtime.block_on(async {
         match command {
@@ -122,23 +123,23 @@ fn execute(command: Command) -> Verdict {
             Command::State(args) => state::run(args).await,
         }
     });
-    // A compile or a read of stdin may still be going on, and is not worth waiting for.
+    // A compile or a read of stdin may still be running, and is not worth waiting for.
     runtime.shutdown_background();
     verdict
 }
 
-/// Prints rows with their columns lined up. The cells are kept to one line each.
+/// Prints rows in aligned columns, with each cell escaped to fit on one line.
 fn print_table<const N: usize>(header: [&str; N], rows: &[[String; N]]) {
     let rows: Vec<[String; N]> = [header.map(str::to_owned)]
         .iter()
         .chain(rows)
-        .map(|row| row.each_ref().map(|cell| crate::util::text::one_line(cell).into_owned()))
+        .map(|row| row.each_ref().map(|cell| text::one_line(cell).into_owned()))
         .collect();
     let widths: [usize; N] =
         std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
     for row in &rows {
         let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        crate::util::output::print(line.trim_end());
+        output::print(line.trim_end());
     }
 }
 

@@ -1,4 +1,4 @@
-//! `kreflex run`
+//! `kreflex run`: runs the rules, as a single host or as one of several replicas.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -9,14 +9,14 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::task::JoinSet;
 
 use super::args::loading::CacheOption;
-use super::args::rule_sources::{RuleSourceArgs, Scans};
-use super::args::state_location::Place;
+use super::args::rule_sources::RuleSourceArgs;
 use super::{Verdict, replay};
 use crate::k8s::{Cluster, Connection};
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::http::{Monitored, webhooks};
-use crate::server::reload::RuleSources;
-use crate::server::replica::Replica;
+use crate::server::reload::{RuleSources, Scans};
+use crate::server::replica::{ElectionTiming, Replica};
+use crate::server::state_location::StateLocation;
 use crate::server::supervisor::{Host, Loader, Options};
 use crate::server::{control, http, reload, replica};
 use crate::store::{BufferedStore, Sqlite, nats};
@@ -25,7 +25,7 @@ use crate::util::units::{Period, Size};
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    supply: RuleSourceArgs,
+    rules: RuleSourceArgs,
     #[command(flatten)]
     connection: Connection,
     /// Take events from a file or stdin instead of a cluster, and print the actions
@@ -40,7 +40,7 @@ pub struct Args {
     /// Take calls to the rules' webhook sources on this address
     #[arg(long, env = "KREFLEX_WEBHOOK_LISTEN", value_name = "ADDR")]
     webhook_listen: Option<String>,
-    /// Where state is saved: a folder, or NATS for several replicas [default: a folder under ~/.local/state/kreflex]
+    /// Where state is saved: a directory, or NATS for several replicas [default: a directory under ~/.local/state/kreflex]
     #[arg(long, env = "KREFLEX_STATE", hide_env_values = true, value_name = "DIR|nats://…")]
     state: Option<PathBuf>,
     /// Take no new events while the saved state is larger than this
@@ -50,30 +50,36 @@ pub struct Args {
     #[arg(long, env = "KREFLEX_REBASELINE", value_parser = BoolishValueParser::new())]
     rebaseline: bool,
     /// How long the API server may stay silent before its connection counts as dead
-    #[arg(long, env = "KREFLEX_WATCH_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = watch_timeout)]
+    #[arg(long, env = "KREFLEX_WATCH_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = parse_watch_timeout)]
     watch_timeout: Duration,
-    /// How long a rule that has vanished from the folder keeps its place
+    /// How long a rule that has vanished from the directory keeps its state and queued events
     #[arg(long, env = "KREFLEX_FORGET_AFTER", value_name = "DURATION", default_value = "5m")]
     forget_after: Period,
+    /// How long a shard's Lease lasts without renewal; give all replicas the same value
+    #[arg(long, hide = true, env = "KREFLEX_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
+    lease_duration: ElectionTiming,
     #[command(flatten)]
     cache: CacheOption,
     #[command(flatten)]
     nats: nats::Options,
 }
 
-fn watch_timeout(text: &str) -> Result<Duration, String> {
-    // The server ends watches after whole seconds, and must do so before we give up on them.
-    Some(text.parse::<Period>()?.0)
-        .filter(|timeout| timeout.as_secs() >= 2)
-        .ok_or_else(|| "it must be 2s or more".into())
+fn parse_watch_timeout(text: &str) -> Result<Duration, String> {
+    let timeout = text.parse::<Period>()?.0;
+    // The API server ends a watch after whole seconds, and must do so before the host times out.
+    if timeout.as_secs() < 2 {
+        return Err("it must be 2s or more".into());
+    }
+    Ok(timeout)
 }
 
 pub async fn run(args: Args) -> Verdict {
-    let runtime = args.cache.runtime(args.supply.folder())?;
+    let runtime = args.cache.runtime(args.rules.directory())?;
     if let Some(events) = &args.events {
-        return replay::run(args.supply.folder(), &args.supply.instance(), events, &runtime).await;
+        return replay::run(args.rules.directory(), &args.rules.instance(), events, &runtime).await;
     }
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut stop = std::pin::pin!(async {
         tokio::select! {
             _ = terminate.recv() => {}
@@ -81,49 +87,54 @@ pub async fn run(args: Args) -> Verdict {
         }
         tracing::info!("stopping");
     });
-    let place = args.state.as_deref().map(Place::parse).transpose()?;
-    let opened = args.supply.open()?;
+    let given_location = match &args.state {
+        Some(state) => Some(StateLocation::parse(state, &args.nats, args.rules.instance())?),
+        None => None,
+    };
+    let local_scans = args.rules.open()?;
     let cluster = Cluster::connect(args.connection.clone(), args.watch_timeout).await?;
-    let scratch = args.dry_run.then(|| tempfile::Builder::new().prefix("kreflex-dry-run-").tempdir()).transpose()?;
-    let place = match (&scratch, place) {
-        (Some(scratch), _) => Place::Folder(scratch.path().to_owned()),
-        (None, Some(place)) => place,
-        (None, None) => Place::Folder(args.supply.default_state(&cluster)?),
+    let dry_run_state;
+    let location = if args.dry_run {
+        dry_run_state = tempfile::Builder::new().prefix("kreflex-dry-run-").tempdir()?;
+        StateLocation::Directory(dry_run_state.path().to_owned())
+    } else if let Some(location) = given_location {
+        location
+    } else {
+        StateLocation::Directory(args.rules.default_state(&cluster)?)
     };
     let options = Options {
         dry_run: args.dry_run,
         rebaseline: args.rebaseline,
         forget_after: args.forget_after.0,
         takes_webhooks: args.webhook_listen.is_some(),
-        catches_up: matches!(place, Place::Nats(_)),
+        catches_up: location.is_nats(),
     };
     let mut tasks = JoinSet::new();
-    match &place {
-        Place::Folder(state) => {
+    match &location {
+        StateLocation::Directory(state) => {
             let store = BufferedStore::open(Box::new(Sqlite::open(state)?), args.state_limit)?;
             let host = Host::open(cluster.clone(), store, runtime, options)?;
             tasks.spawn(control::Server::bind(state)?.serve(host.clone()));
             tokio::select! {
-                begun = args.begin(&host, &cluster, &place, opened, &mut tasks) => {
-                    let (_, (first, scans)) = begun?;
-                    host.run(first, scans, stop).await?;
+                started = args.start(&host, &cluster, &location, local_scans, &mut tasks) => {
+                    let (_, scans) = started?;
+                    host.run(scans.first, scans.later, stop).await?;
                 }
                 () = &mut stop => {}
             }
         }
-        Place::Nats(address) => {
+        StateLocation::Nats(nats) => {
             let settings = replica::Settings {
-                address: address.clone(),
-                nats: args.nats.clone(),
-                instance: args.supply.instance(),
+                nats: (**nats).clone(),
+                timing: args.lease_duration,
                 state_limit: args.state_limit,
                 host: options,
             };
             let replica = Replica::new(cluster.clone(), runtime, settings)?;
             tokio::select! {
-                begun = args.begin(&replica, &cluster, &place, opened, &mut tasks) => {
-                    let (origins, (first, scans)) = begun?;
-                    replica.run(origins, first, scans, stop).await?;
+                started = args.start(&replica, &cluster, &location, local_scans, &mut tasks) => {
+                    let (sources, scans) = started?;
+                    replica.run(sources, scans, stop).await?;
                 }
                 () = &mut stop => {}
             }
@@ -134,13 +145,13 @@ pub async fn run(args: Args) -> Verdict {
 }
 
 impl Args {
-    /// Opens the ports, and waits for the rules.
-    async fn begin<P: Loader + Monitored + WebhookReceiver + 'static>(
+    /// Starts the HTTP listeners, and waits until the rules can be read.
+    async fn start<P: Loader + Monitored + WebhookReceiver + 'static>(
         &self,
         process: &Arc<P>,
         cluster: &Arc<Cluster>,
-        place: &Place,
-        opened: Option<Scans>,
+        location: &StateLocation,
+        local_scans: Option<Scans>,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<(RuleSources, Scans)> {
         if let Some(address) = &self.webhook_listen {
@@ -150,9 +161,12 @@ impl Args {
             tasks.spawn(http::serve(http::listen(address, "listening").await?, process.clone()));
         }
         let mode = if self.dry_run { " a dry run" } else { "" };
-        tracing::info!(server = %cluster.server(), state = %place, version = env!("CARGO_PKG_VERSION"), "starting{mode}");
-        let origins = self.supply.follow(cluster, process.clone(), self.dry_run, tasks).await?;
-        let scans = opened.map_or_else(|| reload::watch_all(origins.clone()), Ok)?;
-        Ok((origins, scans))
+        tracing::info!(server = %cluster.server(), state = %location, version = env!("CARGO_PKG_VERSION"), "starting{mode}");
+        let sources = self.rules.follow(cluster, process.clone(), self.dry_run, tasks).await?;
+        let scans = match local_scans {
+            Some(scans) => scans,
+            None => reload::watch_all(sources.clone())?,
+        };
+        Ok((sources, scans))
     }
 }

@@ -1,25 +1,25 @@
-//! `kreflex state`
+//! `kreflex state`: exports and imports saved state.
 
 use std::fs::File;
 use std::io;
-use std::io::{BufRead, BufReader};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
 use super::Verdict;
-use super::args::state_location::{HostOption, Place};
+use super::args::state_location::StateLocationArgs;
 use crate::server::backup;
-use crate::server::backup::Depot;
+use crate::server::state_location::StateLocation;
 use crate::util::text::count;
 
 #[derive(clap::Args)]
-#[command(mut_arg("state", |state| state.help("The folder or the NATS address that has the state")))]
+#[command(mut_arg("state", |state| state.help("The directory or the NATS address that has the state")))]
 pub struct Args {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    host: HostOption,
+    host: StateLocationArgs,
 }
 
 #[derive(clap::Subcommand)]
@@ -41,39 +41,34 @@ enum Command {
 }
 
 pub async fn run(Args { command, host }: Args) -> Verdict {
-    let place = host.place()?.context("say where the state is, with --state DIR or --state nats://…")?;
-    let depot = match &place {
-        Place::Folder(folder) => Depot::Folder(folder.clone()),
-        Place::Nats(address) => Depot::Nats(Box::new(host.connect(address).await?)),
-    };
+    let location = host.location()?.context("say where the state is, with --state DIR or --state nats://…")?;
     match command {
         Command::Export { output } => {
-            let rules = match output.filter(|output| output != Path::new("-")) {
-                Some(output) => export_to_file(&depot, &output).await?,
-                None => backup::export(&depot, io::stdout().lock()).await?,
+            let rules = match output {
+                Some(output) if output != Path::new("-") => export_to_file(&location, &output).await?,
+                _ => backup::export(&location, io::stdout().lock()).await?,
             };
-            tracing::info!("exported the state of {} from {place}", count(rules, "rule"));
+            tracing::info!("exported the state of {} from {location}", count(rules, "rule"));
         }
         Command::Import { file, replace } => {
-            let input: Box<dyn BufRead> = match file == Path::new("-") {
-                true => Box::new(io::stdin().lock()),
-                false => Box::new(BufReader::new(
-                    File::open(&file).with_context(|| format!("cannot read the export {}", file.display()))?,
-                )),
+            let input: Box<dyn Read> = if file == Path::new("-") {
+                Box::new(io::stdin().lock())
+            } else {
+                Box::new(File::open(&file).with_context(|| format!("cannot read the export {}", file.display()))?)
             };
-            let rules = backup::import(input, &depot, replace).await?;
-            tracing::info!("imported the state of {} into {place}", count(rules, "rule"));
+            let rules = backup::import(input, &location, replace).await?;
+            tracing::info!("imported the state of {} into {location}", count(rules, "rule"));
         }
     }
     Ok(true)
 }
 
-/// An earlier backup of that name stays until the new one is whole.
-async fn export_to_file(depot: &Depot, output: &Path) -> anyhow::Result<usize> {
+/// Writes to a temporary file first, so that an existing backup survives an export that fails.
+async fn export_to_file(location: &StateLocation, output: &Path) -> anyhow::Result<usize> {
     let unwritable = || format!("cannot write {}", output.display());
-    let folder = output.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    let file = tempfile::NamedTempFile::new_in(folder).with_context(unwritable)?;
-    let rules = backup::export(depot, file.as_file()).await?;
+    let directory = output.parent().filter(|directory| *directory != Path::new("")).unwrap_or(Path::new("."));
+    let file = tempfile::NamedTempFile::new_in(directory).with_context(unwritable)?;
+    let rules = backup::export(location, file.as_file()).await?;
     file.as_file().sync_all().with_context(unwritable)?;
     file.persist(output).with_context(unwritable)?;
     Ok(rules)

@@ -1,6 +1,6 @@
-//! `kreflex status`
+//! `kreflex status`: shows the state of each rule of a running host.
 
-use super::args::state_location::HostOption;
+use super::args::state_location::StateLocationArgs;
 use super::{Verdict, print_table};
 use crate::server::control::Request;
 use crate::server::supervisor::{RuleStatus, Status};
@@ -9,14 +9,14 @@ use crate::util::output::print;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    host: HostOption,
+    host: StateLocationArgs,
     /// Print JSON, as /status does
     #[arg(long)]
     json: bool,
 }
 
 pub async fn run(args: &Args) -> Verdict {
-    let status: Status = args.host.ask(&Request::Status).await?.one().await?;
+    let status: Status = args.host.send(&Request::Status).await?.one().await?;
     if args.json {
         print(format_args!("{:#}", serde_json::json!(status)));
         return Ok(true);
@@ -28,7 +28,9 @@ pub async fn run(args: &Args) -> Verdict {
         let rows = rows.map(|[name, state, queued, dead, _, _, message]| [name, state, queued, dead, message]);
         print_table(["RULE", "STATE", "QUEUED", "DEAD", "MESSAGE"], &rows.collect::<Vec<_>>());
     }
-    status.rules.iter().filter_map(|rule| rule.manifest.as_ref()).for_each(|manifest| print(manifest.trim_end()));
+    for manifest in status.rules.iter().filter_map(|rule| rule.manifest.as_ref()) {
+        print(manifest.trim_end());
+    }
     Ok(true)
 }
 

@@ -1,9 +1,9 @@
-//! `kreflex tap`
+//! `kreflex tap`: prints each stage that a running host's events pass through.
 
 use std::io::Write;
 
-use crate::cli::Verdict;
-use crate::cli::args::state_location::HostOption;
+use super::Verdict;
+use super::args::state_location::StateLocationArgs;
 use crate::pipeline::observer::TapRecord;
 use crate::server::control::{Request, TapLine};
 use crate::util::text;
@@ -11,7 +11,7 @@ use crate::util::text;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    host: HostOption,
+    host: StateLocationArgs,
     /// Follow only this rule; may be repeated
     #[arg(long = "rule", value_name = "NAME")]
     rules: Vec<String>,
@@ -21,16 +21,16 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> Verdict {
-    let mut answer = args.host.ask(&Request::Tap(args.rules)).await?;
-    while let Some(line) = answer.next().await? {
+    let mut response = args.host.send(&Request::Tap(args.rules)).await?;
+    while let Some(line) = response.next().await? {
         match line {
             TapLine::Attached => tracing::info!("following the host; stop with Ctrl-C"),
             TapLine::Dropped(count) => {
                 tracing::warn!(count, "lines were dropped because they came faster than they were read; try --rule")
             }
-            TapLine::Seen(sighting) => {
-                let line = if args.json { serde_json::json!(sighting).to_string() } else { describe(&sighting) };
-                // A reader that has had enough, as `head` does, ends the tap.
+            TapLine::Seen(record) => {
+                let line = if args.json { serde_json::json!(record).to_string() } else { describe(&record) };
+                // The tap ends when its reader closes the pipe, as `head` does.
                 if writeln!(std::io::stdout(), "{line}").is_err() {
                     break;
                 }
@@ -42,10 +42,12 @@ pub async fn run(args: Args) -> Verdict {
 
 fn describe(TapRecord { time, rule, event, type_, object, stage, detail, .. }: &TapRecord) -> String {
     let id = event.get(..8).unwrap_or(event);
-    let joint = match (stage.as_str(), detail.is_empty()) {
-        (_, true) => "",
-        ("filtered", _) => ", stopped by ",
-        _ => ": ",
+    let separator = if detail.is_empty() {
+        ""
+    } else if stage == "filtered" {
+        ", stopped by "
+    } else {
+        ": "
     };
-    text::one_line(&format!("{time} {id} {stage:9} {rule}: {type_} {object}{joint}{detail}")).into_owned()
+    text::one_line(&format!("{time} {id} {stage:9} {rule}: {type_} {object}{separator}{detail}")).into_owned()
 }

@@ -1,8 +1,9 @@
-//! One log event is always one line, whatever text it carries.
+//! Sets up logging to stderr. Each log event is one line, whatever text it contains.
 
 use std::fmt;
-use std::io::IsTerminal;
+use std::io::{IsTerminal, Write};
 
+use anstyle::{AnsiColor, Style};
 use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber};
@@ -21,7 +22,7 @@ enum Format {
 }
 
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
-enum Threshold {
+enum LogLevel {
     Debug,
     Info,
     Warn,
@@ -34,20 +35,20 @@ pub struct LogOptions {
     /// How logs are written to stderr
     #[arg(long, global = true, env = "KREFLEX_LOG_FORMAT", default_value = "text", value_name = "FORMAT")]
     log_format: Format,
-    /// The least level that is logged
+    /// The lowest level that is logged
     #[arg(long, global = true, env = "KREFLEX_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
-    log_level: Threshold,
+    log_level: LogLevel,
 }
 
 impl LogOptions {
     pub fn install(&self) {
         let level = match self.log_level {
-            Threshold::Debug => LevelFilter::DEBUG,
-            Threshold::Info => LevelFilter::INFO,
-            Threshold::Warn => LevelFilter::WARN,
-            Threshold::Error => LevelFilter::ERROR,
+            LogLevel::Debug => LevelFilter::DEBUG,
+            LogLevel::Info => LevelFilter::INFO,
+            LogLevel::Warn => LevelFilter::WARN,
+            LogLevel::Error => LevelFilter::ERROR,
         };
-        // Libraries stay silent: they repeat our errors, and may show URLs.
+        // Libraries' logs are dropped: they repeat the host's errors, and may contain URLs.
         let registry = tracing_subscriber::registry().with(Targets::new().with_target(env!("CARGO_CRATE_NAME"), level));
         let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).log_internal_errors(false);
         match self.log_format {
@@ -58,7 +59,7 @@ impl LogOptions {
                 .init(),
             Format::Text => {
                 let colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
-                registry.with(layer.with_ansi(colour).event_format(Text)).init();
+                registry.with(layer.with_ansi(colour).event_format(TextFormat)).init();
             }
         }
     }
@@ -68,39 +69,46 @@ impl LogOptions {
         let message = format!("{error:#}");
         match self.log_format {
             Format::Json => tracing::error!("{message}"),
-            Format::Text => drop(std::io::Write::write_fmt(
-                &mut std::io::stderr(),
-                format_args!("error: {}\n", text::one_line(&message)),
-            )),
+            Format::Text => {
+                // Unlike `eprintln!`, this does not panic if stderr is closed.
+                let _ = writeln!(std::io::stderr(), "error: {}", text::one_line(&message));
+            }
         }
     }
 }
 
-struct Text;
+struct TextFormat;
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Text {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for TextFormat {
     fn format_event(&self, _: &FmtContext<'_, S, N>, mut out: Writer<'_>, event: &Event<'_>) -> fmt::Result {
-        let mut line = Line::default();
+        let mut line = LogLine::default();
         event.record(&mut line);
         let level = *event.metadata().level();
-        let tint = match level {
-            Level::ERROR => "\x1b[31m",
-            Level::WARN => "\x1b[33m",
-            _ => "\x1b[32m",
+        let colour = match level {
+            Level::ERROR => AnsiColor::Red,
+            Level::WARN => AnsiColor::Yellow,
+            _ => AnsiColor::Green,
         };
-        let (tint, dim, plain) = if out.has_ansi_escapes() { (tint, "\x1b[2m", "\x1b[0m") } else { ("", "", "") };
+        let styled = |style: Style| if out.has_ansi_escapes() { style } else { Style::new() };
+        let coloured = styled(colour.on_default());
+        let dim = styled(Style::new().dimmed());
         let time = jiff::Timestamp::now();
-        writeln!(out, "{dim}{time:.3}{plain} {tint}{level:<5}{plain} {}{dim}{}{plain}", line.message, line.fields)
+        writeln!(
+            out,
+            "{dim}{time:.3}{dim:#} {coloured}{level:<5}{coloured:#} {}{dim}{}{dim:#}",
+            line.message, line.fields
+        )
     }
 }
 
+/// An event's message and its other fields, escaped to fit on one line.
 #[derive(Default)]
-struct Line {
+struct LogLine {
     message: String,
     fields: String,
 }
 
-impl Visit for Line {
+impl Visit for LogLine {
     fn record_str(&mut self, field: &Field, value: &str) {
         let is_plain = !value.is_empty() && value.chars().all(|c| c.is_alphanumeric() || "-_./:".contains(c));
         match field.name() {

@@ -10,4 +10,5 @@ pub mod http;
 pub mod logging;
 pub mod reload;
 pub mod replica;
+pub mod state_location;
 pub mod supervisor;

@@ -1,43 +1,20 @@
-//! What `--state` names, and how commands reach the host that uses it.
+//! The flags with which a command finds an instance's state, and the host or replicas that use it.
 
-use std::fmt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
 
 use crate::model::names::Instance;
-use crate::server::control;
-use crate::server::control::{Answer, Line, Request};
+use crate::server::control::{self, Connection, Request, Response};
+use crate::server::replica::tunnel::{self, Target};
+use crate::server::state_location::StateLocation;
 use crate::store::nats;
-use crate::store::nats::{Address, Nats};
 
-pub enum Place {
-    Folder(PathBuf),
-    Nats(Address),
-}
-
-impl Place {
-    /// This is not left to clap, whose errors would quote a password.
-    pub fn parse(state: &Path) -> anyhow::Result<Self> {
-        match state.to_str().filter(|text| text.contains("://")) {
-            Some(address) => address.parse().map(Self::Nats),
-            None => Ok(Self::Folder(state.to_owned())),
-        }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Folder(folder) => folder.display().fmt(f),
-            Self::Nats(address) => address.fmt(f),
-        }
-    }
-}
+const REPLICA_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(clap::Args)]
-pub struct HostOption {
+pub struct StateLocationArgs {
     /// The state that the host was started with [default: that of the one host that runs without --state]
     #[arg(long, global = true, env = "KREFLEX_STATE", hide_env_values = true, value_name = "DIR|nats://…")]
     state: Option<PathBuf>,
@@ -48,26 +25,26 @@ pub struct HostOption {
     nats: nats::Options,
 }
 
-impl HostOption {
-    pub fn place(&self) -> anyhow::Result<Option<Place>> {
-        self.state.as_deref().map(Place::parse).transpose()
+impl StateLocationArgs {
+    /// Returns `None` if `--state` was not given.
+    pub fn location(&self) -> anyhow::Result<Option<StateLocation>> {
+        let Some(state) = &self.state else { return Ok(None) };
+        StateLocation::parse(state, &self.nats, self.instance_id.clone().unwrap_or_default()).map(Some)
     }
 
-    pub async fn connect(&self, address: &Address) -> anyhow::Result<Nats> {
-        Ok(Nats::connect(address, &self.nats, &self.instance_id.clone().unwrap_or_default()).await?)
-    }
-
-    pub async fn ask(&self, request: &Request) -> anyhow::Result<Answer> {
-        let line: Line = match self.place()? {
+    /// Sends `request` to the host that uses the state, or to any of its replicas.
+    pub async fn send(&self, request: &Request) -> anyhow::Result<Response> {
+        let connection: Connection = match self.location()? {
             None => control::connect(None)?,
-            Some(Place::Folder(folder)) => control::connect(Some(&folder))?,
-            Some(Place::Nats(address)) => {
-                let line = self.connect(&address).await?.call(None, Duration::from_secs(5)).await?;
-                Box::new(line.with_context(|| {
-                    format!("no replica answers on {address}; start one, or give the --instance-id that they run with")
+            Some(StateLocation::Directory(directory)) => control::connect(Some(&directory))?,
+            Some(StateLocation::Nats(location)) => {
+                let nats = location.connect().await?;
+                let stream = tunnel::connect(&nats, Target::AnyReplica, REPLICA_CONNECT_TIMEOUT).await?;
+                Box::new(stream.with_context(|| {
+                    format!("no replica answers on {location}; start one, or give the --instance-id that they run with")
                 })?)
             }
         };
-        Answer::to(request, line).await
+        control::send(connection, request).await
     }
 }

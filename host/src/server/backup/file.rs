@@ -1,7 +1,7 @@
-//! An export: JSON lines that give the format version, then each shard followed by its records, and
-//! last the SHA-256 of all the lines before.
+//! The export file format. It is JSON lines: the format version, then each shard followed by its
+//! records, and last the SHA-256 of all the earlier lines without their line ends.
 
-use std::io::{BufRead, BufWriter, Read, Write};
+use std::io::{BufRead, BufReader, BufWriter, Read, Write};
 
 use anyhow::{Context as _, anyhow, bail, ensure};
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -9,20 +9,22 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::{Filler, each};
+use super::records::{BatchWriter, for_each_record};
 use crate::model::names::Shard;
 use crate::store::{FORMAT_VERSION, Scratch, Sqlite, Store, keys};
+use crate::util::text_file;
 
-const LONGEST_LINE: u64 = 256 << 20;
-const MOST_SHARDS: usize = 256;
+const MAX_LINE_BYTES: u64 = 256 << 20;
+const MAX_SHARDS: usize = 256;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Line {
+enum ExportLine {
     KreflexState(u32),
     Shard(Shard),
-    /// A key and its value.
+    /// A record's key and its UTF-8 value.
     Text(String, String),
+    /// A record's key and any other value, in base64.
     Base64(String, String),
     Sha256(String),
 }
@@ -39,32 +41,36 @@ impl<W: Write> Writer<W> {
         Self { output: BufWriter::new(output), digest: None, rules: 0 }
     }
 
-    pub fn shard(&mut self, shard: &Shard, store: &dyn Store) -> anyhow::Result<()> {
+    pub fn write_shard(&mut self, shard: &Shard, store: &dyn Store) -> anyhow::Result<()> {
         if self.digest.is_none() {
             self.digest = Some(Context::new(&SHA256));
-            self.write(&Line::KreflexState(FORMAT_VERSION))?;
+            self.write(&ExportLine::KreflexState(FORMAT_VERSION))?;
         }
-        self.write(&Line::Shard(shard.clone()))?;
-        each(store, "", |key, value| {
-            self.rules += usize::from(key.starts_with(keys::RULES));
+        self.write(&ExportLine::Shard(shard.clone()))?;
+        for_each_record(store, "", |key, value| {
+            if key.starts_with(keys::RULES) {
+                self.rules += 1;
+            }
             self.write(&match str::from_utf8(&value) {
-                Ok(text) => Line::Text(key.to_owned(), text.to_owned()),
-                Err(_) => Line::Base64(key.to_owned(), BASE64_STANDARD.encode(&value)),
+                Ok(text) => ExportLine::Text(key.to_owned(), text.to_owned()),
+                Err(_) => ExportLine::Base64(key.to_owned(), BASE64_STANDARD.encode(&value)),
             })
         })
     }
 
-    /// Gives the number of rules.
+    /// Writes the checksum, and returns the number of rules.
     pub fn finish(mut self) -> anyhow::Result<usize> {
         let digest = self.digest.take().context("there is no state to export")?;
-        self.write(&Line::Sha256(hex::encode(digest.finish())))?;
+        self.write(&ExportLine::Sha256(hex::encode(digest.finish())))?;
         self.output.flush().context("cannot write the export")?;
         Ok(self.rules)
     }
 
-    fn write(&mut self, line: &Line) -> anyhow::Result<()> {
+    fn write(&mut self, line: &ExportLine) -> anyhow::Result<()> {
         let line = serde_json::to_string(line)?;
-        self.digest.iter_mut().for_each(|digest| digest.update(line.as_bytes()));
+        if let Some(digest) = &mut self.digest {
+            digest.update(line.as_bytes());
+        }
         writeln!(self.output, "{line}").context("cannot write the export")
     }
 }
@@ -72,62 +78,67 @@ impl<W: Write> Writer<W> {
 struct Reader<R> {
     input: R,
     digest: Context,
-    number: usize,
+    line_number: usize,
 }
 
 impl<R: BufRead> Reader<R> {
-    /// Line ends and a byte order mark do not count, since a terminal or a shell may have changed them.
-    fn next(&mut self) -> anyhow::Result<Line> {
+    /// The checksum leaves out line ends, because a terminal or a shell may have changed them.
+    fn next(&mut self) -> anyhow::Result<ExportLine> {
         let mut bytes = Vec::new();
-        (&mut self.input).take(LONGEST_LINE).read_until(b'\n', &mut bytes).context("cannot read the export")?;
-        self.number += 1;
-        let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes).trim_ascii_end();
-        let line = serde_json::from_slice(text).map_err(|_| self.wrong(bytes.ends_with(b"\n")))?;
-        if !matches!(line, Line::Sha256(_)) {
+        (&mut self.input).take(MAX_LINE_BYTES).read_until(b'\n', &mut bytes).context("cannot read the export")?;
+        self.line_number += 1;
+        let text = bytes.trim_ascii_end();
+        let line = serde_json::from_slice(text)
+            .map_err(|_| if bytes.ends_with(b"\n") { self.damaged() } else { self.invalid("cut short") })?;
+        if !matches!(line, ExportLine::Sha256(_)) {
             self.digest.update(text);
         }
         Ok(line)
     }
 
-    fn wrong(&self, is_whole: bool) -> anyhow::Error {
-        match self.number {
+    fn damaged(&self) -> anyhow::Error {
+        self.invalid("damaged")
+    }
+
+    fn invalid(&self, how: &str) -> anyhow::Error {
+        match self.line_number {
             1 => anyhow!("this is not an export of kreflex's state; make one with `kreflex state export`"),
-            number if is_whole => {
-                anyhow!("the export is damaged at line {number}, so nothing was imported; export again")
-            }
-            number => anyhow!("the export is cut short at line {number}, so nothing was imported; export again"),
+            number => anyhow!("the export is {how} at line {number}, so nothing was imported; export again"),
         }
     }
 }
 
-/// Gives a store for each shard.
-pub fn read(input: impl BufRead, scratch: &Scratch) -> anyhow::Result<Vec<(Sqlite, TempDir)>> {
-    let mut reader = Reader { input, digest: Context::new(&SHA256), number: 0 };
-    let Line::KreflexState(version) = reader.next()? else { return Err(reader.wrong(true)) };
+/// Reads and verifies an export. Returns a temporary store for each shard.
+pub fn read(input: impl Read, scratch: &Scratch) -> anyhow::Result<Vec<(Sqlite, TempDir)>> {
+    let input = BufReader::new(text_file::reader(input));
+    let mut reader = Reader { input, digest: Context::new(&SHA256), line_number: 0 };
+    let ExportLine::KreflexState(version) = reader.next()? else { return Err(reader.damaged()) };
     ensure!(
         version <= FORMAT_VERSION,
         "the export has format version {version}, which is newer than this kreflex reads ({FORMAT_VERSION}); upgrade kreflex"
     );
-    let (mut shards, mut line) = (Vec::new(), reader.next()?);
-    while let Line::Shard(_) = line {
-        ensure!(shards.len() < MOST_SHARDS, reader.wrong(true));
-        let (store, folder) = scratch.store()?;
-        let mut filler = Filler::new(&store);
+    let mut shards = Vec::new();
+    let mut line = reader.next()?;
+    while let ExportLine::Shard(_) = line {
+        ensure!(shards.len() < MAX_SHARDS, reader.damaged());
+        let (store, directory) = scratch.store()?;
+        let mut writer = BatchWriter::new(&store);
         line = loop {
             match reader.next()? {
-                Line::Text(key, text) => filler.set(&key, Some(text.into()))?,
-                Line::Base64(key, text) => {
-                    filler.set(&key, Some(BASE64_STANDARD.decode(text).map_err(|_| reader.wrong(true))?.into()))?
+                ExportLine::Text(key, text) => writer.put(&key, text.into())?,
+                ExportLine::Base64(key, text) => {
+                    let value = BASE64_STANDARD.decode(text).map_err(|_| reader.damaged())?;
+                    writer.put(&key, value.into())?;
                 }
                 other => break other,
             }
         };
-        filler.flush()?;
-        shards.push((store, folder));
+        writer.flush()?;
+        shards.push((store, directory));
     }
     match line {
-        Line::Sha256(digest) if digest == hex::encode(reader.digest.clone().finish()) => Ok(shards),
-        Line::Sha256(_) => bail!("the export does not match its checksum, so nothing was imported; export again"),
-        _ => Err(reader.wrong(true)),
+        ExportLine::Sha256(digest) if digest == hex::encode(reader.digest.clone().finish()) => Ok(shards),
+        ExportLine::Sha256(_) => bail!("the export does not match its checksum, so nothing was imported; export again"),
+        _ => Err(reader.damaged()),
     }
 }

@@ -1,179 +1,137 @@
-//! Copies all saved state out to a file and back, for backups and for moves between stores or shards.
+//! Exports all saved state to a file and imports it, for backups and for moves between stores or shards.
 
 mod file;
 mod plan;
+mod records;
 
-use std::collections::BTreeMap;
-use std::io::{BufRead, Write};
-use std::path::{Path, PathBuf};
+use std::io::{Read, Write};
+use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
+use tempfile::TempDir;
 
-use self::plan::{Part, Plan};
+use self::plan::Plan;
+use self::records::{BatchWriter, MAX_ATTEMPTS, RETRY_DELAY, for_each_record};
 use crate::model::names::Shard;
 use crate::server::replica::Catalog;
+use crate::server::replica::tunnel::{self, Target};
+use crate::server::state_location::StateLocation;
 use crate::store::jetstream::{Claim, JetStream};
 use crate::store::nats::{Nats, Stream};
-use crate::store::{Changes, HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
+use crate::store::{HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
 
-const GROUP_BYTES: usize = 4 << 20;
-const TRIES: u32 = 5;
-const RETRY: Duration = Duration::from_secs(1);
-const OCCUPIED: &str = "there is state there already; add --replace to delete it, or import somewhere else";
+/// How long an import waits for a running replica to respond.
+const REPLICA_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
+const NOT_EMPTY: &str = "there is state there already; add --replace to delete it, or import somewhere else";
 
-/// Where state is kept.
-pub enum Depot {
-    Folder(PathBuf),
-    Nats(Box<Nats>),
-}
-
-/// Gives the number of rules. Each shard is taken as it was at one moment.
-pub async fn export(depot: &Depot, output: impl Write) -> anyhow::Result<usize> {
+/// Writes a consistent snapshot of each shard to `output`. Returns the number of rules.
+pub async fn export(location: &StateLocation, output: impl Write) -> anyhow::Result<usize> {
     let mut writer = file::Writer::new(output);
-    match depot {
-        Depot::Folder(folder) => {
-            let store = Sqlite::open_snapshot(folder)?;
+    match location {
+        StateLocation::Directory(directory) => {
+            let store = Sqlite::open_snapshot(directory)?;
             ensure!(store.get(keys::IMPORTING)?.is_none(), HALF_IMPORTED);
-            writer.shard(&Shard::default(), &store)?;
+            writer.write_shard(&Shard::default(), &store)?;
         }
-        Depot::Nats(nats) => {
-            let (catalog, scratch) = (Catalog::read(nats).await?, Scratch::new()?);
-            catalog.check_whole().map_err(anyhow::Error::msg)?;
+        StateLocation::Nats(location) => {
+            let nats = location.connect().await?;
+            let catalog = Catalog::read(&nats).await?;
+            let scratch = Scratch::new()?;
+            catalog.check_not_importing().map_err(anyhow::Error::msg)?;
             ensure!(
                 !catalog.shards.is_empty(),
                 "there is no state there; give the --instance-id that the replicas run with"
             );
             for shard in &catalog.shards {
-                for tries in 1.. {
-                    let (copy, _folder) = scratch.store()?;
-                    match jetstream::replay(&Stream::log(nats, shard), None, &copy).await {
-                        Err(StoreError::Unavailable(_)) if tries < TRIES => {
-                            tokio::time::sleep(RETRY).await;
-                            continue;
-                        }
-                        replayed => replayed?,
-                    };
-                    writer.shard(shard, &copy)?;
-                    break;
-                }
+                let (copy, _directory) = download_shard(&nats, shard, &scratch).await?;
+                writer.write_shard(shard, &copy)?;
             }
         }
     }
     writer.finish()
 }
 
-/// Gives the number of rules. Nothing is changed until the whole input has been read and found right,
-/// and no host starts on an import that was cut short.
-pub async fn import(input: impl BufRead, depot: &Depot, replace: bool) -> anyhow::Result<usize> {
+/// Replays a shard's log into a temporary store.
+async fn download_shard(nats: &Nats, shard: &Shard, scratch: &Scratch) -> anyhow::Result<(Sqlite, TempDir)> {
+    let mut attempts = 1;
+    loop {
+        let (copy, directory) = scratch.store()?;
+        match jetstream::replay(&Stream::log(nats, shard), None, &copy).await {
+            Ok(_) => return Ok((copy, directory)),
+            Err(StoreError::Unavailable(_)) if attempts < MAX_ATTEMPTS => tokio::time::sleep(RETRY_DELAY).await,
+            Err(error) => return Err(error.into()),
+        }
+        attempts += 1;
+    }
+}
+
+/// Imports an export, and returns the number of rules. Nothing changes until the whole input has been
+/// read and verified, and no host starts on the state of an import that was interrupted.
+pub async fn import(input: impl Read, location: &StateLocation, replace: bool) -> anyhow::Result<usize> {
     let scratch = Scratch::new()?;
-    let (sources, _folders): (Vec<_>, Vec<_>) = file::read(input, &scratch)?.into_iter().unzip();
-    let plan = Plan::new(sources, matches!(depot, Depot::Nats(_)))?;
-    match depot {
-        Depot::Folder(folder) => into_folder(&plan, folder, replace)?,
-        Depot::Nats(nats) => into_nats(&plan, nats, replace, &scratch).await?,
+    let (sources, _directories): (Vec<_>, Vec<_>) = file::read(input, &scratch)?.into_iter().unzip();
+    let plan = Plan::new(sources, location.is_nats())?;
+    match location {
+        StateLocation::Directory(directory) => import_into_directory(&plan, directory, replace)?,
+        StateLocation::Nats(location) => import_into_nats(&plan, &location.connect().await?, replace, &scratch).await?,
     }
     Ok(plan.rules.len())
 }
 
-fn into_folder(plan: &Plan, folder: &Path, replace: bool) -> anyhow::Result<()> {
-    let store = Sqlite::open(folder)?;
-    ensure!(replace || store.scan("", &char::MAX.to_string(), 1, false)?.is_empty(), OCCUPIED);
+fn import_into_directory(plan: &Plan, directory: &Path, replace: bool) -> anyhow::Result<()> {
+    let store = Sqlite::open(directory)?;
+    ensure!(replace || store.scan("", &char::MAX.to_string(), 1, false)?.is_empty(), NOT_EMPTY);
     store.commit(&[(keys::IMPORTING.to_owned(), Some(Bytes::new()))].into())?;
-    let mut filler = Filler::new(&store);
-    each(&store, "", |key, _| if key == keys::IMPORTING { Ok(()) } else { filler.set(key, None) })?;
-    plan.parts().values().try_for_each(|part| part.copy(&mut filler))?;
-    filler.set(keys::IMPORTING, None)?;
-    filler.flush()?;
+    let mut writer = BatchWriter::new(&store);
+    for_each_record(&store, "", |key, _| if key == keys::IMPORTING { Ok(()) } else { writer.delete(key) })?;
+    for shard_plan in plan.by_shard().values() {
+        shard_plan.copy(&mut writer)?;
+    }
+    writer.delete(keys::IMPORTING)?;
+    writer.flush()?;
     store.close();
     Ok(())
 }
 
-async fn into_nats(plan: &Plan, nats: &Nats, replace: bool, scratch: &Scratch) -> anyhow::Result<()> {
-    if nats.call(None, Duration::from_secs(3)).await?.is_some() {
+async fn import_into_nats(plan: &Plan, nats: &Nats, replace: bool, scratch: &Scratch) -> anyhow::Result<()> {
+    if tunnel::connect(nats, Target::AnyReplica, REPLICA_PROBE_TIMEOUT).await?.is_some() {
         bail!("a replica is running on that state; stop them all first, or import under another --instance-id");
     }
-    let parts: BTreeMap<Shard, Part> = plan.parts();
-    let begun = Catalog::update(nats, |catalog| {
-        if !(replace || catalog.shards.is_empty()) {
-            return Err(OCCUPIED.to_owned());
+    let shard_plans = plan.by_shard();
+    let begin = |catalog: &mut Catalog| {
+        if !replace && !catalog.shards.is_empty() {
+            return Err(NOT_EMPTY.to_owned());
         }
         catalog.importing = true;
-        catalog.shards.extend(parts.keys().cloned());
+        catalog.shards.extend(shard_plans.keys().cloned());
         Ok(())
-    });
-    for shard in &begun.await?.shards {
-        let Some(part) = parts.get(shard).cloned() else {
+    };
+    for shard in &Catalog::update(nats, begin).await?.shards {
+        let Some(shard_plan) = shard_plans.get(shard).cloned() else {
             Stream::log(nats, shard).delete().await?;
             continue;
         };
-        let (copy, _folder) = scratch.store()?;
+        let (copy, _directory) = scratch.store()?;
         let store = JetStream::replace(Claim::stake(Stream::log(nats, shard)).await?, copy).await?;
-        // Commits block, and this thread must go on serving the connection.
+        // Commits block, and this thread must keep driving the NATS connection.
         tokio::task::spawn_blocking(move || {
-            let mut filler = Filler::new(&store);
-            part.copy(&mut filler).and_then(|()| filler.flush())
+            let mut writer = BatchWriter::new(&store);
+            shard_plan.copy(&mut writer)?;
+            writer.flush()
         })
         .await??;
     }
-    let redaction = plan.redaction()?.map(hex::encode).unwrap_or_default();
-    let ended = Catalog::update(nats, |catalog| {
-        (catalog.shards, catalog.rules) = (parts.keys().cloned().collect(), plan.rules.clone());
-        (catalog.home, catalog.redaction, catalog.importing) = (None, redaction.clone(), false);
+    let redaction_key = plan.redaction_key()?.map(hex::encode).unwrap_or_default();
+    let finish = |catalog: &mut Catalog| {
+        catalog.shards = shard_plans.keys().cloned().collect();
+        catalog.rules.clone_from(&plan.rules);
+        catalog.lease_location = None;
+        catalog.redaction_key.clone_from(&redaction_key);
+        catalog.importing = false;
         Ok(())
-    });
-    Ok(ended.await.map(drop)?)
-}
-
-/// Calls `visit` with each record under `prefix`.
-fn each(
-    store: &dyn Store,
-    prefix: &str,
-    mut visit: impl FnMut(&str, Bytes) -> anyhow::Result<()>,
-) -> anyhow::Result<()> {
-    let (mut after, end) = (prefix.to_owned(), format!("{prefix}{}", char::MAX));
-    loop {
-        let page = store.scan(&after, &end, 64, true)?;
-        if page.is_empty() {
-            return Ok(());
-        }
-        for (key, value) in page {
-            visit(&key, value)?;
-            after = key;
-        }
-    }
-}
-
-/// Writes to a store in groups.
-struct Filler<'a> {
-    store: &'a dyn Store,
-    changes: Changes,
-    bytes: usize,
-}
-
-impl<'a> Filler<'a> {
-    fn new(store: &'a dyn Store) -> Self {
-        Self { store, changes: Changes::new(), bytes: 0 }
-    }
-
-    fn set(&mut self, key: &str, value: Option<Bytes>) -> anyhow::Result<()> {
-        self.bytes += key.len() + value.as_ref().map_or(0, Bytes::len);
-        self.changes.insert(key.to_owned(), value);
-        if self.bytes >= GROUP_BYTES { self.flush() } else { Ok(()) }
-    }
-
-    fn flush(&mut self) -> anyhow::Result<()> {
-        for tries in 1.. {
-            match self.store.commit(&self.changes) {
-                Err(StoreError::Unavailable(_)) if tries < TRIES => std::thread::sleep(RETRY),
-                committed => {
-                    committed?;
-                    break;
-                }
-            }
-        }
-        *self = Self::new(self.store);
-        Ok(())
-    }
+    };
+    Catalog::update(nats, finish).await?;
+    Ok(())
 }

@@ -1,57 +1,115 @@
-//! Shares an export's records out among the shards that its rules are to run in.
+//! Plans an import: distributes an export's records among the shards that its rules will run in.
+//!
+//! A *source* is a shard of the export, and is known by its index.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Context;
 use bytes::Bytes;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
-use super::{Filler, each};
+use super::records::{BatchWriter, for_each_record};
 use crate::model::names::Shard;
 use crate::store::{Sqlite, Store, keys};
 
-pub struct Plan {
-    /// The export's shards.
-    sources: Arc<[Sqlite]>,
-    pub rules: BTreeMap<String, Shard>,
-    /// For each source, where the records of each rule go. Removed rules may have some too.
-    routes: Vec<BTreeMap<String, Route>>,
+/// What an import needs of a rule's record, which the supervisor stores at [`keys::rule`].
+#[derive(Deserialize)]
+struct StoredRule {
+    /// The shard that the rule's label named.
+    shard: Option<String>,
 }
+
+/// What an import needs of a rule's subscription to an informer, stored at [`keys::subscription`].
+/// A read cache's record, which also names an informer, parses as a subscription without a baseline.
+#[derive(Deserialize)]
+struct StoredSubscription {
+    #[serde(default, rename = "joined")]
+    has_baseline: bool,
+}
+
+/// What an import needs of the store's binding to a cluster, stored at [`keys::CLUSTER`].
+#[derive(Deserialize)]
+struct StoredBinding {
+    #[serde(rename = "tenure")]
+    epoch: Option<String>,
+}
+
+/// An informer's record, stored at [`keys::informer`].
+#[derive(Serialize, Deserialize)]
+struct StoredInformer {
+    /// Names the informer's objects in the store.
+    generation: String,
+    #[serde(rename = "tenure", skip_serializing_if = "Option::is_none")]
+    binding_epoch: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<String>,
+    #[serde(rename = "newest")]
+    max_resource_version: u64,
+    /// Written back unchanged.
+    #[serde(flatten)]
+    other_fields: Map<String, Value>,
+}
+
+pub struct Plan {
+    sources: Arc<[Sqlite]>,
+    /// The shard that each rule will run in.
+    pub rules: BTreeMap<String, Shard>,
+    /// One entry for each source.
+    routes: Vec<Routes>,
+}
+
+/// Where a source's records go, by rule. A removed rule may still have records.
+type Routes = BTreeMap<String, Route>;
 
 #[derive(Clone)]
 struct Route {
     shard: Shard,
-    /// The rule was removed here and lives on in another source.
+    /// True if the rule was removed from this source and exists in another.
     only_dead_letters: bool,
 }
 
-/// What one shard gets: by source, these rules.
+/// The part of a [`Plan`] that fills one shard.
 #[derive(Clone)]
-pub struct Part {
+pub struct ShardPlan {
     sources: Arc<[Sqlite]>,
-    rules: BTreeMap<usize, BTreeMap<String, Route>>,
+    routes_by_source: BTreeMap<usize, Routes>,
+}
+
+/// How the imported rules of one source use an informer.
+#[derive(Default)]
+struct InformerUse {
+    /// True if any of those rules has its baseline from the informer.
+    has_baseline: bool,
 }
 
 impl Plan {
-    /// Unless `is_sharded`, everything goes to one.
+    /// Unless `is_sharded`, every rule goes to the default shard.
     pub fn new(sources: Vec<Sqlite>, is_sharded: bool) -> anyhow::Result<Self> {
-        let (mut rules, mut homes) = (BTreeMap::new(), BTreeMap::new());
+        let mut rules = BTreeMap::<String, Shard>::new();
+        let mut source_by_rule = BTreeMap::new();
         for (index, source) in sources.iter().enumerate() {
-            each(source, keys::RULES, |key, record| {
-                let label = parse(key, &record)?["shard"].as_str().and_then(|label| label.parse().ok());
+            for_each_record(source, keys::RULES, |key, record| {
+                let shard = match parse::<StoredRule>(key, &record)?.shard {
+                    Some(label) if is_sharded => label.parse().unwrap_or_default(),
+                    _ => Shard::default(),
+                };
                 let name = &key[keys::RULES.len()..];
-                rules.insert(name.to_owned(), label.filter(|_| is_sharded).unwrap_or_default());
-                homes.insert(name.to_owned(), index);
+                rules.insert(name.to_owned(), shard);
+                source_by_rule.insert(name.to_owned(), index);
                 Ok(())
             })?;
         }
-        let mut routes = vec![BTreeMap::new(); sources.len()];
+        let mut routes = vec![Routes::new(); sources.len()];
         for (index, source) in sources.iter().enumerate() {
-            each(source, "", |key, _| {
-                if let Some(rule) = keys::rule_of(key).filter(|rule| !routes[index].contains_key(*rule)) {
+            for_each_record(source, "", |key, _| {
+                if let Some(rule) = keys::rule_of(key)
+                    && !routes[index].contains_key(rule)
+                {
                     let shard = rules.get(rule).cloned().unwrap_or_default();
-                    let only_dead_letters = homes.get(rule).is_some_and(|home| *home != index);
+                    let only_dead_letters = source_by_rule.get(rule).is_some_and(|source| *source != index);
                     routes[index].insert(rule.to_owned(), Route { shard, only_dead_letters });
                 }
                 Ok(())
@@ -60,82 +118,97 @@ impl Plan {
         Ok(Self { sources: sources.into(), rules, routes })
     }
 
-    pub fn parts(&self) -> BTreeMap<Shard, Part> {
-        let mut parts = BTreeMap::new();
+    pub fn by_shard(&self) -> BTreeMap<Shard, ShardPlan> {
+        let mut plans = BTreeMap::new();
         for (index, routes) in self.routes.iter().enumerate() {
             for (rule, route) in routes {
-                let empty = || Part { sources: self.sources.clone(), rules: BTreeMap::new() };
-                let part = parts.entry(route.shard.clone()).or_insert_with(empty);
-                part.rules.entry(index).or_default().insert(rule.clone(), route.clone());
+                let empty = || ShardPlan { sources: self.sources.clone(), routes_by_source: BTreeMap::new() };
+                let plan = plans.entry(route.shard.clone()).or_insert_with(empty);
+                plan.routes_by_source.entry(index).or_default().insert(rule.clone(), route.clone());
             }
         }
-        parts
+        plans
     }
 
-    pub fn redaction(&self) -> anyhow::Result<Option<Bytes>> {
-        Ok(self.sources.iter().find_map(|source| source.get(keys::REDACTION).transpose()).transpose()?)
+    pub fn redaction_key(&self) -> anyhow::Result<Option<Bytes>> {
+        for source in self.sources.iter() {
+            if let Some(key) = source.get(keys::REDACTION)? {
+                return Ok(Some(key));
+            }
+        }
+        Ok(None)
     }
 }
 
-impl Part {
-    pub fn copy(&self, filler: &mut Filler) -> anyhow::Result<()> {
-        let (mut shared, mut feeds) = (BTreeMap::new(), BTreeMap::<String, BTreeMap<usize, bool>>::new());
-        for (&index, rules) in &self.rules {
-            each(&self.sources[index], "", |key, value| {
+impl ShardPlan {
+    /// Copies the rules' records, the informers that they use, and the records that belong to no rule.
+    pub fn copy(&self, writer: &mut BatchWriter) -> anyhow::Result<()> {
+        let mut shared = BTreeMap::new();
+        let mut informers = BTreeMap::<String, BTreeMap<usize, InformerUse>>::new();
+        for (&index, routes) in &self.routes_by_source {
+            for_each_record(&self.sources[index], "", |key, value| {
                 let Some(rule) = keys::rule_of(key) else {
                     if ![keys::INFORMERS, keys::OBJECTS, keys::TRASH].iter().any(|prefix| key.starts_with(prefix)) {
                         shared.entry(key.to_owned()).or_insert(value);
                     }
                     return Ok(());
                 };
-                if rules.get(rule).is_none_or(|route| route.only_dead_letters && !key.starts_with(keys::DEAD_LETTERS)) {
+                let Some(route) = routes.get(rule) else { return Ok(()) };
+                if route.only_dead_letters && !key.starts_with(keys::DEAD_LETTERS) {
                     return Ok(());
                 }
-                if let Some(feed) = keys::informer_of(key) {
-                    let has_joined = parse(key, &value)?["joined"] == true;
-                    *feeds.entry(keys::informer(feed)).or_default().entry(index).or_default() |= has_joined;
+                if let Some(informer) = keys::informer_of(key) {
+                    let usage = informers.entry(keys::informer(informer)).or_default().entry(index).or_default();
+                    usage.has_baseline |= parse::<StoredSubscription>(key, &value)?.has_baseline;
                 }
-                filler.set(key, Some(value))
+                writer.put(key, value)
             })?;
         }
-        let tenure = tenure_in(shared.get(keys::CLUSTER))?;
-        feeds.iter().try_for_each(|(key, sources)| self.copy_feed(key, sources, &tenure, filler))?;
-        shared.into_iter().try_for_each(|(key, value)| filler.set(&key, Some(value)))
+        let epoch = binding_epoch(shared.get(keys::CLUSTER))?;
+        for (key, uses) in &informers {
+            self.copy_informer(key, uses, epoch.as_deref(), writer)?;
+        }
+        for (key, value) in shared {
+            writer.put(&key, value)?;
+        }
+        Ok(())
     }
 
-    /// Of several copies of one watch, the one furthest behind is kept: some rules then hear a few
-    /// changes again, and none misses any. `sources` say whether a rule has its baseline from theirs.
-    fn copy_feed(
+    /// Copies an informer and its objects. If several sources have the informer, the copy that is
+    /// furthest behind is kept: some rules then receive a few changes again, and no rule misses any.
+    fn copy_informer(
         &self,
         key: &str,
-        sources: &BTreeMap<usize, bool>,
-        tenure: &Value,
-        filler: &mut Filler,
+        uses_by_source: &BTreeMap<usize, InformerUse>,
+        target_epoch: Option<&str>,
+        writer: &mut BatchWriter,
     ) -> anyhow::Result<()> {
         let mut copies = Vec::new();
-        for (source, has_joined) in sources.iter().map(|(index, has_joined)| (&self.sources[*index], has_joined)) {
-            let Some(position) = source.get(key)? else { continue };
-            let position = parse(key, &position)?;
-            let is_first_list = position["cursor"].is_null() && !has_joined;
-            copies.push(((is_first_list, position["newest"].as_u64()), position, source));
+        for (&index, usage) in uses_by_source {
+            let source = &self.sources[index];
+            let Some(record) = source.get(key)? else { continue };
+            let informer: StoredInformer = parse(key, &record)?;
+            // A copy that is still on its first list owes no rule a change, so it ranks last.
+            let is_first_list = informer.cursor.is_none() && !usage.has_baseline;
+            copies.push(((is_first_list, informer.max_resource_version), informer, source));
         }
-        let Some((_, mut position, source)) = copies.into_iter().min_by_key(|(rank, ..)| *rank) else { return Ok(()) };
-        // Each shard has its own name for its time in this cluster.
-        let own_tenure = tenure_in(source.get(keys::CLUSTER)?.as_ref())?;
-        if let Some(saved) = position.get_mut("tenure").filter(|saved| **saved == own_tenure) {
-            saved.clone_from(tenure);
+        let Some((_, mut informer, source)) = copies.into_iter().min_by_key(|(rank, ..)| *rank) else { return Ok(()) };
+        // Each shard has its own epoch for the same cluster. An informer that was current must stay current.
+        let source_epoch = binding_epoch(source.get(keys::CLUSTER)?.as_ref())?;
+        if informer.binding_epoch.is_some() && informer.binding_epoch == source_epoch {
+            informer.binding_epoch = target_epoch.map(str::to_owned);
         }
-        let objects = keys::objects(position["generation"].as_str().unwrap_or_default());
-        each(source, &objects, |key, object| filler.set(key, Some(object)))?;
-        filler.set(key, Some(position.to_string().into()))
+        for_each_record(source, &keys::objects(&informer.generation), |key, object| writer.put(key, object))?;
+        writer.put(key, serde_json::to_vec(&informer)?.into())
     }
 }
 
-fn tenure_in(cluster: Option<&Bytes>) -> anyhow::Result<Value> {
-    cluster.map_or(Ok(Value::Null), |cluster| Ok(parse(keys::CLUSTER, cluster)?["tenure"].clone()))
+fn binding_epoch(record: Option<&Bytes>) -> anyhow::Result<Option<String>> {
+    let Some(record) = record else { return Ok(None) };
+    Ok(parse::<StoredBinding>(keys::CLUSTER, record)?.epoch)
 }
 
-fn parse(key: &str, record: &[u8]) -> anyhow::Result<Value> {
+fn parse<T: DeserializeOwned>(key: &str, record: &[u8]) -> anyhow::Result<T> {
     serde_json::from_slice(record).with_context(|| format!("the export's record {key:?} is damaged"))
 }
 
@@ -146,8 +219,8 @@ mod tests {
     use super::*;
     use crate::store::Scratch;
 
-    /// Merges a current copy of a watch with another that has no cursor, and says whose objects are kept.
-    fn kept(has_joined: bool) -> Vec<String> {
+    /// Merges a current copy of an informer with a copy that has no cursor. Returns the keys of the objects kept.
+    fn kept(has_baseline: bool) -> Vec<String> {
         let scratch = Scratch::new().unwrap();
         let source = |name: &str, cursor: Value, newest: u64, joined: bool| {
             let records = [
@@ -156,21 +229,21 @@ mod tests {
                 (keys::informer("f"), json!({"generation": name, "cursor": cursor, "newest": newest})),
                 (keys::objects(name) + "x", json!({})),
             ];
-            let (store, folder) = scratch.store().unwrap();
+            let (store, directory) = scratch.store().unwrap();
             store.commit(&records.map(|(key, value)| (key, Some(value.to_string().into()))).into()).unwrap();
-            (store, folder)
+            (store, directory)
         };
-        let both = [source("current", json!("9"), 9, true), source("listing", Value::Null, 5, has_joined)];
-        let (sources, _folders): (Vec<_>, Vec<_>) = both.into_iter().unzip();
-        let (target, _folder) = scratch.store().unwrap();
-        let mut filler = Filler::new(&target);
-        Plan::new(sources, false).unwrap().parts()[&Shard::default()].copy(&mut filler).unwrap();
-        filler.flush().unwrap();
+        let both = [source("current", json!("9"), 9, true), source("listing", Value::Null, 5, has_baseline)];
+        let (sources, _directories): (Vec<_>, Vec<_>) = both.into_iter().unzip();
+        let (target, _directory) = scratch.store().unwrap();
+        let mut writer = BatchWriter::new(&target);
+        Plan::new(sources, false).unwrap().by_shard()[&Shard::default()].copy(&mut writer).unwrap();
+        writer.flush().unwrap();
         target.scan(keys::OBJECTS, "p", 10, false).unwrap().into_iter().map(|(key, _)| key).collect()
     }
 
     #[test]
-    fn a_watch_whose_history_has_expired_is_behind_but_one_on_its_first_list_is_not() {
+    fn an_informer_whose_history_has_expired_is_behind_but_one_on_its_first_list_is_not() {
         assert_eq!(kept(true), ["object/listing/x"]);
         assert_eq!(kept(false), ["object/current/x"]);
     }

@@ -1,3 +1,5 @@
+//! The client side of the control protocol.
+
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -5,27 +7,28 @@ use anyhow::{Context, bail};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 
-use super::places::{socket_for, state_root};
-use super::{Line, Reply, Request};
+use super::paths::{socket_path, state_root};
+use super::{Connection, Request, ResponseLine};
 
-/// The items that a host sends in answer to one request.
-pub struct Answer(Lines<BufReader<Line>>);
+pub async fn send(mut connection: Connection, request: &Request) -> anyhow::Result<Response> {
+    connection.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await.context("the host stopped")?;
+    Ok(Response(BufReader::new(connection).lines()))
+}
 
-impl Answer {
-    pub async fn to(request: &Request, mut line: Line) -> anyhow::Result<Self> {
-        line.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await.context("the host stopped")?;
-        Ok(Self(BufReader::new(line).lines()))
-    }
+/// The stream of items that a host sends for one request.
+pub struct Response(Lines<BufReader<Connection>>);
 
+impl Response {
+    /// Returns the next item, or `None` at the end of a successful response.
     pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
         let line = self.0.next_line().await.ok().flatten();
-        // A line that does not parse was cut short.
+        // A line that does not parse was truncated when the host stopped.
         match line.and_then(|line| serde_json::from_str(&line).ok()).context("the host stopped")? {
-            Reply::Item(item) => {
+            ResponseLine::Item(item) => {
                 serde_json::from_str(item.get()).map(Some).context("the host is another version of kreflex")
             }
-            Reply::Done => Ok(None),
-            Reply::Error(message) => bail!(message),
+            ResponseLine::Done => Ok(None),
+            ResponseLine::Error(message) => bail!(message),
         }
     }
 
@@ -38,19 +41,20 @@ impl Answer {
     }
 
     pub async fn one<T: DeserializeOwned>(mut self) -> anyhow::Result<T> {
-        self.next().await?.context("the host gave no answer")
+        self.next().await?.context("the host's response was empty")
     }
 }
 
-/// Reaches the host that uses `state`, or else the only one that runs.
-pub fn connect(state: Option<&Path>) -> anyhow::Result<Line> {
+/// Connects to the host that uses the state directory `state`. Without one, connects to the only host
+/// that runs on a default state directory.
+pub fn connect(state: Option<&Path>) -> anyhow::Result<Connection> {
     let stream = state.map_or_else(find_only_host, connect_to)?;
     stream.set_nonblocking(true)?;
     Ok(Box::new(tokio::net::UnixStream::from_std(stream)?))
 }
 
 fn connect_to(state: &Path) -> anyhow::Result<UnixStream> {
-    UnixStream::connect(socket_for(state)?).map_err(|error| {
+    UnixStream::connect(socket_path(state)?).map_err(|error| {
         anyhow::anyhow!(
             "no host is running on the state in {} ({error}); start one with `kreflex run`",
             state.display()
@@ -59,14 +63,19 @@ fn connect_to(state: &Path) -> anyhow::Result<UnixStream> {
 }
 
 fn find_only_host() -> anyhow::Result<UnixStream> {
-    let folders = std::fs::read_dir(state_root()?).into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut running: Vec<_> = folders.filter_map(|folder| Some((connect_to(&folder).ok()?, folder))).collect();
-    if running.len() > 1 {
-        let folders: Vec<_> = running.iter().map(|(_, folder)| folder.display().to_string()).collect();
-        bail!("several hosts are running; pass --state with one of: {}", folders.join(", "));
+    let entries = std::fs::read_dir(state_root()?).into_iter().flatten().flatten();
+    let mut streams = Vec::new();
+    let mut directories = Vec::new();
+    for directory in entries.map(|entry| entry.path()) {
+        if let Ok(stream) = connect_to(&directory) {
+            streams.push(stream);
+            directories.push(directory.display().to_string());
+        }
     }
-    running
+    if streams.len() > 1 {
+        bail!("several hosts are running; pass --state with one of: {}", directories.join(", "));
+    }
+    streams
         .pop()
-        .map(|(stream, _)| stream)
         .context("no host is running; start one with `kreflex run`, or pass the --state that it was started with")
 }

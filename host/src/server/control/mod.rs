@@ -1,9 +1,12 @@
-//! How commands reach a running host: one request and its replies, as JSON lines on a Unix socket
-//! that only the host's user can open. Replicas speak the same through NATS.
+//! The control protocol, by which commands reach a running host.
+//!
+//! A connection carries one request and its response, as JSON lines. A single host listens on a Unix
+//! socket that only its user can open. Replicas use the same protocol through NATS, and two versions
+//! do so during a rollout, so the serialised names must not change.
 
 mod client;
 mod dead;
-mod places;
+mod paths;
 mod server;
 mod tap;
 
@@ -11,15 +14,15 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::client::{Answer, connect};
+pub use self::client::{Response, connect, send};
 pub use self::dead::{Choice, Summary, Task};
-pub use self::places::{default_cache, default_state};
-pub use self::server::{Desk, Replies, Server, converse};
+pub use self::paths::{default_cache, default_state};
+pub use self::server::{ControlHandler, Replies, Server, serve_connection};
 pub use self::tap::{TapLine, check_known};
 use crate::server::http::webhooks::WebhookCall;
 
 /// A socket, or a tunnel through NATS.
-pub type Line = Box<dyn Duplex>;
+pub type Connection = Box<dyn Duplex>;
 
 pub trait Duplex: AsyncRead + AsyncWrite + Send + Unpin {}
 
@@ -30,15 +33,16 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub enum Request {
     Status,
     Dead(Task, Choice),
-    /// One that another replica has taken.
+    /// A webhook call that another replica received.
     Webhook(WebhookCall),
-    /// For these rules, or for all if none is named.
+    /// Follows these rules, or all rules if none is named.
     Tap(Vec<String>),
 }
 
+/// A response is any number of items, followed by `Done` or `Error`.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum Reply {
+enum ResponseLine {
     Item(Box<RawValue>),
     Done,
     Error(String),

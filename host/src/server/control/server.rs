@@ -1,3 +1,5 @@
+//! The server side of the control protocol.
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -9,22 +11,24 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 
-use super::places::socket_for;
-use super::{Line, Reply, Request, dead, tap};
+use super::paths::socket_path;
+use super::{Connection, Request, ResponseLine, dead, tap};
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::supervisor::Host;
 
-const LONGEST_REQUEST: u64 = 4 << 20;
+const MAX_REQUEST_BYTES: u64 = 4 << 20;
+const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 
+/// The control socket of a single host. Dropping it removes the socket's file.
 pub struct Server {
     listener: UnixListener,
     path: PathBuf,
 }
 
 impl Server {
-    /// The caller holds the state folder's lock, so a socket that is there is a dead host's.
+    /// The caller must have locked the state directory, so any existing socket is stale and is replaced.
     pub fn bind(state: &Path) -> anyhow::Result<Self> {
-        let path = socket_for(state)?;
+        let path = socket_path(state)?;
         let _ = fs::remove_file(&path);
         let listener =
             UnixListener::bind(&path).with_context(|| format!("cannot open the socket {}", path.display()))?;
@@ -32,11 +36,14 @@ impl Server {
         Ok(Self { listener, path })
     }
 
+    /// Must run on the host's pipeline thread, because requests change the host's state.
     pub async fn serve(self, host: Arc<Host>) {
         loop {
             match self.listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(converse(Box::new(stream), host.clone()))),
-                Err(_) => tokio::time::sleep(Duration::from_secs(1)).await,
+                Ok((stream, _)) => {
+                    tokio::spawn(serve_connection(Box::new(stream), host.clone()));
+                }
+                Err(_) => tokio::time::sleep(ACCEPT_RETRY_DELAY).await,
             }
         }
     }
@@ -48,15 +55,15 @@ impl Drop for Server {
     }
 }
 
-/// Whoever answers requests: a host, or a replica on behalf of every shard.
+/// Handles control requests: a host for its own rules, or a replica for every shard.
 #[async_trait::async_trait]
-pub trait Desk: Send + Sync {
-    async fn answer(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()>;
+pub trait ControlHandler: Send + Sync {
+    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()>;
 }
 
 #[async_trait::async_trait]
-impl Desk for Host {
-    async fn answer(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
+impl ControlHandler for Host {
+    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
         match request {
             Request::Status => replies.item(&self.status()).await,
             Request::Dead(task, choice) => dead::handle(self, &choice, task, replies).await,
@@ -66,30 +73,38 @@ impl Desk for Host {
     }
 }
 
-pub struct Replies(BufReader<Line>);
+/// Writes a response to the client.
+pub struct Replies(BufReader<Connection>);
 
 impl Replies {
     pub async fn item(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
-        self.send(&Reply::Item(serde_json::value::to_raw_value(item)?)).await
+        self.send(&ResponseLine::Item(serde_json::value::to_raw_value(item)?)).await
     }
 
-    /// Returns once the client has gone.
+    /// Returns once the client has disconnected.
     pub async fn hang_up(&mut self) {
         let _ = self.0.read_u8().await;
     }
 
-    async fn send(&mut self, reply: &Reply) -> anyhow::Result<()> {
-        // Outside a string a line break is only white space, and inside one it is escaped.
-        Ok(self.0.write_all((serde_json::to_string(reply)?.replace('\n', " ") + "\n").as_bytes()).await?)
+    async fn send(&mut self, line: &ResponseLine) -> anyhow::Result<()> {
+        // Raw JSON may contain line breaks, but only as white space: inside strings they are escaped.
+        Ok(self.0.write_all((serde_json::to_string(line)?.replace('\n', " ") + "\n").as_bytes()).await?)
     }
 }
 
-pub async fn converse(line: Line, desk: Arc<dyn Desk>) -> anyhow::Result<()> {
-    let (mut replies, mut request) = (Replies(BufReader::new(line)), String::new());
-    (&mut replies.0).take(LONGEST_REQUEST).read_line(&mut request).await?;
-    let ended = match serde_json::from_str(&request) {
-        Ok(request) => desk.answer(request, &mut replies).await,
+/// Reads one request from `connection`, and writes the response.
+pub async fn serve_connection(connection: Connection, handler: Arc<dyn ControlHandler>) -> anyhow::Result<()> {
+    let mut reader = BufReader::new(connection);
+    let mut request = String::new();
+    (&mut reader).take(MAX_REQUEST_BYTES).read_line(&mut request).await?;
+    let mut replies = Replies(reader);
+    let result = match serde_json::from_str(&request) {
+        Ok(request) => handler.handle(request, &mut replies).await,
         Err(_) => Err(anyhow::anyhow!("the host does not know this request; use the same version of kreflex for both")),
     };
-    replies.send(&ended.map_or_else(|error| Reply::Error(format!("{error:#}")), |()| Reply::Done)).await
+    let last_line = match result {
+        Ok(()) => ResponseLine::Done,
+        Err(error) => ResponseLine::Error(format!("{error:#}")),
+    };
+    replies.send(&last_line).await
 }

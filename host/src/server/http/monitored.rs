@@ -1,4 +1,4 @@
-//! What the routes ask of a process, whether it is one host or a replica with several.
+//! What the monitoring routes read from a process, which is either a single host or a replica.
 
 use std::sync::Arc;
 
@@ -9,20 +9,22 @@ use crate::server::supervisor::{Host, RuleMetrics, Status};
 pub trait Monitored: Send + Sync {
     async fn status(&self) -> Status;
 
-    /// What keeps it from being ready.
+    /// Returns what is still starting. The process is ready when this is empty.
     fn starting(&self) -> Vec<String>;
 
     fn hosts(self: Arc<Self>) -> Vec<Arc<Host>>;
 
     fn rule_metrics(&self) -> Vec<RuleMetrics>;
 
+    /// Returns `None` for a single host.
     fn membership(&self) -> Option<Membership>;
 }
 
-/// A replica's place among the others.
+/// A replica's view of its instance.
 pub struct Membership {
-    /// With whether it runs them.
+    /// Each known shard, with true if this replica runs it.
     pub shards: Vec<(Shard, bool)>,
+    /// The number of replicas, including this replica.
     pub replicas: usize,
     pub is_connected: bool,
 }

@@ -1,4 +1,4 @@
-//! What `--listen` serves.
+//! The read-only monitoring routes that `--listen` serves.
 
 use std::sync::Arc;
 
@@ -14,7 +14,7 @@ use tokio::net::TcpListener;
 
 use super::Monitored;
 
-/// `:8080` stands for every interface, as it does in other Kubernetes tools.
+/// Binds `address` and logs `announcement`. `:8080` means every interface, as in other Kubernetes tools.
 pub async fn listen(address: &str, announcement: &str) -> anyhow::Result<TcpListener> {
     let full = if address.starts_with(':') { format!("0.0.0.0{address}") } else { address.to_owned() };
     let listener = TcpListener::bind(&full).await.map_err(|error| {
@@ -30,15 +30,16 @@ pub async fn serve(listener: TcpListener, process: Arc<dyn Monitored>) {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route("/status", get(status));
-    // It handles its own errors, and never returns.
+    // `axum::serve` handles its own errors, and never returns.
     let _ = axum::serve(listener, routes.with_state(process)).await;
 }
 
 async fn ready(State(process): State<Arc<dyn Monitored>>) -> impl IntoResponse {
     let starting = process.starting();
-    match starting.is_empty() {
-        true => (StatusCode::OK, "ok\n".to_owned()),
-        false => (StatusCode::SERVICE_UNAVAILABLE, format!("starting: {}\n", starting.join(", "))),
+    if starting.is_empty() {
+        (StatusCode::OK, "ok\n".to_owned())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, format!("starting: {}\n", starting.join(", ")))
     }
 }
 

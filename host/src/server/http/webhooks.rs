@@ -1,4 +1,5 @@
-//! What `--webhook-listen` serves: it bounds each call, and hands it to whoever runs the rules.
+//! The listener of `--webhook-listen`. It limits the size, duration and concurrency of calls, and
+//! passes each call to a [`WebhookReceiver`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -15,17 +16,18 @@ use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
-const LARGEST_BODY: usize = 1 << 20;
-const MOST_AT_ONCE: usize = 64;
-const PATIENCE: Duration = Duration::from_secs(10);
+const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_CONCURRENT_CALLS: usize = 64;
+const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
+/// A host, which must receive calls on its pipeline thread, or a replica, which forwards them to a leader.
 #[async_trait::async_trait]
 pub trait WebhookReceiver: Send + Sync {
     async fn receive(&self, call: WebhookCall) -> WebhookResponse;
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-#[serde(into = "Wire", try_from = "Wire")]
+#[serde(into = "SerializedCall", try_from = "SerializedCall")]
 pub struct WebhookCall {
     pub head: Parts,
     pub body: Bytes,
@@ -57,62 +59,72 @@ impl WebhookResponse {
 
 struct Server {
     receiver: Arc<dyn WebhookReceiver>,
-    places: Semaphore,
+    permits: Semaphore,
 }
 
 pub async fn serve(listener: TcpListener, receiver: Arc<dyn WebhookReceiver>) {
-    let server = Arc::new(Server { receiver, places: Semaphore::new(MOST_AT_ONCE) });
-    // It handles its own errors, and never returns.
+    let server = Arc::new(Server { receiver, permits: Semaphore::new(MAX_CONCURRENT_CALLS) });
+    // `axum::serve` handles its own errors, and never returns.
     let _ = axum::serve(listener, Router::new().fallback(respond).with_state(server)).await;
 }
 
 async fn respond(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let answer = match server.places.try_acquire() {
-        Ok(_place) => tokio::time::timeout(PATIENCE, take(&*server.receiver, request))
+    let response = match server.permits.try_acquire() {
+        Ok(_permit) => tokio::time::timeout(CALL_TIMEOUT, read_and_pass_on(&*server.receiver, request))
             .await
             .unwrap_or_else(|_| WebhookResponse::busy("the call took too long")),
         Err(_) => WebhookResponse::busy("too many calls at once"),
     };
-    let later = [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&answer.status());
-    (answer.status(), later.then_some([(RETRY_AFTER, "1")]), format!("{}\n", answer.text)).into_response()
+    let status = response.status();
+    let body = format!("{}\n", response.text);
+    if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
+        (status, [(RETRY_AFTER, "1")], body).into_response()
+    } else {
+        (status, body).into_response()
+    }
 }
 
-async fn take(receiver: &dyn WebhookReceiver, request: Request) -> WebhookResponse {
+async fn read_and_pass_on(receiver: &dyn WebhookReceiver, request: Request) -> WebhookResponse {
     let (head, body) = request.into_parts();
-    let stated = head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if stated.is_none_or(|length| length <= LARGEST_BODY)
-        && let Ok(body) = axum::body::to_bytes(body, LARGEST_BODY).await
+    let content_length =
+        head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
+    if content_length.is_none_or(|length| length <= MAX_BODY_BYTES)
+        && let Ok(body) = axum::body::to_bytes(body, MAX_BODY_BYTES).await
     {
         return receiver.receive(WebhookCall { head, body }).await;
     }
-    WebhookResponse::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {} MiB at most", LARGEST_BODY >> 20))
+    WebhookResponse::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {} MiB at most", MAX_BODY_BYTES >> 20))
 }
 
-/// A call on its way between replicas. What need not be text is in base64.
+/// A call as replicas forward it. The header values and the body may be binary, so they are in base64.
 #[derive(Serialize, Deserialize)]
-struct Wire {
+struct SerializedCall {
     method: String,
     uri: String,
     headers: Vec<(String, String)>,
     body: String,
 }
 
-impl From<WebhookCall> for Wire {
+impl From<WebhookCall> for SerializedCall {
     fn from(WebhookCall { head, body }: WebhookCall) -> Self {
         let headers = head.headers.iter().map(|(name, value)| (name.to_string(), BASE64_STANDARD.encode(value)));
-        let (method, uri) = (head.method.to_string(), head.uri.to_string());
-        Self { method, uri, headers: headers.collect(), body: BASE64_STANDARD.encode(body) }
+        Self {
+            method: head.method.to_string(),
+            uri: head.uri.to_string(),
+            headers: headers.collect(),
+            body: BASE64_STANDARD.encode(body),
+        }
     }
 }
 
-impl TryFrom<Wire> for WebhookCall {
+impl TryFrom<SerializedCall> for WebhookCall {
     type Error = anyhow::Error;
 
-    fn try_from(wire: Wire) -> anyhow::Result<Self> {
-        let mut request = Request::builder().method(wire.method.as_str()).uri(wire.uri);
-        for (name, value) in wire.headers {
+    fn try_from(call: SerializedCall) -> anyhow::Result<Self> {
+        let mut request = Request::builder().method(call.method.as_str()).uri(call.uri);
+        for (name, value) in call.headers {
             request = request.header(name, BASE64_STANDARD.decode(value)?);
         }
-        Ok(Self { head: request.body(())?.into_parts().0, body: BASE64_STANDARD.decode(wire.body)?.into() })
+        Ok(Self { head: request.body(())?.into_parts().0, body: BASE64_STANDARD.decode(call.body)?.into() })
     }
 }

@@ -1,140 +1,141 @@
-//! Watches a host's rules, and scans them again whenever they have changed.
+//! Watches a host's rules, and scans them again whenever they change.
 //!
-//! Notifications are only hints. What counts is whether the files' sizes and times differ, which is
-//! also checked on a timer because some mounts send no notifications.
+//! A file notification only prompts a check. The files' metadata decides whether they have changed,
+//! and is also polled, because some mounts send no notifications.
 
 pub mod configmaps;
-mod hints;
+mod fingerprint;
 mod mounts;
+mod notifications;
 mod sources;
 
 use std::collections::BTreeSet;
-use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use self::hints::Hints;
+use self::fingerprint::Fingerprint;
 pub use self::mounts::warn_of_sub_paths;
+use self::notifications::{Notifications, Wakeup};
 pub use self::sources::RuleSources;
 use crate::rule::{RuleDirectory, RuleFiles, Scan};
 
-const POLL: Duration = Duration::from_secs(2);
-/// File times can be this coarse, so a file that is younger may change again and look the same.
-const TIME_GRAIN: Duration = Duration::from_secs(2);
+const POLL_INTERVAL: Duration = Duration::from_secs(2);
+/// The wait before repeating a scan during which files changed.
+const RESCAN_DELAY: Duration = Duration::from_millis(20);
+/// Parsing rules needs more stack than a thread has by default.
+const STACK_BYTES: usize = 16 << 20;
 
-/// Scans once, and then on a thread of its own for as long as the receiver lives.
-pub fn watch_all(origins: RuleSources) -> anyhow::Result<(Scan, mpsc::Receiver<Scan>)> {
-    let (hints, folder) = (Hints::new(), origins.open_folder()?);
-    if let Some(mut snapshots) = origins.configmaps.clone() {
-        let ring = hints.bell();
+/// The rules as they are now, and again after each change.
+pub struct Scans {
+    pub first: Scan,
+    pub later: mpsc::Receiver<Scan>,
+}
+
+/// Scans once, and then watches on a separate thread until [`Scans::later`] is dropped.
+pub fn watch_all(sources: RuleSources) -> anyhow::Result<Scans> {
+    let notifications = Notifications::new();
+    let directory = sources.open_directory()?;
+    if let Some(mut snapshots) = sources.configmaps.clone() {
+        let wake = notifications.waker();
         tokio::spawn(async move {
             while snapshots.changed().await.is_ok() {
-                ring();
+                wake();
             }
         });
     }
-    let mut watcher = Watcher { origins, hints, consulted: BTreeSet::new(), seen: None };
-    let first = watcher.scan(folder).0;
-    let (sender, receiver) = mpsc::channel(1);
-    std::thread::Builder::new().name("reload".into()).stack_size(16 << 20).spawn(move || watcher.run(&sender))?;
-    Ok((first, receiver))
-}
-
-/// A file's inode, size, and times of modification and change.
-type Stat = (u64, u64, SystemTime, i64, i64);
-
-#[derive(PartialEq)]
-struct Signature(Vec<(PathBuf, Option<Stat>)>);
-
-impl Signature {
-    fn of(files: impl IntoIterator<Item = PathBuf>) -> Self {
-        let stat = |path: PathBuf| {
-            let stat = path
-                .metadata()
-                .ok()
-                .and_then(|m| Some((m.ino(), m.len(), m.modified().ok()?, m.ctime(), m.ctime_nsec())));
-            (path, stat)
-        };
-        Self(files.into_iter().collect::<BTreeSet<_>>().into_iter().map(stat).collect())
-    }
-
-    fn is_settled(&self) -> bool {
-        !self
-            .0
-            .iter()
-            .filter_map(|(_, stat)| stat.as_ref())
-            .any(|stat| stat.2.elapsed().is_ok_and(|age| age < TIME_GRAIN))
-    }
+    let mut watcher = Watcher { sources, notifications, consulted: BTreeSet::new(), last_scan: None };
+    let first = watcher.scan(directory).scan;
+    let (sender, later) = mpsc::channel(1);
+    std::thread::Builder::new().name("reload".into()).stack_size(STACK_BYTES).spawn(move || watcher.run(&sender))?;
+    Ok(Scans { first, later })
 }
 
 struct Watcher {
-    origins: RuleSources,
-    hints: Hints,
-    /// The files that the last scan read, or looked for.
+    sources: RuleSources,
+    notifications: Notifications,
+    /// The files that the last scan read or looked for.
     consulted: BTreeSet<PathBuf>,
-    /// How they were before that scan, and whether they were old enough for that to be relied on.
-    seen: Option<(Signature, bool)>,
+    last_scan: Option<LastScan>,
+}
+
+/// The files as they were just before the last scan.
+struct LastScan {
+    fingerprint: Fingerprint,
+    /// [`Fingerprint::is_reliable`] at that time.
+    was_reliable: bool,
+}
+
+struct CheckedScan {
+    scan: Scan,
+    /// False if files changed during the scan, which may then mix old and new content.
+    is_consistent: bool,
 }
 
 impl Watcher {
     fn run(&mut self, scans: &mpsc::Sender<Scan>) {
-        let mut complaint = None;
-        let mut wait = Duration::ZERO;
+        let mut logged_error = None;
+        let mut timeout = Duration::ZERO;
         while !scans.is_closed() {
-            let hinted = self.hints.wait(std::mem::replace(&mut wait, POLL));
-            let folder = match self.origins.open_folder() {
-                Ok(folder) => folder,
+            let wakeup = self.notifications.wait(timeout);
+            timeout = POLL_INTERVAL;
+            let directory = match self.sources.open_directory() {
+                Ok(directory) => directory,
                 Err(error) => {
-                    if complaint.replace(error.to_string()) != complaint {
-                        tracing::error!("{error}; the rules that are loaded go on running");
+                    let message = error.to_string();
+                    if logged_error.as_ref() != Some(&message) {
+                        tracing::error!("{message}; the rules that are loaded go on running");
+                        logged_error = Some(message);
                     }
                     continue;
                 }
             };
-            complaint = None;
-            let signature = self.signature(&folder);
-            let same_files =
-                self.seen.as_ref().is_some_and(|(seen, settled)| *seen == signature && (*settled || hinted));
-            if same_files && !self.origins.configmaps_have_changed() {
-                self.follow(&folder);
+            logged_error = None;
+            if !self.needs_scan(&directory, wakeup) {
+                self.update_watches(&directory);
                 continue;
             }
-            match self.scan(folder) {
-                (scan, true) => drop(scans.blocking_send(scan)),
-                (_, false) => (self.seen, wait) = (None, Duration::from_millis(20)),
+            let CheckedScan { scan, is_consistent } = self.scan(directory);
+            if is_consistent {
+                // Sending fails only if the receiver is gone, which ends the loop.
+                let _ = scans.blocking_send(scan);
+            } else {
+                self.last_scan = None;
+                timeout = RESCAN_DELAY;
             }
         }
     }
 
-    fn signature(&self, folder: &RuleDirectory) -> Signature {
-        Signature::of(folder.rule_files().into_iter().chain(self.consulted.iter().cloned()))
+    fn needs_scan(&self, directory: &RuleDirectory, wakeup: Wakeup) -> bool {
+        let Some(last) = &self.last_scan else { return true };
+        // An unreliable fingerprint may hide a change, so the next poll scans regardless.
+        let may_hide_change = !last.was_reliable && wakeup == Wakeup::TimedOut;
+        may_hide_change || last.fingerprint != self.fingerprint(directory) || self.sources.configmaps_have_changed()
     }
 
-    /// Also says whether the files held still meanwhile, so that the scan shows one moment.
-    fn scan(&mut self, mut folder: RuleDirectory) -> (Scan, bool) {
-        self.follow(&folder);
-        let before = self.signature(&folder);
-        let scan = self.origins.scan(&mut folder);
-        let held_still = before == self.signature(&folder) && !self.hints.any_being_written();
-        self.consulted = std::mem::take(&mut folder.consulted);
-        self.follow(&folder);
-        let settled = before.is_settled();
-        self.seen = Some((before, settled));
-        (scan, held_still)
+    fn fingerprint(&self, directory: &RuleDirectory) -> Fingerprint {
+        Fingerprint::of(directory.rule_files().into_iter().chain(self.consulted.iter().cloned()))
     }
 
-    /// Plugins may live outside the walked folders, or behind links.
-    fn follow(&mut self, folder: &RuleDirectory) {
-        let targets = self.consulted.iter().filter_map(|file| file.canonicalize().ok());
-        let files = self
-            .consulted
-            .iter()
-            .cloned()
-            .chain(targets)
-            .chain(self.origins.folder.iter().map(|root| root.join("any")));
-        let parents = files.filter_map(|file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok());
-        self.hints.follow(parents.chain(folder.folders.iter().cloned()).collect());
+    fn scan(&mut self, mut directory: RuleDirectory) -> CheckedScan {
+        self.update_watches(&directory);
+        let before = self.fingerprint(&directory);
+        let scan = self.sources.scan(&mut directory);
+        let is_consistent = before == self.fingerprint(&directory) && !self.notifications.is_write_in_progress();
+        self.consulted = std::mem::take(&mut directory.consulted);
+        self.update_watches(&directory);
+        self.last_scan = Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before });
+        CheckedScan { scan, is_consistent }
+    }
+
+    /// Watches the rule directories, and also the directories of plugins that are elsewhere or behind links.
+    fn update_watches(&mut self, directory: &RuleDirectory) {
+        let mut watched: BTreeSet<PathBuf> = directory.folders.iter().cloned().collect();
+        watched.extend(self.sources.directory.as_ref().and_then(|root| root.canonicalize().ok()));
+        let link_targets = self.consulted.iter().filter_map(|file| file.canonicalize().ok());
+        let files = self.consulted.iter().cloned().chain(link_targets);
+        watched.extend(files.filter_map(|file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok()));
+        self.notifications.watch_only(watched);
     }
 }

@@ -1,11 +1,11 @@
-//! Spots rules that are mounted with `subPath`, which the kubelet never updates.
+//! Warns of rules that are mounted with `subPath`, which the kubelet never updates.
 
 use std::path::{Path, PathBuf};
 
 pub fn warn_of_sub_paths(rules: &Path) {
-    let (Ok(table), Ok(rules)) = (std::fs::read("/proc/self/mountinfo"), rules.canonicalize()) else {
-        return;
-    };
+    let Ok(table) = std::fs::read("/proc/self/mountinfo") else { return };
+    let Ok(rules) = rules.canonicalize() else { return };
+    // The table has paths as raw bytes, and an unrelated mount's path need not be UTF-8.
     for mount in sub_paths(&String::from_utf8_lossy(&table), &rules) {
         tracing::warn!(
             "{} is mounted with subPath, so changes to it will never arrive; mount the whole volume, or use --configmaps",
@@ -14,17 +14,19 @@ pub fn warn_of_sub_paths(rules: &Path) {
     }
 }
 
-/// The kubelet keeps each version of a volume in a folder such as `..2026_01_02_03_04_05.678`. A whole
-/// volume is mounted from above that folder, and a `subPath` from within it.
+/// Returns the `subPath` mount points that overlap `rules`.
+///
+/// The kubelet keeps each version of a volume in a directory such as `..2026_01_02_03_04_05.678`. A whole
+/// volume is mounted from above that directory, and a `subPath` from within it.
 fn sub_paths(mount_table: &str, rules: &Path) -> Vec<PathBuf> {
     let is_version =
         |name: &str| name.strip_prefix("..").is_some_and(|rest| rest.starts_with(|c: char| c.is_ascii_digit()));
-    let pinned = mount_table.lines().filter_map(|line| {
+    let mount_points = mount_table.lines().filter_map(|line| {
         let mut fields = line.split(' ').skip(3);
-        let (source, place) = (fields.next()?, fields.next()?);
-        source.split('/').any(is_version).then(|| PathBuf::from(place.replace("\\040", " ")))
+        let (source, mount_point) = (fields.next()?, fields.next()?);
+        source.split('/').any(is_version).then(|| PathBuf::from(mount_point.replace("\\040", " ")))
     });
-    pinned.filter(|place| place.starts_with(rules) || rules.starts_with(place)).collect()
+    mount_points.filter(|mount_point| mount_point.starts_with(rules) || rules.starts_with(mount_point)).collect()
 }
 
 #[cfg(test)]
@@ -32,7 +34,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_sub_paths_that_hold_rules_are_found() {
+    fn only_sub_paths_that_contain_rules_are_found() {
         let volumes = "/var/lib/kubelet/pods/1/volumes/kubernetes.io~configmap";
         let table = format!(
             "1 0 0:1 / / rw - overlay overlay rw\n\

@@ -1,4 +1,5 @@
-//! Everywhere that a host's rules come from, scanned as one so that duplicates show.
+//! The directory and ConfigMaps that a host's rules come from. They are scanned together, so that a
+//! rule that is in both is reported as a duplicate.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -13,41 +14,44 @@ use crate::server::reload::configmaps::Snapshot;
 
 #[derive(Clone, Default)]
 pub struct RuleSources {
-    pub folder: Option<PathBuf>,
+    pub directory: Option<PathBuf>,
     pub configmaps: Option<watch::Receiver<Option<Snapshot>>>,
-    /// `None` takes the rules of every instance.
+    /// `None` selects the rules of every instance.
     pub instance: Option<Instance>,
 }
 
 impl RuleSources {
-    pub(super) fn open_folder(&self) -> anyhow::Result<RuleDirectory> {
-        self.folder.as_deref().map_or_else(|| Ok(RuleDirectory::default()), RuleDirectory::open)
+    pub(super) fn open_directory(&self) -> anyhow::Result<RuleDirectory> {
+        match &self.directory {
+            Some(path) => RuleDirectory::open(path),
+            None => Ok(RuleDirectory::default()),
+        }
     }
 
     pub(super) fn configmaps_have_changed(&self) -> bool {
         self.configmaps.as_ref().is_some_and(|snapshots| snapshots.has_changed().unwrap_or(false))
     }
 
-    pub(super) fn scan(&mut self, folder: &mut RuleDirectory) -> Scan {
+    pub(super) fn scan(&mut self, directory: &mut RuleDirectory) -> Scan {
         let configmaps = self.configmaps.as_mut().and_then(|snapshots| snapshots.borrow_and_update().clone());
-        let mut both = Both { folder, configmaps: configmaps.unwrap_or_default() };
-        let mut scan = rule::scan_for(self.instance.as_ref(), &mut both);
-        scan.warnings.extend(both.configmaps.warnings());
+        let mut files = CombinedFiles { directory, configmaps: configmaps.unwrap_or_default() };
+        let mut scan = rule::scan_for(self.instance.as_ref(), &mut files);
+        scan.warnings.extend(files.configmaps.warnings());
         scan
     }
 }
 
-struct Both<'a> {
-    folder: &'a mut RuleDirectory,
+struct CombinedFiles<'a> {
+    directory: &'a mut RuleDirectory,
     configmaps: Snapshot,
 }
 
-impl RuleFiles for Both<'_> {
+impl RuleFiles for CombinedFiles<'_> {
     fn rule_files(&self) -> Vec<PathBuf> {
-        [self.folder.rule_files(), self.configmaps.rule_files()].concat()
+        [self.directory.rule_files(), self.configmaps.rule_files()].concat()
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {
-        if Snapshot::covers(path) { self.configmaps.read(path, limit) } else { self.folder.read(path, limit) }
+        if Snapshot::covers(path) { self.configmaps.read(path, limit) } else { self.directory.read(path, limit) }
     }
 }

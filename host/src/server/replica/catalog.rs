@@ -1,4 +1,4 @@
-//! What an installation's shards have in common: one JSON document, changed by compare-and-swap.
+//! The catalog: what an instance's shards share. It is one JSON document in NATS, updated by compare-and-swap.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,28 +6,31 @@ use serde::{Deserialize, Serialize};
 
 use crate::k8s::Identity;
 use crate::model::names::Shard;
-use crate::store::FORMAT_VERSION;
 use crate::store::nats::{Appended, Nats, NatsError, Stream};
+use crate::store::{FORMAT_VERSION, HALF_IMPORTED};
 
-const MOST_RACES: usize = 100;
+const MAX_CONFLICTS: usize = 100;
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Catalog {
-    /// Of this document, of the logs and of the records in them.
+    /// The format version of this document, the logs and their records.
     format: u32,
-    pub home: Option<LeaseLocation>,
+    #[serde(rename = "home")]
+    pub lease_location: Option<LeaseLocation>,
     /// The key for digests of Secret values, in hex. Shards share it so that rules can move between them.
-    pub redaction: String,
-    /// An import has begun and not ended.
+    #[serde(rename = "redaction")]
+    pub redaction_key: String,
+    /// True from the start of an import until it completes.
     pub importing: bool,
-    /// Those that have a log.
+    /// The shards that have a log.
     pub shards: BTreeSet<Shard>,
-    /// Where each rule's state is.
+    /// The shard that has each rule's state, by rule.
     pub rules: BTreeMap<String, Shard>,
 }
 
-/// Where the Leases are. Replicas that held Leases elsewhere would fence these for ever.
+/// Where the Leases are. Replicas with Leases in two locations would elect two leaders, which would
+/// keep fencing each other.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct LeaseLocation {
     pub cluster: Identity,
@@ -35,24 +38,27 @@ pub struct LeaseLocation {
 }
 
 impl Catalog {
-    /// Empty if there is none yet.
+    /// Returns an empty catalog if none has been saved.
     pub async fn read(nats: &Nats) -> Result<Self, NatsError> {
         let stream = Stream::catalog(nats);
-        stream.last().await?.map_or_else(|| Ok(Self::default()), |(_, json)| Self::decode(&json, &stream))
+        match stream.last().await? {
+            Some((_, json)) => Self::decode(&json, &stream),
+            None => Ok(Self::default()),
+        }
     }
 
-    /// Calls `change` again whenever another replica was quicker. Gives the catalog as it then is.
+    /// Applies `change` and returns the new catalog. After a conflicting write, `change` is called again.
     pub async fn update(
         nats: &Nats,
         mut change: impl FnMut(&mut Self) -> Result<(), String>,
     ) -> Result<Self, NatsError> {
         let stream = Stream::catalog(nats);
-        for _ in 0..MOST_RACES {
-            let (number, before) = match stream.last().await? {
-                Some((number, json)) => (number, Self::decode(&json, &stream)?),
+        for _ in 0..MAX_CONFLICTS {
+            let (sequence, before) = match stream.last().await? {
+                Some((sequence, json)) => (sequence, Self::decode(&json, &stream)?),
                 None => {
                     stream.create().await?;
-                    // A purged stream goes on from its last number.
+                    // A purged stream continues from its last sequence number.
                     match stream.numbers().await? {
                         Some(numbers) if numbers.is_empty() => (*numbers.end(), Self::default()),
                         _ => continue,
@@ -62,7 +68,7 @@ impl Catalog {
             let mut after = Self { format: FORMAT_VERSION, ..before.clone() };
             change(&mut after).map_err(NatsError::Refused)?;
             let json = serde_json::json!(after).to_string();
-            if after == before || stream.append(json.into(), Some(number)).await? != Appended::Refused {
+            if after == before || stream.append(json.into(), Some(sequence)).await? != Appended::Refused {
                 return Ok(after);
             }
         }
@@ -85,11 +91,11 @@ impl Catalog {
         }
     }
 
-    pub fn check_whole(&self) -> Result<(), String> {
-        if self.importing { Err(crate::store::HALF_IMPORTED.to_owned()) } else { Ok(()) }
+    pub fn check_not_importing(&self) -> Result<(), String> {
+        if self.importing { Err(HALF_IMPORTED.to_owned()) } else { Ok(()) }
     }
 
-    /// A rule runs where its state is, and its label places it only when it has none.
+    /// Returns the shard that has the rule's state. The label decides only for a rule without state.
     pub fn shard_of<'a>(&'a self, rule: &str, label: &'a Shard) -> &'a Shard {
         self.rules.get(rule).unwrap_or(label)
     }

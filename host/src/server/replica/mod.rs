@@ -1,226 +1,231 @@
-//! One of several processes that share their rules through NATS.
+//! A replica: one of several processes that share their rules and state through NATS.
 //!
-//! Each shard is a whole host with its own log. A replica has a [`seat`] at every shard, from which it
-//! runs the shard or stands by. Who runs it is settled three times over: [`spread`] says who should,
-//! a Kubernetes [`lease`] says who may, and the log takes writes only from whoever claimed it last.
+//! Rules are divided into shards. A shard is a whole [`Host`](supervisor::Host) whose store is a log
+//! in NATS. One replica, the shard's leader, runs that host, and the others are standbys.
+//!
+//! A shard's leader is chosen in three steps:
+//!
+//! 1. **Balancing** proposes. Replicas announce what they lead and could lead ([`peers`]), and each
+//!    computes the same preferred leader from that ([`spread`]). A leader steps down when another
+//!    replica is preferred. A wrong result here only makes the load uneven.
+//! 2. **Leader election** decides. The replica that acquires the shard's Kubernetes Lease ([`lease`])
+//!    is the leader. The preferred replica tries as soon as the Lease is free, the others after a delay.
+//! 3. **Fencing** enforces. A new leader claims the shard's log, which then refuses writes from
+//!    earlier leaders. Actions wait for a write, so a leader that has lost its Lease unawares stops too.
+//!
+//! [`runner`] takes each shard through these steps, and [`thread`] runs its host. Any replica accepts
+//! [`commands`] and [`webhooks`], and passes them to the leaders ([`routing`]).
 
-mod calls;
+mod assignment;
 mod catalog;
-mod desk;
+mod commands;
+mod connection;
 mod lease;
-mod link;
-mod outline;
 mod peers;
-mod pipeline;
-mod placement;
-mod report;
-mod seat;
+mod routing;
+mod rules;
+mod runner;
+mod shards;
 mod spread;
-mod tunnel;
+mod status;
+mod thread;
+mod timing;
+pub mod tunnel;
+mod webhooks;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use parking_lot::Mutex;
-use tokio::runtime::Handle;
-use tokio::sync::{mpsc, watch};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-pub use self::catalog::{Catalog, LeaseLocation};
-use self::link::Link;
-use self::outline::Outline;
-use self::peers::Peer;
+pub use self::catalog::Catalog;
+use self::connection::NatsConnection;
+use self::peers::Peers;
+use self::rules::KnownRules;
+use self::runner::ShardRunner;
+use self::shards::{Role, Shards};
+use self::spread::Presence;
+pub use self::timing::ElectionTiming;
 use crate::k8s::Cluster;
-use crate::model::names::{Instance, Shard};
+use crate::model::names::Shard;
 use crate::plugin::Runtime;
-use crate::rule::Scan;
-use crate::server::reload::RuleSources;
+use crate::server::reload::{RuleSources, Scans};
+use crate::server::state_location::NatsLocation;
 use crate::server::supervisor;
-use crate::server::supervisor::Host;
-use crate::store::nats::{Address, Nats};
-use crate::store::{Scratch, nats};
+use crate::store::Scratch;
+use crate::store::nats::Nats;
 use crate::util::digest;
 use crate::util::units::Size;
 
-/// Each costs its holder some threads, and every other replica a request a second.
-const MOST_SHARDS: usize = 64;
-const LAST_WORD: Duration = Duration::from_secs(1);
+/// How long a new replica listens for its peers, which respond at once, before it takes any shard.
+const PEER_DISCOVERY_DELAY: Duration = Duration::from_millis(300);
+const FINAL_ANNOUNCEMENT_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub struct Settings {
-    pub address: Address,
-    pub nats: nats::Options,
-    pub instance: Instance,
-    /// For each shard.
+    pub nats: NatsLocation,
+    /// Applies to each shard separately.
     pub state_limit: Size,
+    pub timing: ElectionTiming,
     pub host: supervisor::Options,
 }
 
 pub struct Replica {
-    /// No other process has it, not even an earlier one in the same pod.
+    /// Unique to this process: a restart in the same pod gets another name.
     name: String,
     settings: Settings,
     cluster: Arc<Cluster>,
     runtime: Arc<Runtime>,
     scratch: Scratch,
-    link: Mutex<Link>,
-    outline: Mutex<Outline>,
-    /// As last read.
-    catalog: watch::Sender<Catalog>,
-    peers: Mutex<BTreeMap<String, Peer>>,
-    seats: Mutex<BTreeMap<Shard, Seat>>,
-    /// Signals that the rules, a seat or a peer is no longer as it was.
-    stir: watch::Sender<()>,
-    load_changes: watch::Sender<()>,
+    connection: NatsConnection,
+    rules: KnownRules,
+    peers: Peers,
+    shards: Shards,
+    changes: ChangeSignal,
     has_been_ready: AtomicBool,
     stopping: CancellationToken,
 }
 
+/// Wakes the replica's tasks when an input of balancing changes: the connection, the rules, a peer or a shard.
 #[derive(Clone, Default)]
-struct Seat {
-    role: Role,
-    running: Option<Running>,
-    /// Why this replica cannot run the shard.
-    problem: Option<String>,
-    /// How its last try at that ended, until one works.
-    failure: Option<String>,
-    /// When it last wrote the Lease.
-    renewed: Option<Instant>,
-}
+struct ChangeSignal(watch::Sender<()>);
 
-#[derive(Clone, Copy, Default, PartialEq)]
-enum Role {
-    /// No replica is known to hold the Lease.
-    #[default]
-    Candidate,
-    Standby,
-    Holder,
-}
+impl ChangeSignal {
+    fn notify(&self) {
+        self.0.send_replace(());
+    }
 
-/// A shard's host, and the thread on which all that changes it must run.
-#[derive(Clone)]
-struct Running {
-    replica: String,
-    host: Arc<Host>,
-    thread: Handle,
+    fn subscribe(&self) -> watch::Receiver<()> {
+        self.0.subscribe()
+    }
 }
 
 impl Replica {
     pub fn new(cluster: Arc<Cluster>, runtime: Arc<Runtime>, settings: Settings) -> anyhow::Result<Arc<Self>> {
         let machine = std::env::var("HOSTNAME").unwrap_or_else(|_| "replica".to_owned());
+        let changes = ChangeSignal::default();
         Ok(Arc::new(Self {
             name: format!("{machine}_{:.8}", digest::nonce()),
             scratch: Scratch::new()?,
+            connection: NatsConnection::new(changes.clone()),
+            rules: KnownRules::new(changes.clone()),
+            peers: Peers::new(settings.timing, changes.clone()),
+            shards: Shards::new(changes.clone()),
+            changes,
             settings,
             cluster,
             runtime,
-            link: Mutex::default(),
-            outline: Mutex::default(),
-            catalog: watch::Sender::default(),
-            peers: Mutex::default(),
-            seats: Mutex::default(),
-            stir: watch::Sender::default(),
-            load_changes: watch::Sender::default(),
             has_been_ready: AtomicBool::new(false),
             stopping: CancellationToken::new(),
         }))
     }
 
-    /// Runs until `stop`, and then hands its shards to the others.
+    /// Runs until `stop` completes, and then hands this replica's shards over to its peers.
     pub async fn run(
         self: &Arc<Self>,
-        origins: RuleSources,
-        first: Scan,
-        scans: mpsc::Receiver<Scan>,
+        sources: RuleSources,
+        scans: Scans,
         stop: impl Future<Output = ()>,
     ) -> anyhow::Result<()> {
-        let seats = TaskTracker::new();
-        let take_part = async {
-            let nats = self.join().await?;
+        let runners = TaskTracker::new();
+        let participate = async {
+            let nats = self.connection.join(&self.settings, &self.cluster).await?;
+            tracing::info!(replica = %self.name, "connected to NATS");
             tokio::select! {
-                error = self.keep_link(&nats) => Err(error),
-                Err(error) = self.keep_in_touch(&nats) => Err(error),
-                Err(error) = desk::serve(self.clone(), &nats) => Err(error),
-                () = self.open_seats(&nats, &origins, &seats) => Ok(()),
+                error = self.connection.monitor(&nats) => Err(error),
+                Err(error) = self.peers.exchange(&nats, &self.name, || self.announced_presence()) => Err(error),
+                Err(error) = routing::serve_commands(self.clone(), &nats) => Err(error),
+                () = self.start_runners(&nats, &sources, &runners) => Ok(()),
             }
         };
-        let ended = tokio::select! {
-            ended = take_part => ended,
-            () = self.follow_rules(first, scans) => Ok(()),
-            // Peers go on hearing from us, and calls being answered, until the shards have stopped.
-            () = async { stop.await; self.leave(&seats).await } => Ok(()),
+        let result = tokio::select! {
+            result = participate => result,
+            () = self.rules.follow(scans, &self.runtime) => Ok(()),
+            // Announcements and commands continue until the shards have stopped.
+            () = async { stop.await; self.stop_runners(&runners).await } => Ok(()),
         };
-        self.leave(&seats).await;
-        if let Ok(nats) = self.nats() {
-            let _ = tokio::time::timeout(LAST_WORD, self.say_goodbye(&nats)).await;
+        self.stop_runners(&runners).await;
+        if let Ok(nats) = self.connection.nats() {
+            let presence = self.presence();
+            let _ = tokio::time::timeout(FINAL_ANNOUNCEMENT_TIMEOUT, peers::announce_and_flush(&nats, &presence)).await;
         }
-        Ok(ended?)
+        Ok(result?)
     }
 
-    async fn leave(&self, seats: &TaskTracker) {
-        seats.close();
-        self.stopping.cancel();
-        self.stir();
-        seats.wait().await;
-    }
-
-    async fn open_seats(self: &Arc<Self>, nats: &Nats, origins: &RuleSources, seats: &TaskTracker) {
-        let mut stirs = self.stir.subscribe();
-        // Without a word from those who are there already, we would take every free shard.
-        tokio::time::sleep(peers::GREETING).await;
+    /// Starts a runner for each shard that has a log or a rule, as shards appear. Never returns.
+    async fn start_runners(self: &Arc<Self>, nats: &Nats, sources: &RuleSources, runners: &TaskTracker) {
+        let mut changes = self.changes.subscribe();
+        // A replica that knows of no peer would take every free shard.
+        tokio::time::sleep(PEER_DISCOVERY_DELAY).await;
         loop {
-            stirs.mark_unchanged();
-            if self.outline.lock().is_compiled {
-                let saved = self.catalog.borrow().shards.clone();
-                let (wanted, mut open) = (self.shards_with_rules(), self.seats.lock());
-                for shard in saved.into_iter().chain(wanted) {
-                    if open.len() < MOST_SHARDS && !open.contains_key(&shard) {
-                        open.insert(shard.clone(), Seat::default());
-                        seats.spawn(seat::attend(self.clone(), nats.clone(), origins.clone(), shard));
+            changes.mark_unchanged();
+            if self.rules.is_compiled() {
+                let with_log = self.connection.catalog().shards.clone();
+                for shard in with_log.into_iter().chain(self.shards_with_rules()) {
+                    if self.shards.try_add(&shard) {
+                        runners.spawn(ShardRunner::new(self.clone(), nats.clone(), sources.clone(), shard).run());
                     }
                 }
             }
-            let _ = stirs.changed().await;
+            let _ = changes.changed().await;
         }
     }
 
-    /// This replica's rules, each with the shard that runs it.
-    fn own_rules(&self) -> BTreeMap<String, Shard> {
-        let (labels, catalog) = (self.outline.lock().labels.clone(), self.catalog.borrow());
+    async fn stop_runners(&self, runners: &TaskTracker) {
+        runners.close();
+        self.stopping.cancel();
+        self.changes.notify();
+        runners.wait().await;
+    }
+
+    /// Returns this replica's rules, each with the shard that runs it.
+    fn shards_by_rule(&self) -> BTreeMap<String, Shard> {
+        let labels = self.rules.labels();
+        let catalog = self.connection.catalog();
         labels.iter().map(|(rule, label)| (rule.clone(), catalog.shard_of(rule, label).clone())).collect()
     }
 
     fn shards_with_rules(&self) -> BTreeSet<Shard> {
-        self.own_rules().into_values().collect()
+        self.shards_by_rule().into_values().collect()
     }
 
-    fn seat(&self, shard: &Shard) -> Seat {
-        self.seats.lock().get(shard).cloned().unwrap_or_default()
-    }
-
-    fn running(&self) -> Vec<Arc<Host>> {
-        self.seats.lock().values().filter_map(|seat| Some(seat.running.as_ref()?.host.clone())).collect()
-    }
-
-    fn update_seat(&self, shard: &Shard, change: impl FnOnce(&mut Seat)) {
-        let mut seats = self.seats.lock();
-        let Some(seat) = seats.get_mut(shard) else { return };
-        let before = (seat.role, seat.problem.clone());
-        change(seat);
-        if before != (seat.role, seat.problem.clone()) {
-            self.stir();
+    fn presence(&self) -> Presence {
+        let is_stopping = self.stopping.is_cancelled();
+        let is_connected = self.connection.outage().is_none();
+        let with_rules = self.shards_with_rules();
+        let mut presence = Presence { name: self.name.clone(), leads: BTreeSet::new(), can_run: BTreeSet::new() };
+        for (shard, state) in self.shards.all() {
+            let is_leader = state.role == Role::Leader;
+            // A leader does not step down for an error, because its peers may have the same error.
+            let is_able = is_leader || (is_connected && state.error.is_none());
+            if is_able && !is_stopping && with_rules.contains(&shard) {
+                presence.can_run.insert(shard.clone());
+            }
+            if is_leader {
+                presence.leads.insert(shard);
+            }
         }
+        presence
     }
 
-    fn note_catalog(&self, catalog: Catalog) {
-        if self.catalog.send_if_modified(|known| std::mem::replace(known, catalog) != *known) {
-            self.stir();
+    /// Returns the presence without the shards whose Lease has expired. Peers may lead those by now,
+    /// and must not hand them back to a replica that cannot reach the API server.
+    fn announced_presence(&self) -> Presence {
+        let mut presence = self.presence();
+        for (shard, state) in self.shards.all() {
+            let has_expired = state.renewed_at.is_some_and(|at| at.elapsed() > self.settings.timing.lease_duration());
+            if has_expired && presence.leads.remove(&shard) {
+                presence.can_run.remove(&shard);
+            }
         }
+        presence
     }
 
-    fn stir(&self) {
-        self.stir.send_replace(());
+    /// Returns the name of the replica that should lead `shard`, or `None` if no replica can run it.
+    fn preferred_leader(&self, shard: &Shard) -> Option<String> {
+        self.peers.preferred_leader(shard, self.presence())
     }
 }

@@ -1,108 +1,109 @@
-//! Replicas tell each other what they run and could run. Nothing but evenness depends on it.
+//! Replicas announce to each other which shards they lead and could lead. Only balancing depends on this.
 
-use std::time::{Duration, Instant};
+use std::collections::BTreeMap;
+use std::time::Instant;
 
 use futures::StreamExt;
+use parking_lot::Mutex;
+use tokio::time::MissedTickBehavior;
 
 use super::spread::{Presence, spread};
-use super::{Replica, Role, lease};
+use super::{ChangeSignal, ElectionTiming};
 use crate::model::names::Shard;
 use crate::store::nats::{Nats, NatsError};
 
-/// How long a newcomer listens before it acts. The others answer it at once.
-pub const GREETING: Duration = Duration::from_millis(300);
-const BEAT: Duration = Duration::from_secs(1);
-const LONGEST_SILENCE: Duration = Duration::from_secs(5);
+const SUBJECT: &str = "presence";
 
-pub struct Peer {
+/// The other replicas that have announced themselves recently.
+pub struct Peers {
+    by_name: Mutex<BTreeMap<String, Peer>>,
+    timing: ElectionTiming,
+    changes: ChangeSignal,
+}
+
+struct Peer {
     presence: Presence,
-    heard: Instant,
+    received_at: Instant,
 }
 
-impl Replica {
-    pub(super) async fn keep_in_touch(&self, nats: &Nats) -> Result<(), NatsError> {
+impl Peers {
+    pub(super) fn new(timing: ElectionTiming, changes: ChangeSignal) -> Self {
+        Self { by_name: Mutex::default(), timing, changes }
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_name.lock().len()
+    }
+
+    /// Receives the peers' announcements. Announces `own_presence` at an interval, whenever it changes,
+    /// and whenever a new peer appears. Returns only if the connection closes for good.
+    pub async fn exchange(
+        &self,
+        nats: &Nats,
+        own_name: &str,
+        own_presence: impl Fn() -> Presence,
+    ) -> Result<(), NatsError> {
         let closed = || NatsError::Refused("the connection to NATS has closed".to_owned());
-        let mut news = nats.client.subscribe(nats.subject("presence")).await.map_err(|_| closed())?;
-        let (mut stirs, mut beats) = (self.stir.subscribe(), tokio::time::interval(BEAT));
-        beats.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
-        let mut said = None;
+        let mut announcements = nats.client.subscribe(nats.subject(SUBJECT)).await.map_err(|_| closed())?;
+        let mut changes = self.changes.subscribe();
+        let mut heartbeats = tokio::time::interval(self.timing.poll_interval());
+        heartbeats.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut last_announced = None;
         loop {
-            let must_speak = tokio::select! {
-                message = news.next() => {
-                    let presence = serde_json::from_slice(&message.ok_or_else(closed)?.payload);
-                    presence.is_ok_and(|presence| self.hear(presence))
+            let mut must_announce = false;
+            tokio::select! {
+                message = announcements.next() => {
+                    let message = message.ok_or_else(closed)?;
+                    if let Ok(presence) = serde_json::from_slice::<Presence>(&message.payload)
+                        && presence.name != own_name
+                    {
+                        must_announce = !self.by_name.lock().contains_key(&presence.name);
+                        self.record(presence);
+                    }
                 }
-                _ = beats.tick() => {
-                    self.peers.lock().retain(|_, peer| peer.heard.elapsed() < LONGEST_SILENCE);
-                    true
+                _ = heartbeats.tick() => {
+                    self.by_name.lock().retain(|_, peer| peer.received_at.elapsed() < self.timing.peer_ttl());
+                    must_announce = true;
                 }
-                _ = stirs.changed() => false,
-            };
-            let presence = self.public_presence();
-            if must_speak || said.as_ref() != Some(&presence) {
-                say(nats, said.insert(presence)).await;
+                _ = changes.changed() => {}
+            }
+            let presence = own_presence();
+            if must_announce || last_announced.as_ref() != Some(&presence) {
+                announce(nats, &presence).await;
+                last_announced = Some(presence);
             }
         }
     }
 
-    /// Says whether it is a newcomer's.
-    fn hear(&self, presence: Presence) -> bool {
-        if presence.name == self.name {
-            return false;
+    fn record(&self, presence: Presence) {
+        let peer = Peer { presence: presence.clone(), received_at: Instant::now() };
+        let previous = self.by_name.lock().insert(presence.name.clone(), peer);
+        if previous.is_none_or(|previous| previous.presence != presence) {
+            self.changes.notify();
         }
-        let peer = Peer { presence: presence.clone(), heard: Instant::now() };
-        let before = self.peers.lock().insert(presence.name.clone(), peer);
-        if before.as_ref().is_none_or(|before| before.presence != presence) {
-            self.stir();
+    }
+
+    /// Returns the name of the replica that should lead `shard`, or `None` if no replica can run it.
+    pub fn preferred_leader(&self, shard: &Shard, own: Presence) -> Option<String> {
+        let mut replicas: Vec<_> = self.by_name.lock().values().map(|peer| peer.presence.clone()).collect();
+        // A peer that has just resumed after a pause may still announce shards that it has lost.
+        for peer in &mut replicas {
+            peer.leads.retain(|shard| !own.leads.contains(shard));
         }
-        before.is_none()
-    }
-
-    pub(super) async fn say_goodbye(&self, nats: &Nats) {
-        say(nats, &self.presence()).await;
-        let _ = nats.client.flush().await;
-    }
-
-    fn presence(&self) -> Presence {
-        let is_able = !self.stopping.is_cancelled() && self.trouble().is_none();
-        let (with_rules, seats) = (self.shards_with_rules(), self.seats.lock());
-        let holds = seats.iter().filter(|(_, seat)| seat.role == Role::Holder).map(|(shard, _)| shard.clone());
-        // A holder stays able through any trouble but its own end: the others may have the same.
-        let can_run = with_rules.into_iter().filter(|shard| {
-            seats.get(shard).is_some_and(|seat| match seat.role {
-                Role::Holder => !self.stopping.is_cancelled(),
-                _ => is_able && seat.problem.is_none(),
-            })
-        });
-        Presence { name: self.name.clone(), holds: holds.collect(), can_run: can_run.collect() }
-    }
-
-    /// Less the shards whose Lease has run out on us. Others may have those by now, and must not
-    /// hand them back to a replica that cannot reach the API server.
-    fn public_presence(&self) -> Presence {
-        let mut presence = self.presence();
-        for (shard, seat) in self.seats.lock().iter() {
-            if seat.renewed.is_some_and(|renewed| renewed.elapsed() > lease::DURATION) && presence.holds.remove(shard) {
-                presence.can_run.remove(shard);
-            }
-        }
-        presence
-    }
-
-    /// The replica that should run the shard, if any can.
-    pub(super) fn chosen_for(&self, shard: &Shard) -> Option<String> {
-        let own = self.presence();
-        let mut all: Vec<_> = self.peers.lock().values().map(|peer| peer.presence.clone()).collect();
-        // One that has just woken from a pause may not know yet what it has lost.
-        all.iter_mut().for_each(|peer| peer.holds.retain(|shard| !own.holds.contains(shard)));
-        all.push(own);
-        spread(&all).get(shard).map(|name| (*name).to_owned())
+        replicas.push(own);
+        spread(&replicas).get(shard).map(|name| (*name).to_owned())
     }
 }
 
-async fn say(nats: &Nats, presence: &Presence) {
-    // What was queued while NATS was away would be old news.
+/// Sends a stopping replica's last announcement, so that its peers need not wait for it to time out.
+pub async fn announce_and_flush(nats: &Nats, presence: &Presence) {
+    announce(nats, presence).await;
+    let _ = nats.client.flush().await;
+}
+
+async fn announce(nats: &Nats, presence: &Presence) {
+    // The client would buffer a message during an outage, and deliver it when it is stale.
     if nats.check_connected().is_ok() {
-        let _ = nats.client.publish(nats.subject("presence"), serde_json::json!(presence).to_string().into()).await;
+        let _ = nats.client.publish(nats.subject(SUBJECT), serde_json::json!(presence).to_string().into()).await;
     }
 }

@@ -1,4 +1,4 @@
-//! Which replica should run which shard. Each works it out alone, from what all have said.
+//! Balancing: chooses each shard's preferred leader. Every replica computes this from the same announcements.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,39 +6,43 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::names::Shard;
 
+/// What a replica announces to its peers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Presence {
     pub name: String,
-    pub holds: BTreeSet<Shard>,
-    /// Those that it has rules for, and nothing keeps it from.
+    #[serde(rename = "holds")]
+    pub leads: BTreeSet<Shard>,
+    /// The shards for which the replica has rules and no error.
     pub can_run: BTreeSet<Shard>,
 }
 
-/// A shard stays where it is unless moving it makes the loads more even.
+/// Returns each shard's preferred leader. A shard keeps its leader unless a move makes the loads more even.
 pub fn spread(replicas: &[Presence]) -> BTreeMap<&Shard, &str> {
-    let mut able = BTreeMap::<&Shard, BTreeSet<&str>>::new();
-    let mut chosen = BTreeMap::new();
+    let mut candidates = BTreeMap::<&Shard, BTreeSet<&str>>::new();
+    let mut preferred = BTreeMap::new();
     for replica in replicas {
         for shard in &replica.can_run {
-            able.entry(shard).or_default().insert(&replica.name);
-            if replica.holds.contains(shard) {
-                chosen.insert(shard, replica.name.as_str());
+            candidates.entry(shard).or_default().insert(&replica.name);
+            if replica.leads.contains(shard) {
+                preferred.insert(shard, replica.name.as_str());
             }
         }
     }
     let mut loads: BTreeMap<&str, usize> = replicas.iter().map(|replica| (replica.name.as_str(), 0)).collect();
-    chosen.values().for_each(|name| *loads.entry(name).or_default() += 1);
+    for name in preferred.values() {
+        *loads.entry(name).or_default() += 1;
+    }
     loop {
-        // Shards without a replica come first, and then the move that evens out the most.
-        let moves = able.iter().filter_map(|(shard, names)| {
+        // Shards without a leader come first, and then the move between the most unequal loads.
+        let moves = candidates.iter().filter_map(|(shard, names)| {
             let to = *names.iter().min_by_key(|name| loads[**name])?;
-            let gain = chosen.get(shard).map_or(usize::MAX, |from| loads[from] - loads[to]);
+            let gain = preferred.get(shard).map_or(usize::MAX, |from| loads[from] - loads[to]);
             (gain >= 2).then_some((gain, *shard, to))
         });
-        let Some((_, shard, to)) = moves.max() else { return chosen };
+        let Some((_, shard, to)) = moves.max() else { return preferred };
         *loads.entry(to).or_default() += 1;
-        if let Some(from) = chosen.insert(shard, to) {
+        if let Some(from) = preferred.insert(shard, to) {
             *loads.entry(from).or_default() -= 1;
         }
     }
@@ -52,42 +56,46 @@ mod tests {
         names.split_whitespace().map(|name| name.parse().unwrap()).collect()
     }
 
-    fn replica(name: &str, holds: &str, can_run: &str) -> Presence {
-        Presence { name: name.into(), holds: shards(holds), can_run: shards(can_run) }
+    fn replica(name: &str, leads: &str, can_run: &str) -> Presence {
+        Presence { name: name.into(), leads: shards(leads), can_run: shards(can_run) }
     }
 
-    fn choices(replicas: &[Presence]) -> String {
+    fn preferred_leaders(replicas: &[Presence]) -> String {
         spread(replicas).iter().map(|(shard, name)| format!("{shard}:{name}")).collect::<Vec<_>>().join(" ")
     }
 
     #[test]
     fn a_shard_goes_only_to_a_replica_that_can_run_it() {
-        assert_eq!(choices(&[replica("old", "a b c", "a b"), replica("new", "", "c")]), "a:old b:old c:new");
-        assert_eq!(choices(&[replica("x", "a b", "a b"), replica("starting", "", "")]), "a:x b:x");
-        assert_eq!(choices(&[replica("leaving", "a", "")]), "");
+        assert_eq!(preferred_leaders(&[replica("old", "a b c", "a b"), replica("new", "", "c")]), "a:old b:old c:new");
+        assert_eq!(preferred_leaders(&[replica("x", "a b", "a b"), replica("starting", "", "")]), "a:x b:x");
+        assert_eq!(preferred_leaders(&[replica("leaving", "a", "")]), "");
     }
 
     #[test]
-    fn carrying_out_one_choice_at_a_time_ends_even_after_few_moves() {
+    fn moving_one_shard_at_a_time_reaches_even_loads_in_few_moves() {
         let mut random = fastrand::Rng::with_seed(3);
         for _ in 0..300 {
             let all: Vec<_> = (0..random.usize(1..12)).map(|number| format!("s{number}")).collect();
             let count = random.usize(1..6);
             let mut replicas: Vec<_> = (0..count).map(|n| replica(&n.to_string(), "", &all.join(" "))).collect();
             for shard in shards(&all.join(" ")) {
-                replicas.get_mut(random.usize(..=count)).map(|replica| replica.holds.insert(shard));
+                if let Some(replica) = replicas.get_mut(random.usize(..=count)) {
+                    replica.leads.insert(shard);
+                }
             }
             for moves in 0.. {
                 assert!(moves <= all.len(), "{replicas:?}");
-                let is_held =
-                    |shard: &Shard, name: &str| replicas[name.parse::<usize>().unwrap()].holds.contains(shard);
-                let due = spread(&replicas).into_iter().filter(|(shard, name)| !is_held(shard, name));
+                let is_leader =
+                    |shard: &Shard, name: &str| replicas[name.parse::<usize>().unwrap()].leads.contains(shard);
+                let due = spread(&replicas).into_iter().filter(|(shard, name)| !is_leader(shard, name));
                 let due: Vec<_> = due.map(|(shard, name)| (shard.clone(), name.parse::<usize>().unwrap())).collect();
                 let Some((shard, to)) = random.choice(due) else { break };
-                replicas.iter_mut().for_each(|replica| _ = replica.holds.remove(&shard));
-                replicas[to].holds.insert(shard);
+                for replica in &mut replicas {
+                    replica.leads.remove(&shard);
+                }
+                replicas[to].leads.insert(shard);
             }
-            let loads: Vec<_> = replicas.iter().map(|replica| replica.holds.len()).collect();
+            let loads: Vec<_> = replicas.iter().map(|replica| replica.leads.len()).collect();
             assert_eq!(loads.iter().sum::<usize>(), all.len());
             assert!(loads.iter().max().unwrap() - loads.iter().min().unwrap() <= 1, "{replicas:?}");
         }

@@ -1,0 +1,97 @@
+//! Handles `kreflex dead` and `kreflex tap` for all shards, by combining their leaders' responses.
+
+use std::collections::BTreeMap;
+
+use anyhow::{Context, anyhow};
+use futures::StreamExt;
+use futures::future::try_join_all;
+use serde_json::value::RawValue;
+
+use super::{Catalog, Replica, routing};
+use crate::model::names::Shard;
+use crate::server::control::{self, Choice, ControlHandler, Replies, Request, Response, Summary, TapLine, Task};
+use crate::server::http::Monitored;
+use crate::server::http::webhooks::WebhookReceiver;
+
+#[async_trait::async_trait]
+impl ControlHandler for Replica {
+    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
+        match request {
+            Request::Status => replies.item(&self.status().await).await,
+            Request::Dead(task, choice) => dead_letters(self, task, choice, replies).await,
+            Request::Tap(rules) => tap(self, rules, replies).await,
+            Request::Webhook(call) => replies.item(&self.receive(call).await).await,
+        }
+    }
+}
+
+async fn send_to_leader(replica: &Replica, shard: &Shard, request: &Request) -> anyhow::Result<Response> {
+    let connection = routing::connect(replica, shard).await;
+    control::send(connection.map_err(|error| anyhow!("{error}; `kreflex status` says why"))?, request).await
+}
+
+/// Every shard is searched before any is changed, so a wrong id changes nothing.
+async fn dead_letters(replica: &Replica, task: Task, choice: Choice, replies: &mut Replies) -> anyhow::Result<()> {
+    let catalog = Catalog::read(&replica.connection.nats()?).await?;
+    let shard_of_rule = choice.rule.as_ref().and_then(|rule| catalog.rules.get(rule));
+    let shards = catalog.shards.iter().filter(|shard| shard_of_rule.is_none_or(|only| only == *shard));
+    let search = &Request::Dead(Task::List, Choice { is_search: true, ..choice.clone() });
+    let by_shard = try_join_all(shards.map(|shard| async move {
+        let letters = send_to_leader(replica, shard, search).await?.all::<Summary>().await?;
+        anyhow::Ok((shard, letters))
+    }))
+    .await?;
+    let mut all: Vec<_> = by_shard.iter().flat_map(|(_, letters)| letters).collect();
+    choice.check(all.iter().map(|letter| letter.id.as_str()))?;
+    if task == Task::List {
+        all.sort_by_key(|letter| &letter.time);
+        for letter in all {
+            replies.item(letter).await?;
+        }
+        return Ok(());
+    }
+    for (shard, letters) in by_shard.iter().filter(|(_, letters)| !letters.is_empty()) {
+        let mut choice = choice.clone();
+        if !choice.ids.is_empty() {
+            // A shard refuses an id that it does not have, so each is sent only its own ids.
+            choice.ids = letters.iter().map(|letter| letter.id.clone()).collect();
+        }
+        let mut response = send_to_leader(replica, shard, &Request::Dead(task, choice)).await?;
+        while let Some(item) = response.next::<Box<RawValue>>().await.with_context(|| format!("the shard {shard}"))? {
+            replies.item(&item).await?;
+        }
+    }
+    Ok(())
+}
+
+/// Merges the shards' taps of `rules`, or of all rules if none is named, until the client disconnects.
+async fn tap(replica: &Replica, rules: Vec<String>, replies: &mut Replies) -> anyhow::Result<()> {
+    let status = replica.status().await;
+    control::check_known(&rules, &status)?;
+    let mut rules_by_shard = BTreeMap::<&Shard, Vec<String>>::new();
+    for rule in &status.rules {
+        let Some(shard) = &rule.shard else { continue };
+        if rules.is_empty() {
+            rules_by_shard.insert(shard, Vec::new());
+        } else if rules.contains(&rule.name) {
+            rules_by_shard.entry(shard).or_default().push(rule.name.clone());
+        }
+    }
+    let mut taps = Vec::new();
+    for (shard, rules) in rules_by_shard {
+        let mut response = send_to_leader(replica, shard, &Request::Tap(rules)).await?;
+        let _attached = response.next::<TapLine>().await?;
+        taps.push(Box::pin(futures::stream::unfold(response, move |mut response| async move {
+            let line = response.next::<TapLine>().await.ok().flatten();
+            Some((line.with_context(|| format!("the shard {shard} has stopped or moved; tap again")), response))
+        })));
+    }
+    replies.item(&TapLine::Attached).await?;
+    let mut lines = futures::stream::select_all(taps);
+    loop {
+        tokio::select! {
+            Some(line) = lines.next() => replies.item(&line?).await?,
+            () = replies.hang_up() => return Ok(()),
+        }
+    }
+}
