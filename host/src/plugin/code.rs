@@ -1,16 +1,18 @@
-//! Compiled code in any of the three forms, checked against the plugin interface.
+//! Compiled code, checked against the plugin interface. It is a core module or a component, and either may be a
+//! WASI command.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::cache::{Compiled, Native};
+use super::cache::{Compiled, NativeCode};
 use super::file::PluginFile;
-use super::guest::{Guest, Sandbox};
+use super::guest::{CommandInput, Sandbox};
 use super::runtime::Runtime;
 use super::{component, core_module};
 use crate::model::failure::Failure;
 use crate::util::{memory, text};
 
+/// A function of the plugin interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Export {
     Filter,
@@ -34,14 +36,14 @@ impl fmt::Display for Export {
     }
 }
 
-/// What a call that ended normally gave back.
-pub(super) enum Reply {
+/// What a call that ended normally returned.
+pub(super) enum CallOutput {
     Verdict(bool),
     Text(Vec<u8>),
     Error(String),
 }
 
-impl Reply {
+impl CallOutput {
     pub fn into_verdict(self) -> Result<bool, Failure> {
         if let Self::Verdict(verdict) = self {
             return Ok(verdict);
@@ -61,9 +63,21 @@ impl Reply {
     }
 }
 
-pub(super) enum Instance {
+pub(super) enum PluginInstance {
     Core(Box<core_module::Instance>),
     Component(Box<component::Instance>),
+}
+
+pub(super) struct FinishedCall {
+    pub output: CallOutput,
+    /// The plugin instance, if it can serve another call.
+    pub reusable: Option<PluginInstance>,
+}
+
+/// The names of everything that a component imports and exports.
+pub(super) struct ComponentNames {
+    pub imports: Vec<String>,
+    pub exports: Vec<String>,
 }
 
 enum Linked {
@@ -75,7 +89,7 @@ pub struct Code {
     runtime: Arc<Runtime>,
     linked: Linked,
     pub sha256: String,
-    /// The interface's functions that it exports. A WASI command has none, and serves as both.
+    /// The interface functions that the code exports. A WASI command exports none, and serves as both.
     pub exports: Vec<Export>,
 }
 
@@ -86,16 +100,22 @@ impl Code {
             None => {
                 let native = compile(&file.wasm()?);
                 let compiled = native.and_then(|native| {
-                    let kept = runtime.cache.keep(&runtime.engine, &file.sha256, native);
-                    kept.map_err(|error| format!("its compiled code cannot be loaded: {error:#}"))
+                    let loaded = runtime.cache.save_and_load(&runtime.engine, &file.sha256, native);
+                    loaded.map_err(|error| format!("its compiled code cannot be loaded: {error:#}"))
                 });
                 memory::release();
                 compiled?
             }
         };
         let (linked, exports) = match compiled {
-            Compiled::Module(module) => core_module::link(&module).map(|(l, e)| (Linked::Core(l), e))?,
-            Compiled::Component(code) => component::link(&code).map(|(l, e)| (Linked::Component(l), e))?,
+            Compiled::Module(module) => {
+                let (linked, exports) = core_module::link(&module)?;
+                (Linked::Core(linked), exports)
+            }
+            Compiled::Component(compiled) => {
+                let (linked, exports) = component::link(&compiled)?;
+                (Linked::Component(linked), exports)
+            }
         };
         Ok(Self { runtime, linked, sha256: file.sha256.clone(), exports })
     }
@@ -104,14 +124,17 @@ impl Code {
         self.exports.is_empty()
     }
 
-    /// All that a component imports, and all that it exports. `None` for a core module.
-    pub fn component_names(&self) -> Option<[Vec<String>; 2]> {
+    /// Returns `None` for a core module.
+    pub(super) fn component_names(&self) -> Option<ComponentNames> {
         let Linked::Component(linked) = &self.linked else { return None };
-        let (shape, engine) = (linked.component().component_type(), &self.runtime.engine);
-        let imports = shape.imports(engine).map(|(name, _)| name.to_owned()).collect();
-        Some([imports, shape.exports(engine).map(|(name, _)| name.to_owned()).collect()])
+        let component_type = linked.component().component_type();
+        let engine = &self.runtime.engine;
+        let imports = component_type.imports(engine).map(|(name, _)| name.to_owned()).collect();
+        let exports = component_type.exports(engine).map(|(name, _)| name.to_owned()).collect();
+        Some(ComponentNames { imports, exports })
     }
 
+    /// Fails unless the code can serve as `export`.
     pub fn require(&self, export: Export) -> Result<(), String> {
         match self.exports.first() {
             Some(other) if !self.exports.contains(&export) => Err(format!(
@@ -121,57 +144,62 @@ impl Code {
         }
     }
 
-    /// Starts an instance. A command's is of no further use.
-    pub(super) async fn prove(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Option<Instance>> {
+    /// Checks that the code can be instantiated. Returns the plugin instance, except for a WASI command, whose
+    /// instances run only once.
+    pub(super) async fn test_instantiate(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Option<PluginInstance>> {
         let _running = self.runtime.ticker.running();
         if self.is_command() {
             match &self.linked {
-                Linked::Core(linked) => linked.prove_command(sandbox).await?,
-                Linked::Component(linked) => linked.prove_command(sandbox).await?,
+                Linked::Core(linked) => linked.test_instantiate_command(sandbox).await?,
+                Linked::Component(linked) => linked.test_instantiate_command(sandbox).await?,
             }
             return Ok(None);
         }
         self.instantiate(sandbox).await.map(Some)
     }
 
-    async fn instantiate(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Instance> {
+    async fn instantiate(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<PluginInstance> {
         Ok(match &self.linked {
-            Linked::Core(linked) => Instance::Core(Box::new(linked.instantiate(sandbox).await?)),
-            Linked::Component(linked) => Instance::Component(Box::new(linked.instantiate(sandbox).await?)),
+            Linked::Core(linked) => PluginInstance::Core(Box::new(linked.instantiate(sandbox).await?)),
+            Linked::Component(linked) => PluginInstance::Component(Box::new(linked.instantiate(sandbox).await?)),
         })
     }
 
-    /// Returns the instance too, if it is fit for another call.
+    /// Calls `export` on the `idle` plugin instance, or else on a new one.
     pub(super) async fn call(
         &self,
-        idle: Option<Instance>,
+        idle: Option<PluginInstance>,
         export: Export,
         event: String,
         sandbox: &Arc<Sandbox>,
-    ) -> wasmtime::Result<(Reply, Option<Instance>)> {
+    ) -> wasmtime::Result<FinishedCall> {
         let _running = self.runtime.ticker.running();
         if self.is_command() {
+            let input = CommandInput { export, event };
             let ended = match &self.linked {
-                Linked::Core(linked) => linked.run_command(export, event, sandbox).await,
-                Linked::Component(linked) => linked.run_command(export, event, sandbox).await,
+                Linked::Core(linked) => linked.run_command(input, sandbox).await,
+                Linked::Component(linked) => linked.run_command(input, sandbox).await,
             };
-            return Ok((sandbox.command_reply(ended)?, None));
+            return Ok(FinishedCall { output: sandbox.command_output(ended)?, reusable: None });
         }
         let mut instance = match idle {
             Some(instance) => instance,
             None => self.instantiate(sandbox).await?,
         };
-        let (reply, reusable) = match &mut instance {
-            Instance::Core(core) => (core.call(export, &event, sandbox).await?, Guest::leave(&mut core.store)),
-            Instance::Component(part) => (part.call(export, &event, sandbox).await?, Guest::leave(&mut part.store)),
+        let (output, is_reusable) = match &mut instance {
+            PluginInstance::Core(core) => (core.call(export, &event, sandbox).await?, core.store.data().is_reusable()),
+            PluginInstance::Component(component) => {
+                (component.call(export, &event, sandbox).await?, component.store.data().is_reusable())
+            }
         };
-        Ok((reply, reusable.then_some(instance)))
+        Ok(FinishedCall { output, reusable: is_reusable.then_some(instance) })
     }
 }
 
-fn compile(wasm: &[u8]) -> Result<Native, String> {
-    let build = || Native::compile(wasm);
-    // A pool of its own: a small plugin does not queue behind a large one, and no threads stay.
+fn compile(wasm: &[u8]) -> Result<NativeCode, String> {
+    let build = || NativeCode::compile(wasm);
+    // Each compile has its own thread pool, so a small plugin does not queue behind a large one and no idle threads
+    // remain.
     let compiled = match rayon::ThreadPoolBuilder::new().build() {
         Ok(pool) => pool.install(build),
         Err(_) => build(),

@@ -1,4 +1,4 @@
-//! Components: a world of `plugin.wit`, or a WASI 0.2 command.
+//! Runs components, which implement a world of `plugin.wit` or are WASI 0.2 commands.
 
 use std::sync::Arc;
 
@@ -8,18 +8,23 @@ use wasmtime::{Store, StoreContextMut, format_err};
 use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
-use super::code::{Export, Reply};
-use super::guest::{HOST_INTERFACE, Sandbox, too_much_output};
+use super::code::{CallOutput, Export};
+use super::guest::{CommandInput, HOST_INTERFACE, Sandbox, too_much_output};
 use super::{MAX_OUTPUT_BYTES, guest};
 
-/// Handles live in the host's memory, outside the plugin's limit.
-const MOST_HANDLES: usize = 10_000;
+/// Resource handles use the host's memory, which the plugin's memory limit does not cover.
+const MAX_HANDLES: usize = 10_000;
 
-type Guest = guest::Guest<(WasiCtx, ResourceTable)>;
+type Guest = guest::Guest<Wasi>;
+
+pub struct Wasi {
+    context: WasiCtx,
+    handles: ResourceTable,
+}
 
 impl WasiView for Guest {
     fn ctx(&mut self) -> WasiCtxView<'_> {
-        WasiCtxView { ctx: &mut self.wasi.0, table: &mut self.wasi.1 }
+        WasiCtxView { ctx: &mut self.wasi.context, table: &mut self.wasi.handles }
     }
 }
 
@@ -40,13 +45,14 @@ enum Level {
 
 pub struct Linked(InstancePre<Guest>);
 
+/// Checks a component's imports and exports. Returns it linked, with the interface functions that it exports.
 pub fn link(component: &Component) -> Result<(Linked, Vec<Export>), String> {
     let linked = linker(component)
         .and_then(|linker| linker.instantiate_pre(component))
         .map_err(|error| format!("{error:#}; a plugin may import only `{HOST_INTERFACE}` and WASI 0.2 without HTTP"))?;
     let mut exports = Vec::new();
     for export in Export::ALL {
-        let (success, spelled) = match export {
+        let (success, success_name) = match export {
             Export::Filter => (Type::Bool, "bool"),
             Export::Trigger => (Type::String, "string"),
         };
@@ -55,7 +61,7 @@ pub fn link(component: &Component) -> Result<(Linked, Vec<Export>), String> {
             Some((ComponentItem::ComponentFunc(function), _)) if has_type(&function, &success) => exports.push(export),
             Some(_) => {
                 return Err(format!(
-                    "its export `{export}` has the wrong type; it must be func(event: string) -> result<{spelled}, string>"
+                    "its export `{export}` has the wrong type; it must be func(event: string) -> result<{success_name}, string>"
                 ));
             }
         }
@@ -86,13 +92,13 @@ fn linker(component: &Component) -> wasmtime::Result<Linker<Guest>> {
     host.func_wrap_async("query", |store: StoreContextMut<Guest>, (request,): (String,)| {
         Box::new(async move {
             let sandbox = store.data().sandbox()?;
-            Ok((sandbox.query(&limited(request)?).await,))
+            Ok((sandbox.query(&check_size(request)?).await,))
         })
     })?;
     Ok(linker)
 }
 
-fn limited(text: String) -> wasmtime::Result<String> {
+fn check_size(text: String) -> wasmtime::Result<String> {
     if text.len() > MAX_OUTPUT_BYTES { Err(too_much_output()) } else { Ok(text) }
 }
 
@@ -101,20 +107,20 @@ impl Linked {
         self.0.component()
     }
 
-    fn store(&self, command: Option<(Export, String)>, sandbox: &Arc<Sandbox>) -> Store<Guest> {
+    fn store(&self, command: Option<CommandInput>, sandbox: &Arc<Sandbox>) -> Store<Guest> {
         Guest::store(self.0.engine(), sandbox, command, |wasi| {
             let mut handles = ResourceTable::new();
-            handles.set_max_capacity(MOST_HANDLES);
-            (wasi.build(), handles)
+            handles.set_max_capacity(MAX_HANDLES);
+            Wasi { context: wasi.build(), handles }
         })
     }
 
-    pub async fn prove_command(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<()> {
+    pub async fn test_instantiate_command(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<()> {
         self.0.instantiate_async(self.store(None, sandbox)).await.map(drop)
     }
 
-    pub async fn run_command(&self, export: Export, event: String, sandbox: &Arc<Sandbox>) -> wasmtime::Result<()> {
-        let mut store = self.store(Some((export, event)), sandbox);
+    pub async fn run_command(&self, input: CommandInput, sandbox: &Arc<Sandbox>) -> wasmtime::Result<()> {
+        let mut store = self.store(Some(input), sandbox);
         let command = CommandPre::new(self.0.clone())?.instantiate_async(&mut store).await?;
         command.wasi_cli_run().call_run(&mut store).await?.map_err(|()| I32Exit(1).into())
     }
@@ -139,17 +145,19 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub async fn call(&mut self, export: Export, event: &str, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Reply> {
+    pub async fn call(&mut self, export: Export, event: &str, sandbox: &Arc<Sandbox>) -> wasmtime::Result<CallOutput> {
         Guest::enter(&mut self.store, sandbox);
         let event = (event.to_owned(),);
-        let reply = match (export, &self.filter, &self.trigger) {
-            (Export::Filter, Some(filter), _) => filter.call_async(&mut self.store, event).await?.0.map(Reply::Verdict),
+        let output = match (export, &self.filter, &self.trigger) {
+            (Export::Filter, Some(filter), _) => {
+                filter.call_async(&mut self.store, event).await?.0.map(CallOutput::Verdict)
+            }
             (Export::Trigger, _, Some(trigger)) => match trigger.call_async(&mut self.store, event).await?.0 {
-                Ok(result) => Ok(Reply::Text(limited(result)?.into_bytes())),
+                Ok(result) => Ok(CallOutput::Text(check_size(result)?.into_bytes())),
                 Err(error) => Err(error),
             },
             _ => return Err(format_err!("no `{export}` export")),
         };
-        Ok(reply.unwrap_or_else(Reply::Error))
+        Ok(output.unwrap_or_else(CallOutput::Error))
     }
 }

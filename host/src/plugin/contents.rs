@@ -11,7 +11,8 @@ pub struct Contents {
     #[serde(skip)]
     pub is_component: bool,
     pub exports: Vec<String>,
-    /// A core module's functions by their module, or a component's interfaces with none.
+    /// For a core module, the imported functions by module. For a component, the imported interfaces, with empty
+    /// lists.
     pub imports: BTreeMap<String, Vec<String>>,
     /// Whether a backtrace can name its functions.
     pub function_names: bool,
@@ -25,18 +26,24 @@ impl Contents {
     }
 
     fn read(wasm: &[u8]) -> wasmparser::Result<Self> {
-        let (mut contents, mut depth, mut largest) = (Self::default(), 0, 0);
-        // A component's small modules are adapters. The names that matter are those of the largest.
-        let (mut size, mut has_names) = (0, false);
+        let mut contents = Self::default();
+        let mut depth = 0;
+        // A component's small modules are adapters, so only the largest module's function names matter.
+        let mut largest = 0;
+        let mut size = 0;
+        let mut has_names = false;
         for payload in Parser::new(0).parse_all(wasm) {
             match (payload?, depth) {
                 (Payload::Version { encoding, .. }, _) => {
                     contents.is_component |= encoding == Encoding::Component;
-                    (depth, size, has_names) = (depth + 1, 0, false);
+                    depth += 1;
+                    size = 0;
+                    has_names = false;
                 }
                 (Payload::End(_), _) => {
                     if size > largest {
-                        (largest, contents.function_names) = (size, has_names);
+                        largest = size;
+                        contents.function_names = has_names;
                     }
                     depth -= 1;
                 }
@@ -46,7 +53,9 @@ impl Contents {
                     for import in imports.into_imports() {
                         let import = import?;
                         let names = contents.imports.entry(import.module.to_owned()).or_default();
-                        names.extend((!names.iter().any(|name| name == import.name)).then(|| import.name.to_owned()));
+                        if !names.iter().any(|name| name == import.name) {
+                            names.push(import.name.to_owned());
+                        }
                     }
                 }
                 (Payload::ExportSection(exports), 1) => {

@@ -6,14 +6,14 @@ use std::path::Path;
 
 use bytes::Bytes;
 
-use crate::util::digest;
+use crate::util::{digest, text_file};
 
-/// The most that a plugin may weigh, before and after decompression.
+/// The size limit on a plugin, both before and after decompression.
 pub const MAX_PLUGIN_BYTES: usize = 64 << 20;
 
-const WASM: &[u8] = b"\0asm";
-const ZSTD: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
-const GZIP: &[u8] = &[0x1f, 0x8b];
+const WASM_MAGIC: &[u8] = b"\0asm";
+const ZSTD_MAGIC: &[u8] = &[0x28, 0xb5, 0x2f, 0xfd];
+const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub fn has_plugin_extension(path: &Path) -> bool {
     let name = path.to_string_lossy();
@@ -23,7 +23,7 @@ pub fn has_plugin_extension(path: &Path) -> bool {
 #[derive(Clone)]
 pub struct PluginFile {
     pub bytes: Bytes,
-    /// Of the file as it is, so that it matches `sha256sum`.
+    /// The digest of the file before decompression, so that it matches `sha256sum`.
     pub sha256: String,
 }
 
@@ -32,12 +32,12 @@ impl PluginFile {
         Self { sha256: digest::sha256(&bytes), bytes }
     }
 
-    /// The binary wasm in the file, whose format is told by content.
+    /// Returns the file as binary wasm. The format is detected from the content, not from the file's name.
     pub fn wasm(&self) -> Result<Cow<'_, [u8]>, String> {
         let bytes = &self.bytes[..];
-        let plain: Cow<[u8]> = if bytes.starts_with(ZSTD) {
+        let plain: Cow<[u8]> = if bytes.starts_with(ZSTD_MAGIC) {
             inflate(zstd::Decoder::new(bytes).map_err(|error| error.to_string())?)?.into()
-        } else if bytes.starts_with(GZIP) {
+        } else if bytes.starts_with(GZIP_MAGIC) {
             inflate(flate2::read::MultiGzDecoder::new(bytes))?.into()
         } else {
             bytes.into()
@@ -45,24 +45,29 @@ impl PluginFile {
         if plain.is_empty() {
             return Err("the file is empty; build the plugin again".into());
         }
-        if plain.starts_with(WASM) || WASM.starts_with(&plain) {
+        if plain.starts_with(WASM_MAGIC) || WASM_MAGIC.starts_with(&plain) {
             return Ok(plain);
         }
-        let text = std::str::from_utf8(&plain).unwrap_or_default().trim_start_matches('\u{feff}');
+        let text = text_file::read(&plain[..]).unwrap_or_default();
         if !text.trim_start().starts_with(['(', ';']) {
             return Err("the file is not WebAssembly; point `plugin` at the compiler's .wasm output".into());
         }
-        wat::parse_str(text).map(Cow::Owned).map_err(|error| {
-            let error = error.to_string();
-            let mut lines = error.lines();
-            let cause = lines.next().unwrap_or_default();
-            let place = lines.next().and_then(|line| line.split_once("<anon>:")).map_or("", |(_, place)| place);
-            format!("the text is not valid WebAssembly ({cause} at {place}); correct it or write it again")
-        })
+        wat::parse_str(text).map(Cow::Owned).map_err(|error| describe_syntax_error(&error))
     }
 }
 
-/// Reads a decompressor to its end, or to the limit for a plugin.
+/// Shortens `wat`'s report, which quotes the source over several lines, to its cause and position.
+///
+/// `wat::Error` is opaque, so its text is the only source of either. Only the wording depends on this parsing.
+fn describe_syntax_error(error: &wat::Error) -> String {
+    let report = error.to_string();
+    let mut lines = report.lines();
+    let cause = lines.next().unwrap_or_default();
+    let position = lines.next().and_then(|line| line.split_once("<anon>:")).map_or("", |(_, position)| position);
+    format!("the text is not valid WebAssembly ({cause} at {position}); correct it or write it again")
+}
+
+/// Reads a decompressor to its end. Fails if the result is larger than [`MAX_PLUGIN_BYTES`].
 pub fn inflate(reader: impl Read) -> Result<Vec<u8>, String> {
     let mut plain = Vec::new();
     reader
@@ -88,6 +93,13 @@ mod tests {
         let binary = wat::parse_str("(module)").unwrap();
         assert_eq!(wasm("\u{feff};; a\r\n(module)".into()), Ok(binary.clone()));
         assert_eq!(wasm(zstd::encode_all(&binary[..], 1).unwrap()), Ok(binary));
+    }
+
+    /// Fails if `wat` changes the layout that `describe_syntax_error` parses.
+    #[test]
+    fn a_syntax_error_is_one_line_with_its_position() {
+        let error = wasm("(module\n  (oops))".into()).unwrap_err();
+        assert!(error.contains(" at 2:4)") && !error.contains('\n'), "{error}");
     }
 
     #[test]

@@ -10,8 +10,8 @@ use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline, WasmBacktra
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
-use super::code::{Export, Reply};
-use super::output::{Current, Log, Stream};
+use super::code::{CallOutput, Export};
+use super::output::{CurrentCall, Log, Stream};
 use super::{Limits, MAX_OUTPUT_BYTES};
 use crate::model::contract::Level;
 use crate::model::failure::Failure;
@@ -20,41 +20,43 @@ use crate::util::units::Size;
 
 pub const HOST_INTERFACE: &str = "kreflex:plugin/host@1.0.0";
 
-/// Two ticks, since the first may come at once.
-const TICKS_PER_TURN: u64 = 2;
-const MOST_TABLE_ELEMENTS: usize = 1_000_000;
-const MOST_QUERIES: usize = 1000;
-const LONGEST_QUERYING: Duration = Duration::from_secs(60);
+/// A plugin yields after this many ticks. One would be too few, as the first tick may come at once.
+const TICKS_PER_TIME_SLICE: u64 = 2;
+const MAX_TABLE_ELEMENTS: usize = 1_000_000;
+const MAX_QUERIES: usize = 1000;
+/// The limit on all the queries of one call together.
+const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Answers a plugin's queries. The error starts with `denied:`, `invalid:` or `unavailable:`.
+/// Handles a plugin's queries. The error is text for the plugin, and starts with `denied:`, `invalid:` or
+/// `unavailable:`.
 #[async_trait::async_trait]
 pub trait QueryHandler: Send + Sync {
     async fn handle(&self, request: &str) -> Result<String, String>;
 }
 
-/// The surroundings of one call.
+/// The limits, log and usage of one call.
 pub struct Sandbox {
     pub limits: Limits,
     pub log: Mutex<Log>,
     /// What a command has printed.
     pub printed: Mutex<Vec<u8>>,
-    /// Set while the plugin waits for an answer, which is not charged to it.
+    /// Set while the plugin waits for a query's response. That time is not charged to the plugin.
     pub querying: AtomicBool,
-    /// Set when the plugin has used up a turn without finishing.
+    /// Set when the plugin has used up a time slice without finishing.
     pub preempted: AtomicBool,
     pub spent_micros: AtomicU64,
-    answers: Option<Arc<dyn QueryHandler>>,
+    query_handler: Option<Arc<dyn QueryHandler>>,
     queries: AtomicUsize,
     query_time: Mutex<Duration>,
     out_of_memory: AtomicBool,
 }
 
 impl Sandbox {
-    /// Without `answers`, a query never returns.
-    pub fn new(limits: Limits, answers: Option<Arc<dyn QueryHandler>>) -> Arc<Self> {
+    /// Without a `query_handler`, a query never returns.
+    pub fn new(limits: Limits, query_handler: Option<Arc<dyn QueryHandler>>) -> Arc<Self> {
         Arc::new(Self {
             limits,
-            answers,
+            query_handler,
             log: Mutex::default(),
             printed: Mutex::default(),
             querying: AtomicBool::default(),
@@ -67,38 +69,39 @@ impl Sandbox {
     }
 
     pub async fn query(&self, request: &str) -> Result<String, String> {
-        let Some(answers) = &self.answers else {
+        let Some(query_handler) = &self.query_handler else {
             return std::future::pending().await;
         };
-        if self.queries.fetch_add(1, Relaxed) >= MOST_QUERIES {
-            return Err(format!("denied: one call may make {MOST_QUERIES} queries at most"));
+        if self.queries.fetch_add(1, Relaxed) >= MAX_QUERIES {
+            return Err(format!("denied: one call may make {MAX_QUERIES} queries at most"));
         }
         let started = tokio::time::Instant::now();
-        let left = LONGEST_QUERYING.saturating_sub(*self.query_time.lock());
+        let left = QUERY_TIMEOUT.saturating_sub(*self.query_time.lock());
         self.querying.store(true, Relaxed);
-        let answer = tokio::time::timeout(left, answers.handle(request)).await;
+        let response = tokio::time::timeout(left, query_handler.handle(request)).await;
         self.querying.store(false, Relaxed);
         *self.query_time.lock() += started.elapsed();
-        answer.unwrap_or_else(|_| {
-            Err(format!("unavailable: the queries of one call may take {}s in all", LONGEST_QUERYING.as_secs()))
+        response.unwrap_or_else(|_| {
+            Err(format!("unavailable: the queries of one call may take {}s in all", QUERY_TIMEOUT.as_secs()))
         })
     }
 
-    /// Turns the way that a command ended into its reply.
-    pub(super) fn command_reply(&self, ended: wasmtime::Result<()>) -> wasmtime::Result<Reply> {
+    /// Converts a WASI command's exit into its output.
+    pub(super) fn command_output(&self, ended: wasmtime::Result<()>) -> wasmtime::Result<CallOutput> {
         let status = match ended {
             Ok(()) => 0,
             Err(error) => error.downcast_ref::<I32Exit>().map(|exit| exit.0).ok_or(error)?,
         };
         match status {
-            0 => Ok(Reply::Text(std::mem::take(&mut self.printed.lock()))),
-            // A runtime that exits for want of memory will do so again.
+            0 => Ok(CallOutput::Text(std::mem::take(&mut self.printed.lock()))),
+            // A command that ran out of memory would do so again, so this is a fault of the plugin and not an error
+            // that it returned.
             _ if self.out_of_memory.load(Relaxed) => Err(I32Exit(status).into()),
-            _ => Ok(Reply::Error(format!("it exited with status {status}{}", self.last_words()))),
+            _ => Ok(CallOutput::Error(format!("it exited with status {status}{}", self.last_error_suffix()))),
         }
     }
 
-    /// Says why a call did not end normally.
+    /// Returns the failure for a call that did not end normally, with its backtrace.
     pub fn explain(&self, error: &wasmtime::Error) -> Failure {
         if let Some(failure) = error.downcast_ref::<Failure>() {
             return failure.clone();
@@ -109,9 +112,9 @@ impl Sandbox {
                 Size(self.limits.memory as u64)
             )
         } else if let Some(trap) = error.downcast_ref::<Trap>() {
-            format!("{trap}{}", self.last_words())
+            format!("{trap}{}", self.last_error_suffix())
         } else if let Some(I32Exit(status)) = error.downcast_ref() {
-            format!("it exited with status {status}{}", self.last_words())
+            format!("it exited with status {status}{}", self.last_error_suffix())
         } else {
             format!("wasm trap: {}", error.root_cause())
         };
@@ -124,10 +127,11 @@ impl Sandbox {
         Failure::fault(message)
     }
 
-    fn last_words(&self) -> String {
+    /// Returns the plugin's last error line, formatted for the end of a message. Empty if there is none.
+    fn last_error_suffix(&self) -> String {
         self.log
             .lock()
-            .last_complaint()
+            .last_error_line()
             .map(|line| format!(" (it said: {})", text::clip(line, 500)))
             .unwrap_or_default()
     }
@@ -145,6 +149,7 @@ pub fn too_much_output() -> wasmtime::Error {
     Failure::invalid(format!("its output is larger than the limit of {} MiB", MAX_OUTPUT_BYTES >> 20)).into()
 }
 
+/// Converts the discriminant of `level` in `plugin.wit`.
 pub fn level(number: u32) -> Level {
     match number {
         0 => Level::Debug,
@@ -154,30 +159,36 @@ pub fn level(number: u32) -> Level {
     }
 }
 
-/// What an instance's store holds. `W` is the WASI state of its form.
+/// The input of one run of a WASI command, which gets the export's name as an argument and the event on stdin.
+pub struct CommandInput {
+    pub export: Export,
+    pub event: String,
+}
+
+/// The data in a plugin instance's wasmtime store. `W` is the WASI state of a core module or of a component.
 pub struct Guest<W> {
     pub wasi: W,
-    current: Current,
+    current: CurrentCall,
     memory_limit: usize,
     memory: usize,
     table_elements: usize,
 }
 
 impl<W: Send + 'static> Guest<W> {
-    /// A store whose WASI has clocks, randomness and stdio, and nothing else. With `command`, stdin
-    /// holds the event and stdout is the result.
+    /// Returns a store whose WASI has clocks, randomness and stdio, and nothing else. With `command`, stdin
+    /// contains the event and stdout is the call's output.
     pub fn store(
         engine: &Engine,
         sandbox: &Arc<Sandbox>,
-        command: Option<(Export, String)>,
+        command: Option<CommandInput>,
         finish: impl FnOnce(&mut WasiCtxBuilder) -> W,
     ) -> Store<Self> {
-        let current = Current::default();
+        let current = CurrentCall::default();
         let mut wasi = WasiCtxBuilder::new();
         wasi.allow_tcp(false).allow_udp(false).allow_ip_name_lookup(false).max_random_size(1 << 20);
         wasi.arg("plugin").stderr(Stream::stderr(&current));
         match command {
-            Some((export, event)) => {
+            Some(CommandInput { export, event }) => {
                 wasi.arg(export.name()).stdin(MemoryInputPipe::new(event)).stdout(Stream::result(&current))
             }
             None => wasi.stdout(Stream::stdout(&current)),
@@ -193,22 +204,23 @@ impl<W: Send + 'static> Guest<W> {
         store.limiter(|guest| guest);
         store.epoch_deadline_callback(|store| {
             store.data().sandbox()?.preempted.store(true, Relaxed);
-            Ok(UpdateDeadline::Yield(TICKS_PER_TURN))
+            Ok(UpdateDeadline::Yield(TICKS_PER_TIME_SLICE))
         });
         Self::enter(&mut store, sandbox);
         store
     }
 
+    /// Starts a call in an existing store.
     pub fn enter(store: &mut Store<Self>, sandbox: &Arc<Sandbox>) {
         store.data().current.set(sandbox);
-        store.set_epoch_deadline(TICKS_PER_TURN);
+        store.set_epoch_deadline(TICKS_PER_TIME_SLICE);
     }
 
-    /// Ends a call, and says whether the instance has room enough for another.
-    pub fn leave(store: &mut Store<Self>) -> bool {
-        let guest = store.data();
-        let refused = guest.sandbox().is_ok_and(|sandbox| sandbox.out_of_memory.load(Relaxed));
-        !refused && guest.memory <= guest.memory_limit / 4 * 3
+    /// Returns true if the plugin instance has enough memory left for another call. Call this before the current
+    /// call ends.
+    pub fn is_reusable(&self) -> bool {
+        let was_out_of_memory = self.sandbox().is_ok_and(|sandbox| sandbox.out_of_memory.load(Relaxed));
+        !was_out_of_memory && self.memory <= self.memory_limit / 4 * 3
     }
 
     pub fn sandbox(&self) -> wasmtime::Result<Arc<Sandbox>> {
@@ -216,21 +228,21 @@ impl<W: Send + 'static> Guest<W> {
     }
 }
 
-/// Limits are on the sum of all memories and tables, as a component has several.
+/// The limits apply to the sum of all memories and of all tables, as a component has several.
 impl<W: Send + 'static> ResourceLimiter for Guest<W> {
     fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
         if maximum.is_some_and(|maximum| desired > maximum) {
             return Ok(false);
         }
-        let granted = grow(&mut self.memory, desired.saturating_sub(current), self.memory_limit);
-        if !granted {
+        let is_granted = try_grow(&mut self.memory, desired.saturating_sub(current), self.memory_limit);
+        if !is_granted {
             self.sandbox()?.out_of_memory.store(true, Relaxed);
         }
-        Ok(granted)
+        Ok(is_granted)
     }
 
     fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
-        Ok(grow(&mut self.table_elements, desired.saturating_sub(current), MOST_TABLE_ELEMENTS))
+        Ok(try_grow(&mut self.table_elements, desired.saturating_sub(current), MAX_TABLE_ELEMENTS))
     }
 
     fn instances(&self) -> usize {
@@ -246,7 +258,8 @@ impl<W: Send + 'static> ResourceLimiter for Guest<W> {
     }
 }
 
-fn grow(total: &mut usize, more: usize, limit: usize) -> bool {
+/// Adds `more` to `total` and returns true, unless the sum would exceed `limit`.
+fn try_grow(total: &mut usize, more: usize, limit: usize) -> bool {
     let fits = total.saturating_add(more) <= limit;
     if fits {
         *total += more;

@@ -1,7 +1,7 @@
-//! Holds a call to its time limit.
+//! Enforces a call's time limit, and offloads long calls to other threads.
 //!
-//! A plugin is charged for the processor time that it uses and for the time that it sleeps. It is
-//! not charged for waiting on a query, or for a busy machine.
+//! A plugin is charged for its CPU time and for the time that it sleeps. It is not charged for waiting on a query,
+//! or for waiting for a CPU on a busy machine.
 
 use std::future::poll_fn;
 use std::pin::Pin;
@@ -15,19 +15,26 @@ use rustix::time::{ClockId, clock_gettime};
 use tokio::runtime::{Builder, Handle, Runtime};
 use tokio::time::{Instant, Sleep};
 
-use super::LONG_CALL;
+use super::MAX_INLINE_TIME;
 use super::guest::Sandbox;
 use crate::model::failure::Failure;
 
 type Work<T> = BoxFuture<'static, wasmtime::Result<T>>;
 
-/// Threads for long calls. On Linux they yield to the pipeline's.
-static LONG_CALLS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
+/// A plugin that is in a WASI sleep.
+struct Sleeping {
+    since: Instant,
+    /// Wakes the call at its time limit.
+    _timer: Pin<Box<Sleep>>,
+}
+
+/// The thread pool for offloaded calls. On Linux its threads have a lower priority than the pipeline's.
+static OFFLOAD_THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
     Builder::new_current_thread()
         .thread_name("wasm-long-call")
         .thread_stack_size(8 << 20)
         .on_thread_start(|| {
-            // Elsewhere this would lower the whole process.
+            // On other systems `nice` would lower the priority of the whole process.
             if cfg!(target_os = "linux") {
                 let _ = rustix::process::nice(5);
             }
@@ -35,46 +42,51 @@ static LONG_CALLS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
         .build()
 });
 
-/// Runs `work` on this task, and moves it away if it holds the thread for long.
-pub async fn here_while_short<T: Send + 'static>(
+/// Runs `work` on this task. If it uses more than [`MAX_INLINE_TIME`], calls `on_long_call` and offloads the rest.
+pub async fn run_inline<T: Send + 'static>(
     mut work: Work<T>,
     sandbox: Arc<Sandbox>,
-    was_long: impl FnOnce(),
+    on_long_call: impl FnOnce(),
 ) -> Result<T, Failure> {
-    // A turn can also run out because the machine is busy, which says nothing about the plugin.
-    let ended = drive(&mut work, &sandbox, || spent(&sandbox) > LONG_CALL).await;
-    if spent(&sandbox) > LONG_CALL {
-        was_long();
+    // The test is on time charged, because a time slice can also end just because the machine is busy.
+    let ended = poll_metered(&mut work, &sandbox, || spent(&sandbox) > MAX_INLINE_TIME).await;
+    if spent(&sandbox) > MAX_INLINE_TIME {
+        on_long_call();
     }
     match ended {
         Some(result) => result,
-        None => on_own_thread(work, sandbox).await,
+        None => run_offloaded(work, sandbox).await,
     }
 }
 
-pub async fn on_own_thread<T: Send + 'static>(mut work: Work<T>, sandbox: Arc<Sandbox>) -> Result<T, Failure> {
+/// Runs `work` on a thread of [`OFFLOAD_THREADS`], with the caller's runtime for timers and I/O.
+pub async fn run_offloaded<T: Send + 'static>(mut work: Work<T>, sandbox: Arc<Sandbox>) -> Result<T, Failure> {
     let threads =
-        LONG_CALLS.as_ref().map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
+        OFFLOAD_THREADS.as_ref().map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
     let pipeline = Handle::current();
-    // The call ends with its caller, since the pipeline's timers may end then too.
+    // Dropping this future cancels the call, because the runtime whose timers the call uses may be shutting down.
     let (_caller, abandoned) = tokio::sync::oneshot::channel::<()>();
     let call = async move {
         tokio::select! {
             biased;
             _ = abandoned => None,
-            ended = drive(&mut work, &sandbox, || false) => ended,
+            ended = poll_metered(&mut work, &sandbox, || false) => ended,
         }
     };
     let ended = threads.spawn_blocking(move || pipeline.block_on(call)).await;
     ended.ok().flatten().unwrap_or_else(|| Err(Failure::fault("the runtime gave up on the call")))
 }
 
-/// Polls `work` until it ends or runs out of time. Gives `None` if it is to go on elsewhere.
-async fn drive<T>(work: &mut Work<T>, sandbox: &Sandbox, must_move: impl Fn() -> bool) -> Option<Result<T, Failure>> {
+/// Polls `work` until it ends or runs out of time. Returns `None` if it must be offloaded to continue.
+async fn poll_metered<T>(
+    work: &mut Work<T>,
+    sandbox: &Sandbox,
+    should_offload: impl Fn() -> bool,
+) -> Option<Result<T, Failure>> {
     let limit = sandbox.limits.timeout;
-    let mut asleep: Option<(Instant, Pin<Box<Sleep>>)> = None;
+    let mut sleeping: Option<Sleeping> = None;
     poll_fn(|context| {
-        if let Some((since, _)) = asleep.take() {
+        if let Some(Sleeping { since, .. }) = sleeping.take() {
             charge(sandbox, since.elapsed());
         }
         if spent(sandbox) >= limit {
@@ -91,15 +103,15 @@ async fn drive<T>(work: &mut Work<T>, sandbox: &Sandbox, must_move: impl Fn() ->
             Poll::Ready(result) => {
                 return Poll::Ready(Some(result.map_err(|error| sandbox.explain(&error))));
             }
-            Poll::Pending if must_move() => return Poll::Ready(None),
+            Poll::Pending if should_offload() => return Poll::Ready(None),
             Poll::Pending if sandbox.preempted.load(Relaxed) || sandbox.querying.load(Relaxed) => {}
             Poll::Pending => {
                 // The engine cannot interrupt a WASI sleep, so a timer ends it.
-                let mut alarm = Box::pin(tokio::time::sleep(limit.saturating_sub(spent(sandbox))));
-                if alarm.as_mut().poll(context).is_ready() {
+                let mut timer = Box::pin(tokio::time::sleep(limit.saturating_sub(spent(sandbox))));
+                if timer.as_mut().poll(context).is_ready() {
                     context.waker().wake_by_ref();
                 }
-                asleep = Some((Instant::now(), alarm));
+                sleeping = Some(Sleeping { since: Instant::now(), _timer: timer });
             }
         }
         Poll::Pending
@@ -111,10 +123,12 @@ fn charge(sandbox: &Sandbox, time: Duration) {
     sandbox.spent_micros.fetch_add(time.as_micros().try_into().unwrap_or(u64::MAX), Relaxed);
 }
 
+/// Returns the time charged to the call so far.
 pub fn spent(sandbox: &Sandbox) -> Duration {
     Duration::from_micros(sandbox.spent_micros.load(Relaxed))
 }
 
+/// Returns the CPU time that the current thread has used.
 pub fn thread_time() -> Duration {
     clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

@@ -1,7 +1,12 @@
-//! Runs plugins in a sandbox.
+//! Runs plugins in a WebAssembly sandbox.
 //!
-//! A call starts on the caller's thread, because most finish in microseconds. One that runs long is
-//! moved to a thread of lower priority, so it can hold up the pipeline for a few milliseconds at most.
+//! A [`Runtime`] compiles a [`PluginFile`] into [`Code`], which rules share. Each rule's use of that code is a
+//! [`Plugin`], with its own limits and its own pool of plugin instances.
+//!
+//! A call starts *inline*, on the caller's thread, because most calls finish in microseconds. A call that runs long
+//! is *offloaded* to a thread of lower priority, so it blocks the pipeline for a few milliseconds at most.
+//!
+//! Errors in loading are plain messages: callers only show them, after the plugin's path.
 
 mod cache;
 mod code;
@@ -24,8 +29,8 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 
+use self::code::{CallOutput, FinishedCall, PluginInstance};
 pub use self::code::{Code, Export};
-use self::code::{Instance, Reply};
 pub use self::contents::Contents;
 pub use self::file::{MAX_PLUGIN_BYTES, PluginFile, has_plugin_extension, inflate};
 pub use self::guest::QueryHandler;
@@ -35,35 +40,49 @@ pub use self::runtime::Runtime;
 use crate::model::contract::Level;
 use crate::model::failure::Failure;
 
-/// The most that a plugin may return, or pass to the host in one piece.
+/// The size limit on what a plugin returns, or passes to the host in one piece.
 pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
-const MOST_IDLE_INSTANCES: usize = 4;
-const MOST_LINES_PER_SECOND: usize = 1000;
-/// A call that holds the pipeline's thread this long sends the plugin's next calls elsewhere.
-const LONG_CALL: Duration = Duration::from_millis(3);
-const BANISHMENT: Duration = Duration::from_millis(500);
+const MAX_IDLE_INSTANCES: usize = 4;
+const MAX_LINES_PER_SECOND: usize = 1000;
+/// A call that runs for longer than this is offloaded.
+const MAX_INLINE_TIME: Duration = Duration::from_millis(3);
+/// After a long call, the plugin's calls start offloaded for this long.
+const OFFLOAD_TTL: Duration = Duration::from_millis(500);
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
+    /// The limit on one call's CPU time and sleep together.
     pub timeout: Duration,
+    /// The limit on one plugin instance's memory, in bytes.
     pub memory: usize,
 }
 
-/// What a call returned, and what it logged on the way.
+/// What a call returned, and what it logged.
 pub struct Call<T> {
     pub result: Result<T, Failure>,
     pub logs: Vec<LogLine>,
 }
 
-/// One rule's use of some code. Its instances are reused, and are never shared with another rule.
+/// One rule's use of compiled code. Plugin instances are reused between calls, but never shared with another rule.
 pub struct Plugin {
     code: Arc<Code>,
     limits: Limits,
-    idle: Mutex<Vec<Instance>>,
-    banished_until: Mutex<Instant>,
-    /// When the current second began, and the lines logged in it.
-    log_window: Mutex<(Instant, usize)>,
+    idle: Mutex<Vec<PluginInstance>>,
+    offloaded_until: Mutex<Instant>,
+    log_window: Mutex<LogWindow>,
     times: CallTimes,
+}
+
+/// The current second of the limit on log lines.
+struct LogWindow {
+    started: Instant,
+    lines: usize,
+}
+
+impl LogWindow {
+    fn new() -> Self {
+        Self { started: Instant::now(), lines: 0 }
+    }
 }
 
 /// How long a plugin's calls took, in seconds.
@@ -80,24 +99,28 @@ impl Default for CallTimes {
 }
 
 impl Plugin {
-    /// Starts a first instance, so that a plugin which cannot start is refused at load.
+    /// Starts a first plugin instance, so that a plugin which cannot start is refused when its rule loads.
     pub async fn start(code: Arc<Code>, limits: Limits) -> Result<Arc<Self>, Failure> {
         let plugin = Arc::new(Self {
             code,
             limits,
             idle: Mutex::default(),
-            banished_until: Mutex::new(Instant::now()),
-            log_window: Mutex::new((Instant::now(), 0)),
+            offloaded_until: Mutex::new(Instant::now()),
+            log_window: Mutex::new(LogWindow::new()),
             times: CallTimes::default(),
         });
         let sandbox = Sandbox::new(limits, None);
-        let (starting, inside) = (plugin.clone(), sandbox.clone());
-        let work = async move {
-            let instance = starting.code.prove(&inside).await?;
-            starting.idle.lock().extend(instance);
-            Ok(())
+        let work = {
+            let plugin = plugin.clone();
+            let sandbox = sandbox.clone();
+            async move {
+                if let Some(instance) = plugin.code.test_instantiate(&sandbox).await? {
+                    plugin.idle.lock().push(instance);
+                }
+                Ok(())
+            }
         };
-        meter::on_own_thread(Box::pin(work), sandbox).await.map_err(|failure| failure.at("it does not start"))?;
+        meter::run_offloaded(Box::pin(work), sandbox).await.map_err(|failure| failure.at("it does not start"))?;
         Ok(plugin)
     }
 
@@ -112,91 +135,106 @@ impl Plugin {
         }
     }
 
-    /// Makes the next call behave as the first would.
+    /// Discards the idle plugin instances and the log rate, so that the next call behaves like the first.
     pub fn reset(&self) {
         self.idle.lock().clear();
-        *self.log_window.lock() = (Instant::now(), 0);
+        *self.log_window.lock() = LogWindow::new();
     }
 
-    pub async fn filter(self: &Arc<Self>, event: String, answers: Arc<dyn QueryHandler>) -> Call<bool> {
-        let call = self.call(Export::Filter, event, answers).await;
-        Call { result: call.result.and_then(Reply::into_verdict), logs: call.logs }
+    pub async fn filter(self: &Arc<Self>, event: String, query_handler: Arc<dyn QueryHandler>) -> Call<bool> {
+        let call = self.call(Export::Filter, event, query_handler).await;
+        Call { result: call.result.and_then(CallOutput::into_verdict), logs: call.logs }
     }
 
-    pub async fn trigger(self: &Arc<Self>, event: String, answers: Arc<dyn QueryHandler>) -> Call<String> {
-        let call = self.call(Export::Trigger, event, answers).await;
-        Call { result: call.result.and_then(Reply::into_text), logs: call.logs }
+    pub async fn trigger(self: &Arc<Self>, event: String, query_handler: Arc<dyn QueryHandler>) -> Call<String> {
+        let call = self.call(Export::Trigger, event, query_handler).await;
+        Call { result: call.result.and_then(CallOutput::into_text), logs: call.logs }
     }
 
-    /// Runs the filter only if it answers at once. One that is slow, asks a query or fails gives
-    /// `None` and leaves no trace, to be called again where waiting does no harm.
+    /// Runs the filter inline, without waiting. Returns whether the event passes, and the log.
+    ///
+    /// Returns `None`, and logs nothing, if the filter is slow, makes a query or fails. The caller must then use
+    /// [`Self::filter`] where it can wait.
     pub fn filter_now(&self, event: impl FnOnce() -> String) -> Option<(bool, Vec<LogLine>)> {
         let started = Instant::now();
-        if started < *self.banished_until.lock() {
+        if started < *self.offloaded_until.lock() {
             return None;
         }
         let sandbox = Sandbox::new(self.limits, None);
         let before = meter::thread_time();
         let ended = self.run(Export::Filter, event(), &sandbox).now_or_never();
         let was_preempted = ended.is_none() && sandbox.preempted.load(Relaxed);
-        let verdict = ended.and_then(Result::ok).and_then(|reply| reply.into_verdict().ok());
+        let verdict = ended.and_then(Result::ok).and_then(|output| output.into_verdict().ok());
         let mut took = started.elapsed();
-        // On a busy machine the thread may have been waiting, and banishing would only add to the load.
-        if took > LONG_CALL {
+        // On a busy machine, wall time includes waiting for a CPU. Offloading for that would only add to the load.
+        if took > MAX_INLINE_TIME {
             took = meter::thread_time().saturating_sub(before);
         }
-        if took > LONG_CALL || (verdict.is_none() && !was_preempted) {
-            self.banish();
+        if took > MAX_INLINE_TIME || (verdict.is_none() && !was_preempted) {
+            self.offload();
         }
         let verdict = verdict?;
         self.times.filter.observe(took.as_secs_f64());
-        Some((verdict, self.logs_of(&sandbox)))
+        Some((verdict, self.take_logs(&sandbox)))
     }
 
-    async fn call(self: &Arc<Self>, export: Export, event: String, answers: Arc<dyn QueryHandler>) -> Call<Reply> {
-        let sandbox = Sandbox::new(self.limits, Some(answers));
-        let (plugin, inside) = (self.clone(), sandbox.clone());
-        let work = Box::pin(async move { plugin.run(export, event, &inside).await });
-        let result = if Instant::now() < *self.banished_until.lock() {
-            meter::on_own_thread(work, sandbox.clone()).await
+    async fn call(
+        self: &Arc<Self>,
+        export: Export,
+        event: String,
+        query_handler: Arc<dyn QueryHandler>,
+    ) -> Call<CallOutput> {
+        let sandbox = Sandbox::new(self.limits, Some(query_handler));
+        let work = {
+            let plugin = self.clone();
+            let sandbox = sandbox.clone();
+            Box::pin(async move { plugin.run(export, event, &sandbox).await })
+        };
+        let result = if Instant::now() < *self.offloaded_until.lock() {
+            meter::run_offloaded(work, sandbox.clone()).await
         } else {
-            meter::here_while_short(work, sandbox.clone(), || self.banish()).await
+            meter::run_inline(work, sandbox.clone(), || self.offload()).await
         };
         self.call_times(export).observe(meter::spent(&sandbox).as_secs_f64());
-        Call { result, logs: self.logs_of(&sandbox) }
+        Call { result, logs: self.take_logs(&sandbox) }
     }
 
-    /// An instance goes back to the pool only if its call ended normally and it has room left.
-    async fn run(&self, export: Export, event: String, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Reply> {
+    /// Runs one call. The plugin instance returns to the pool only if the call ended normally and left enough
+    /// memory.
+    async fn run(&self, export: Export, event: String, sandbox: &Arc<Sandbox>) -> wasmtime::Result<CallOutput> {
         let idle = self.idle.lock().pop();
-        let (reply, instance) = self.code.call(idle, export, event, sandbox).await?;
+        let FinishedCall { output, reusable } = self.code.call(idle, export, event, sandbox).await?;
         let mut idle = self.idle.lock();
-        if idle.len() < MOST_IDLE_INSTANCES {
-            idle.extend(instance);
+        if let Some(instance) = reusable
+            && idle.len() < MAX_IDLE_INSTANCES
+        {
+            idle.push(instance);
         }
-        Ok(reply)
+        Ok(output)
     }
 
-    fn banish(&self) {
-        *self.banished_until.lock() = Instant::now() + BANISHMENT;
+    /// Makes the plugin's calls start offloaded, for [`OFFLOAD_TTL`].
+    fn offload(&self) {
+        *self.offloaded_until.lock() = Instant::now() + OFFLOAD_TTL;
     }
 
-    fn logs_of(&self, sandbox: &Sandbox) -> Vec<LogLine> {
+    /// Returns a call's log, less any lines beyond [`MAX_LINES_PER_SECOND`].
+    fn take_logs(&self, sandbox: &Sandbox) -> Vec<LogLine> {
         let mut lines = sandbox.log.lock().finish();
         if lines.is_empty() {
             return lines;
         }
-        let (began, logged) = &mut *self.log_window.lock();
-        if began.elapsed() >= Duration::from_secs(1) {
-            (*began, *logged) = (Instant::now(), 0);
+        let mut window = self.log_window.lock();
+        if window.started.elapsed() >= Duration::from_secs(1) {
+            *window = LogWindow::new();
         }
-        let room = MOST_LINES_PER_SECOND.checked_sub(*logged);
-        *logged += lines.len();
-        match room {
+        let remaining = MAX_LINES_PER_SECOND.checked_sub(window.lines);
+        window.lines += lines.len();
+        match remaining {
             None => lines.clear(),
-            Some(room) if lines.len() > room => {
-                lines.truncate(room);
-                let text = format!("more than {MOST_LINES_PER_SECOND} log lines in a second; the rest are dropped");
+            Some(remaining) if lines.len() > remaining => {
+                lines.truncate(remaining);
+                let text = format!("more than {MAX_LINES_PER_SECOND} log lines in a second; the rest are dropped");
                 lines.push(LogLine { level: Level::Warn, text });
             }
             Some(_) => {}
@@ -220,25 +258,25 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn a_filter_is_banished_for_its_own_slowness_and_not_the_machines() {
+    async fn a_filter_is_offloaded_for_its_own_slowness_and_not_the_machines() {
         let started = Instant::now();
         let quick = plugin("").await;
-        let before = *quick.banished_until.lock();
+        let before = *quick.offloaded_until.lock();
         quick.filter_now(|| {
-            std::thread::sleep(LONG_CALL * 5);
+            std::thread::sleep(MAX_INLINE_TIME * 5);
             "{}".into()
         });
-        assert_eq!(*quick.banished_until.lock(), before);
+        assert_eq!(*quick.offloaded_until.lock(), before);
 
         let failing = plugin("unreachable").await;
         assert!(failing.filter_now(|| "{}".into()).is_none());
-        assert!(*failing.banished_until.lock() >= started + BANISHMENT);
+        assert!(*failing.offloaded_until.lock() >= started + OFFLOAD_TTL);
 
-        // On a busy machine one turn may be too short to show that it is slow.
+        // On a busy machine, one time slice may use too little CPU time to show that the filter is slow.
         let endless = plugin("(loop (br 0))").await;
-        let before = *endless.banished_until.lock();
+        let before = *endless.offloaded_until.lock();
         assert!(
-            (0..100).any(|_| endless.filter_now(|| "{}".into()).is_none() && *endless.banished_until.lock() > before)
+            (0..100).any(|_| endless.filter_now(|| "{}".into()).is_none() && *endless.offloaded_until.lock() > before)
         );
     }
 }

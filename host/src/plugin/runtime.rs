@@ -12,6 +12,7 @@ use super::code::Code;
 use super::file::PluginFile;
 use super::ticker::Ticker;
 
+/// One plugin's code, while any rule uses it. The lock makes concurrent loads wait for a single compile.
 type Slot = Arc<tokio::sync::Mutex<Weak<Code>>>;
 
 pub struct Runtime {
@@ -22,23 +23,23 @@ pub struct Runtime {
     loaded: Mutex<HashMap<String, Slot>>,
 }
 
-/// What one of these compiles, any other can run.
+/// Returns an engine. All have the same settings, so each can run what another has compiled.
 pub(super) fn new_engine() -> wasmtime::Result<Engine> {
     Engine::new(Config::new().epoch_interruption(true))
 }
 
 impl Runtime {
-    /// Without a `cache` folder, every start compiles afresh.
+    /// Creates a runtime. Without a `cache` directory, plugins are compiled again at every start.
     pub fn new(cache: Option<PathBuf>) -> anyhow::Result<Arc<Self>> {
         let engine = new_engine()?;
-        let timed = engine.clone();
-        let ticker = Ticker::start(move || timed.increment_epoch())?;
+        let ticked_engine = engine.clone();
+        let ticker = Ticker::start(move || ticked_engine.increment_epoch())?;
         Ok(Arc::new(Self { cache: Cache::new(cache, &engine), engine, ticker, loaded: Mutex::default() }))
     }
 
-    /// A folder that only this user can write to, if there is one.
+    /// Returns the cache directory, if there is one and it is private.
     pub fn cache_directory(&self) -> Option<&Path> {
-        self.cache.folder()
+        self.cache.directory()
     }
 
     /// Compiles a plugin off the caller's thread, unless it is in memory or in the cache.

@@ -1,121 +1,70 @@
-//! The clock by which running code is asked to give way.
+//! The timer that advances wasmtime's epoch, which makes running plugins yield.
 //!
-//! It runs only during calls. Most end long before a tick, and so cost no thread a wake-up.
+//! The timer's thread is parked while no call runs, so an idle host never wakes for it. A busy host wakes it at
+//! most twice in each [`TICK_INTERVAL`], however many calls there are.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::thread::Thread;
 use std::time::Duration;
 use std::{io, thread};
 
-use parking_lot::Mutex;
-
-use self::alarm::Alarm;
-
-const TICK: Duration = Duration::from_millis(5);
+const TICK_INTERVAL: Duration = Duration::from_millis(5);
 
 pub struct Ticker {
-    calls: Mutex<usize>,
-    alarm: Arc<Alarm>,
+    state: Arc<State>,
+    thread: Thread,
+}
+
+#[derive(Default)]
+struct State {
+    running_calls: AtomicUsize,
+    is_stopped: AtomicBool,
 }
 
 impl Ticker {
-    /// Calls `tick` from a thread of its own.
+    /// Starts the thread that calls `tick`. The thread ends when the ticker is dropped.
     pub fn start(tick: impl Fn() + Send + 'static) -> io::Result<Self> {
-        let alarm = Arc::new(Alarm::new()?);
-        let heard = alarm.clone();
-        thread::Builder::new().name("wasm-ticker".into()).spawn(move || {
-            loop {
-                heard.wait();
-                if Arc::strong_count(&heard) == 1 {
-                    return;
+        let state = Arc::new(State::default());
+        let shared = state.clone();
+        let handle = thread::Builder::new().name("wasm-ticker".into()).spawn(move || {
+            while !shared.is_stopped.load(SeqCst) {
+                if shared.running_calls.load(SeqCst) == 0 {
+                    // Returns at once if a call has started since the check.
+                    thread::park();
                 }
-                tick();
+                // Sleeping even if the call has ended saves the next short calls from each waking this thread.
+                thread::sleep(TICK_INTERVAL);
+                if shared.running_calls.load(SeqCst) > 0 {
+                    tick();
+                }
             }
         })?;
-        Ok(Self { calls: Mutex::default(), alarm })
+        Ok(Self { state, thread: handle.thread().clone() })
     }
 
-    /// It ticks for as long as any such guard lives.
-    pub fn running(&self) -> Running<'_> {
-        let mut calls = self.calls.lock();
-        if *calls == 0 {
-            self.alarm.set(true);
+    /// Returns a guard for one call. The ticker ticks for as long as any guard lives.
+    pub fn running(&self) -> RunningGuard<'_> {
+        if self.state.running_calls.fetch_add(1, SeqCst) == 0 {
+            self.thread.unpark();
         }
-        *calls += 1;
-        Running(self)
+        RunningGuard(&self.state)
     }
 }
 
 impl Drop for Ticker {
-    /// Wakes the thread, so that it ends.
     fn drop(&mut self) {
-        self.alarm.set(true);
+        self.state.is_stopped.store(true, SeqCst);
+        self.thread.unpark();
     }
 }
 
-pub struct Running<'a>(&'a Ticker);
+pub struct RunningGuard<'a>(&'a State);
 
-impl Drop for Running<'_> {
+impl Drop for RunningGuard<'_> {
     fn drop(&mut self) {
-        let mut calls = self.0.calls.lock();
-        *calls -= 1;
-        if *calls == 0 {
-            self.0.alarm.set(false);
-        }
-    }
-}
-
-#[cfg(target_os = "linux")]
-mod alarm {
-    use std::os::fd::OwnedFd;
-
-    use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec};
-
-    pub struct Alarm(OwnedFd);
-
-    impl Alarm {
-        pub fn new() -> std::io::Result<Self> {
-            Ok(Self(rustix::time::timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC)?))
-        }
-
-        pub fn set(&self, on: bool) {
-            let period = Timespec { tv_sec: 0, tv_nsec: if on { super::TICK.subsec_nanos().into() } else { 0 } };
-            let times = Itimerspec { it_interval: period, it_value: period };
-            // It fails only for a bad descriptor or time.
-            let _ = rustix::time::timerfd_settime(&self.0, TimerfdTimerFlags::empty(), &times);
-        }
-
-        pub fn wait(&self) {
-            // Whatever the fault, time limits must still hold.
-            if rustix::io::read(&self.0, &mut [0_u8; 8]).is_err() {
-                std::thread::sleep(super::TICK);
-            }
-        }
-    }
-}
-
-/// Without a timer that can be set from outside, the thread wakes to time each tick itself.
-#[cfg(not(target_os = "linux"))]
-mod alarm {
-    use parking_lot::{Condvar, Mutex};
-
-    pub struct Alarm(Mutex<bool>, Condvar);
-
-    impl Alarm {
-        pub fn new() -> std::io::Result<Self> {
-            Ok(Self(Mutex::default(), Condvar::new()))
-        }
-
-        pub fn set(&self, on: bool) {
-            *self.0.lock() = on;
-            if on {
-                self.1.notify_one();
-            }
-        }
-
-        pub fn wait(&self) {
-            self.1.wait_while(&mut self.0.lock(), |on| !*on);
-            std::thread::sleep(super::TICK);
-        }
+        self.0.running_calls.fetch_sub(1, SeqCst);
     }
 }
 
@@ -126,18 +75,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn it_ticks_while_any_call_runs_and_at_no_other_time() {
+    fn the_ticker_ticks_while_any_call_runs_and_at_no_other_time() {
         let (sender, ticks) = mpsc::channel();
         let ticker = Ticker::start(move || sender.send(()).unwrap()).unwrap();
-        let (soon, long) = (TICK * 20, Duration::from_secs(30));
+        let soon = TICK_INTERVAL * 20;
+        let long = Duration::from_secs(30);
         assert_eq!(ticks.recv_timeout(soon), Err(RecvTimeoutError::Timeout));
 
         let (first, second) = (ticker.running(), ticker.running());
         drop(first);
-        (0..3).for_each(|_| ticks.recv_timeout(long).unwrap());
+        for _ in 0..3 {
+            ticks.recv_timeout(long).unwrap();
+        }
 
         drop(second);
-        ticks.try_iter().for_each(drop);
+        while ticks.try_recv().is_ok() {}
         // One tick may have been on its way.
         let _ = ticks.recv_timeout(soon);
         assert_eq!(ticks.recv_timeout(soon), Err(RecvTimeoutError::Timeout));

@@ -2,26 +2,28 @@
 
 use ring::digest::{Context, Digest, SHA256};
 
+/// Returns the SHA-256 of `bytes` in hex.
 pub fn sha256(bytes: &[u8]) -> String {
     hex::encode(ring::digest::digest(&SHA256, bytes))
 }
 
-/// 32 hex digits that stand for a sequence of strings.
+/// Returns 32 hex digits that identify a sequence of strings.
 pub fn id(parts: &[&str]) -> String {
-    hex::encode(&of_parts(parts).as_ref()[..16])
+    hex::encode(&hash_parts(parts).as_ref()[..16])
 }
 
-/// The same as a number, for indexes held in memory.
+/// Returns [`id`] as a number, for in-memory indexes.
 pub fn number(parts: &[&str]) -> u128 {
-    of_parts(parts).as_ref()[..16].iter().fold(0, |sum, byte| sum << 8 | u128::from(*byte))
+    hash_parts(parts).as_ref()[..16].iter().fold(0, |sum, byte| sum << 8 | u128::from(*byte))
 }
 
-/// 16 random hex digits.
+/// Returns 16 random hex digits. They are not suitable for secrets.
 pub fn nonce() -> String {
     format!("{:016x}", fastrand::u64(..))
 }
 
-fn of_parts(parts: &[&str]) -> Digest {
+/// Hashes each part after its length, so that `["ab", "c"]` and `["a", "bc"]` differ.
+fn hash_parts(parts: &[&str]) -> Digest {
     let mut context = Context::new(&SHA256);
     for part in parts {
         context.update(&(part.len() as u64).to_be_bytes());
@@ -35,7 +37,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn parts_do_not_run_together() {
+    fn the_boundaries_between_parts_change_the_id() {
         assert_ne!(id(&["ab", "c"]), id(&["a", "bc"]));
         assert_eq!(format!("{:032x}", number(&["x"])), id(&["x"]));
     }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-/// Writes a line of results. A reader that has gone away, as `head` does, is no reason to panic.
+/// Writes a line to stdout. Unlike `println!`, this does not panic when the reader has closed the pipe.
 pub fn print(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout().lock(), "{line}");
 }

@@ -1,9 +1,9 @@
-//! Wording that many messages share.
+//! Helpers for writing messages: clipping, escaping, plurals and suggestions.
 
 use std::borrow::Cow;
 use std::error::Error;
 
-/// The first `limit` bytes of `text`, ending in an ellipsis if that is not all of it.
+/// Returns at most `limit` bytes of `text`, ending in an ellipsis if any were cut.
 pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     if text.len() <= limit {
         return text.into();
@@ -11,7 +11,7 @@ pub fn clip(text: &str, limit: usize) -> Cow<'_, str> {
     format!("{}…", &text[..text.floor_char_boundary(limit.saturating_sub('…'.len_utf8()))]).into()
 }
 
-/// Escapes control characters, so that text from outside cannot forge a line or drive a terminal.
+/// Escapes control characters, so that untrusted text cannot forge a log line or send terminal commands.
 pub fn one_line(text: &str) -> Cow<'_, str> {
     if !text.contains(char::is_control) {
         return text.into();
@@ -27,7 +27,7 @@ pub fn one_line(text: &str) -> Cow<'_, str> {
     escaped.into()
 }
 
-/// An error and its causes on one line, leaving out those that it already repeats.
+/// Returns an error and its causes on one line. A cause that the line already contains is left out.
 pub fn causes(error: &(dyn Error + 'static)) -> String {
     let mut line = error.to_string();
     for cause in std::iter::successors(error.source(), |&cause| cause.source()) {
@@ -39,7 +39,7 @@ pub fn causes(error: &(dyn Error + 'static)) -> String {
     line
 }
 
-/// The known name that `word` is most likely a slip for.
+/// Returns the known name that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = clip(word, 256).to_lowercase();
     known
@@ -50,7 +50,7 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
         .map(|(_, name)| name)
 }
 
-/// Says that `word` is unknown, with the nearest known name, or else all of them.
+/// Returns a message that `word` is unknown. It suggests the nearest known name, or else lists them all.
 pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     let hint = match nearest(word, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
@@ -60,7 +60,10 @@ pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
     format!("unknown {what} `{}`; {hint}", clip(word, 100))
 }
 
-/// Restates a serde error about an unknown field or variant in the words of [`unknown`].
+/// Rewords a serde error about an unknown field or variant with [`unknown`]. Other errors are only clipped.
+///
+/// This has to parse the message: serde_json turns those errors into strings as it creates them, and its only typed
+/// detail, `Category::Data`, covers every mismatch. Only the wording of the result depends on the parsing.
 pub fn explain_json_error(error: &serde_json::Error) -> String {
     let message = error.to_string();
     let what = match message.split(" `").next() {
@@ -75,7 +78,7 @@ pub fn explain_json_error(error: &serde_json::Error) -> String {
     }
 }
 
-/// `1 rule`, `2 rules`.
+/// Returns a number with its noun: `1 rule`, `2 rules`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
 }
@@ -93,6 +96,17 @@ mod tests {
     #[test]
     fn one_line_escapes_newlines_and_terminal_codes() {
         assert_eq!(one_line("a\nb\u{1b}[0m é"), "a\\nb\\u{1b}[0m é");
+    }
+
+    /// Fails if serde changes the wording that `explain_json_error` parses.
+    #[test]
+    fn an_unknown_field_or_variant_gets_a_suggestion() {
+        use serde::de::Error;
+
+        let field = serde_json::Error::unknown_field("nmae", &["kind", "name"]);
+        assert_eq!(explain_json_error(&field), "unknown field `nmae`; did you mean `name`?");
+        let variant = serde_json::Error::unknown_variant("zzz", &["apply", "log", "patch"]);
+        assert_eq!(explain_json_error(&variant), "unknown name `zzz`; use one of: apply, log, patch");
     }
 
     #[test]

@@ -1,4 +1,4 @@
-//! Turns a file's bytes into text. This is the only place that knows of encodings.
+//! Turns a file's bytes into text. No other module handles encodings.
 
 use std::io::{self, Read};
 

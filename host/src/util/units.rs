@@ -7,8 +7,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-const LONGEST: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
-const HIGHEST_RATE: usize = 100_000;
+const MAX_PERIOD: Duration = Duration::from_secs(10 * 366 * 24 * 3600);
+const MAX_RATE_COUNT: usize = 100_000;
 
 /// A duration with a unit, such as `500ms`, `30s` or `1h30m`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -19,9 +19,9 @@ impl FromStr for Period {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        // To the parser `M` is months, which is never what is meant here.
+        // humantime reads `M` as months, where the user almost certainly meant minutes.
         match humantime::parse_duration(text) {
-            Ok(duration) if duration > LONGEST => {
+            Ok(duration) if duration > MAX_PERIOD => {
                 Err(format!("the duration `{text}` is longer than the limit of ten years"))
             }
             Ok(duration) if !text.contains('M') => Ok(Self(duration)),
@@ -83,10 +83,13 @@ impl FromStr for Rate {
             let (count, period) = text.split_once('/')?;
             let Period(period) = period.trim().parse().or_else(|_| format!("1{}", period.trim()).parse()).ok()?;
             let count = count.trim().parse().ok()?;
-            Some(Self { count, period }).filter(|_| (1..=HIGHEST_RATE).contains(&count) && !period.is_zero())
+            let is_valid = (1..=MAX_RATE_COUNT).contains(&count) && !period.is_zero();
+            is_valid.then_some(Self { count, period })
         };
         parse().ok_or_else(|| {
-            format!("`{text}` is not a rate; write a count from 1 to {HIGHEST_RATE} per period, such as 10/s or 100/5m")
+            format!(
+                "`{text}` is not a rate; write a count from 1 to {MAX_RATE_COUNT} per period, such as 10/s or 100/5m"
+            )
         })
     }
 }
@@ -118,7 +121,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn reads_the_usual_spellings() {
+    fn the_usual_spellings_are_parsed() {
         assert_eq!("1h30m".parse(), Ok(Period(Duration::from_secs(5400))));
         assert_eq!("1.5Gi".parse(), Ok(Size(3 << 29)));
         assert_eq!("64MB".parse(), Ok(Size(64_000_000)));
@@ -127,7 +130,7 @@ mod tests {
     }
 
     #[test]
-    fn refuses_what_is_ambiguous() {
+    fn ambiguous_text_is_refused() {
         assert!(["30", "5M", "-1s", "99999y"].iter().all(|text| text.parse::<Period>().is_err()));
         assert!(["128m", "Mi", "-1"].iter().all(|text| text.parse::<Size>().is_err()));
         assert!(["10", "0/s", "1/0s"].iter().all(|text| text.parse::<Rate>().is_err()));

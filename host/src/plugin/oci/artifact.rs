@@ -6,14 +6,15 @@ use serde_json::json;
 
 use super::digest_of;
 use super::reference::is_digest;
+use crate::plugin::code::ComponentNames;
 use crate::plugin::{Code, MAX_PLUGIN_BYTES};
 use crate::util::units::Size;
 
-pub(super) const MANIFEST: &str = "application/vnd.oci.image.manifest.v1+json";
-const CONFIG: &str = "application/vnd.wasm.config.v0+json";
-const LAYER: &str = "application/wasm";
-/// What tools wrote before the layout was agreed.
-const OLDER_LAYERS: [&str; 2] =
+pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
+const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
+const LAYER_TYPE: &str = "application/wasm";
+/// The media types of wasm layers from tools that predate the layout.
+const OTHER_LAYER_TYPES: [&str; 2] =
     ["application/vnd.wasm.content.layer.v1+wasm", "application/vnd.module.wasm.content.layer.v1+wasm"];
 
 pub struct Artifact {
@@ -22,22 +23,22 @@ pub struct Artifact {
 }
 
 impl Artifact {
-    /// It depends on `wasm` alone, so pushing a plugin again gives the same digest.
+    /// The artifact depends only on `wasm`, so pushing the same plugin again gives the same digest.
     pub fn new(wasm: Bytes, code: &Code) -> Self {
         let layer = digest_of(&wasm);
         let mut config =
             json!({"created": "1970-01-01T00:00:00Z", "architecture": "wasm", "os": "wasip1", "layerDigests": [layer]});
-        if let Some([imports, exports]) = code.component_names() {
+        if let Some(ComponentNames { imports, exports }) = code.component_names() {
             config["os"] = json!("wasip2");
             config["component"] = json!({"imports": imports, "exports": exports});
         }
         let config = Bytes::from(config.to_string());
         let manifest = json!({
             "schemaVersion": 2,
-            "mediaType": MANIFEST,
-            "config": {"mediaType": CONFIG, "digest": digest_of(&config), "size": config.len()},
+            "mediaType": MANIFEST_TYPE,
+            "config": {"mediaType": CONFIG_TYPE, "digest": digest_of(&config), "size": config.len()},
             "layers": [{
-                "mediaType": LAYER,
+                "mediaType": LAYER_TYPE,
                 "digest": layer,
                 "size": wasm.len(),
                 // Generic tools save a layer only if it has a title.
@@ -56,6 +57,7 @@ pub(super) struct Layer {
     pub size: usize,
 }
 
+/// Returns a manifest's only wasm layer, after checking its size and the form of its digest.
 pub(super) fn wasm_layer(manifest: &[u8]) -> Result<Layer, String> {
     #[derive(Deserialize)]
     struct Manifest {
@@ -64,11 +66,11 @@ pub(super) fn wasm_layer(manifest: &[u8]) -> Result<Layer, String> {
     }
 
     let Manifest { mut layers } =
-        serde_json::from_slice(manifest).map_err(|_| "the registry's answer is not a manifest; check the host")?;
-    layers.retain(|layer| layer.media_type == LAYER || OLDER_LAYERS.contains(&&*layer.media_type));
+        serde_json::from_slice(manifest).map_err(|_| "the registry's response is not a manifest; check the host")?;
+    layers.retain(|layer| layer.media_type == LAYER_TYPE || OTHER_LAYER_TYPES.contains(&&*layer.media_type));
     let [layer] = <[Layer; 1]>::try_from(layers).map_err(|layers| {
         format!(
-            "it has {} layers of the type {LAYER}, where a plugin has one; upload it with `kreflex push`",
+            "it has {} layers of the type {LAYER_TYPE}, where a plugin has one; upload it with `kreflex push`",
             layers.len()
         )
     })?;
@@ -91,11 +93,14 @@ mod tests {
     }
 
     #[test]
-    fn a_layer_is_judged_before_it_is_downloaded() {
+    fn a_layer_is_checked_before_it_is_downloaded() {
         let digest = digest_of(b"");
-        assert_eq!(size_of(OLDER_LAYERS[0], &digest, 8), Ok(8));
-        assert_eq!(size_of(LAYER, &digest, MAX_PLUGIN_BYTES + 1).unwrap_err(), "it is larger than the limit of 64Mi");
-        assert!(size_of(LAYER, "sha256:../../x", 8).unwrap_err().contains("no SHA-256 digest"));
+        assert_eq!(size_of(OTHER_LAYER_TYPES[0], &digest, 8), Ok(8));
+        assert_eq!(
+            size_of(LAYER_TYPE, &digest, MAX_PLUGIN_BYTES + 1).unwrap_err(),
+            "it is larger than the limit of 64Mi"
+        );
+        assert!(size_of(LAYER_TYPE, "sha256:../../x", 8).unwrap_err().contains("no SHA-256 digest"));
         assert!(size_of("application/vnd.oci.image.layer.v1.tar", &digest, 8).unwrap_err().contains("has 0 layers"));
     }
 }

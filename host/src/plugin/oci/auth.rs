@@ -1,4 +1,4 @@
-//! Answers a registry's challenge with the login that Docker or Podman has for it.
+//! Authenticates to a registry with the login that Docker or Podman has for it.
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -11,6 +11,7 @@ use serde::Deserialize;
 
 use super::reference::is_loopback;
 
+/// A `WWW-Authenticate` challenge.
 pub enum Challenge {
     Basic,
     Bearer { realm: Url, service: Option<String> },
@@ -20,8 +21,8 @@ impl Challenge {
     pub fn read(headers: &HeaderMap) -> Option<Self> {
         let values = headers.get_all(WWW_AUTHENTICATE).iter().filter_map(|value| value.to_str().ok());
         values.filter_map(|value| http_auth::parse_challenges(value).ok()).flatten().find_map(|challenge| {
-            let parameter = |wanted: &str| {
-                let found = challenge.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted));
+            let parameter = |wanted_name: &str| {
+                let found = challenge.params.iter().find(|(name, _)| name.eq_ignore_ascii_case(wanted_name));
                 found.map(|(_, value)| value.to_unescaped())
             };
             match &*challenge.scheme.to_ascii_lowercase() {
@@ -37,12 +38,12 @@ impl Challenge {
 
 pub enum Login {
     Found(DockerCredential),
-    /// With the reason. A public plugin needs none, so this is not an error yet.
+    /// There is no login, for the given reason. This is not yet an error, as a public plugin needs none.
     Missing(&'static str),
 }
 
 impl Login {
-    /// It is looked up for every pull, so a rotated Secret takes effect.
+    /// Looks up the login for a registry. Logins are not cached, so a rotated Secret takes effect at the next pull.
     pub async fn find(key: &str) -> Self {
         let key = key.to_owned();
         // This may run a credential helper.
@@ -54,35 +55,39 @@ impl Login {
             Ok(credential) => Self::Found(credential),
             Err(NoCredentialConfigured) => Self::Missing("the Docker config has no login for it"),
             Err(ConfigNotFound | ConfigReadError) => Self::Missing("there is no valid Docker config"),
-            // The error's own text would show a helper's output.
+            // The error's own text could reveal a credential helper's output.
             Err(_) => Self::Missing("the Docker config's entry or credential helper gave no login"),
         }
     }
 
+    /// Returns what to tell the user when the registry refuses this login.
     pub fn advice(&self, host: &str) -> String {
         match self {
-            Self::Found(_) => format!("check the name, and that the login for {host} is valid and has the right"),
+            Self::Found(_) => format!("check the name, and that the login for {host} is valid and has permission"),
             Self::Missing(reason) => {
-                format!("{reason}, so run `docker login {host}`, or point DOCKER_CONFIG at a folder with a config.json")
+                format!(
+                    "{reason}, so run `docker login {host}`, or point DOCKER_CONFIG at a directory with a config.json"
+                )
             }
         }
     }
 
+    /// Returns the `Authorization` header for a Basic challenge.
     pub fn basic(&self) -> Option<String> {
         let Self::Found(DockerCredential::UsernamePassword(user, password)) = self else { return None };
         Some(format!("Basic {}", BASE64_STANDARD.encode(format!("{user}:{password}"))))
     }
 
-    pub fn ask_for_token(&self, client: &Client, mut realm: Url, service: Option<&str>, scope: &str) -> RequestBuilder {
-        let asked = [("scope", scope)].into_iter().chain(service.map(|service| ("service", service)));
+    pub fn token_request(&self, client: &Client, mut realm: Url, service: Option<&str>, scope: &str) -> RequestBuilder {
+        let parameters = [("scope", scope)].into_iter().chain(service.map(|service| ("service", service)));
         if let Self::Found(DockerCredential::IdentityToken(token)) = self {
             let mut form = realm.clone();
             let grant = [("grant_type", "refresh_token"), ("client_id", "kreflex"), ("refresh_token", token)];
-            form.query_pairs_mut().clear().extend_pairs(asked.chain(grant));
+            form.query_pairs_mut().clear().extend_pairs(parameters.chain(grant));
             let request = client.post(realm).header(CONTENT_TYPE, "application/x-www-form-urlencoded");
             return request.body(form.query().unwrap_or_default().to_owned());
         }
-        realm.query_pairs_mut().extend_pairs(asked);
+        realm.query_pairs_mut().extend_pairs(parameters);
         match self {
             Self::Found(DockerCredential::UsernamePassword(user, password)) => {
                 client.get(realm).basic_auth(user, Some(password))
@@ -92,19 +97,20 @@ impl Login {
     }
 }
 
-/// A login never crosses a network in the clear.
+/// Returns true if a login sent to the token service at `realm` would not cross a network unencrypted.
 pub fn may_send_login(realm: &Url, registry: &Url) -> bool {
     realm.scheme() == "https" || is_loopback(realm) && is_loopback(registry)
 }
 
-pub fn bearer(answer: &[u8]) -> Option<String> {
+/// Returns the `Authorization` header for a token service's response.
+pub fn bearer(response: &[u8]) -> Option<String> {
     #[derive(Deserialize)]
-    struct Answer {
+    struct TokenResponse {
         token: Option<String>,
         access_token: Option<String>,
     }
 
-    let Answer { token, access_token } = serde_json::from_slice(answer).ok()?;
+    let TokenResponse { token, access_token } = serde_json::from_slice(response).ok()?;
     Some(format!("Bearer {}", token.filter(|token| !token.is_empty()).or(access_token)?))
 }
 

@@ -1,4 +1,7 @@
-//! Plugins in OCI registries.
+//! Pulls plugins from OCI registries, and pushes them.
+//!
+//! The `oci-client` crate is not used. As of 0.18 it reads a manifest of any size into memory, which lets a
+//! registry exhaust the host's, and it cannot log in with the identity tokens that Docker's config may contain.
 
 mod artifact;
 mod auth;
@@ -18,9 +21,10 @@ use crate::plugin::PluginFile;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
-    /// The registry gave no answer of its own, so the last one is the best there is.
+    /// The registry is unreachable or failing, so a cached copy may be used.
     #[error("{0}")]
-    Outage(String),
+    Unavailable(String),
+    /// The registry refused the request, or its response is invalid. A cached copy must not hide that.
     #[error("{0}")]
     Refused(String),
 }
@@ -35,10 +39,12 @@ fn digest_of(bytes: &[u8]) -> String {
     format!("sha256:{}", crate::util::digest::sha256(bytes))
 }
 
-/// A pinned plugin that is cached needs no registry. A tag is always looked up, but through an
-/// outage it stands for what it did the last time.
+/// Returns the plugin at `reference`.
+///
+/// A cached plugin that is pinned by digest needs no registry. A tag is always resolved again, but while the
+/// registry is unavailable the plugin that the tag last resolved to is used.
 pub async fn pull(reference: &Reference, cache: Option<&Path>) -> Result<PluginFile, String> {
-    let cache = Cache::within(cache);
+    let cache = Cache::new(cache);
     if reference.digest.is_some()
         && let Some(plugin) = cache.plugin(reference).await
     {
@@ -47,7 +53,7 @@ pub async fn pull(reference: &Reference, cache: Option<&Path>) -> Result<PluginF
     match download(reference, &cache).await {
         Ok(plugin) => Ok(plugin),
         Err(Error::Refused(cause)) => Err(cause),
-        Err(Error::Outage(cause)) => {
+        Err(Error::Unavailable(cause)) => {
             let plugin = cache.plugin(reference).await.ok_or_else(|| cause.clone())?;
             tracing::warn!("using the cached copy of {reference}: {cause}");
             Ok(plugin)
@@ -66,7 +72,7 @@ async fn download(reference: &Reference, cache: &Cache) -> Result<PluginFile, Er
     Ok(plugin)
 }
 
-/// Gives the reference, pinned to what was pushed.
+/// Uploads `artifact`, and returns the reference pinned to its digest.
 pub async fn push(reference: &Reference, artifact: Artifact) -> anyhow::Result<Reference> {
     let mut registry = Registry::connect(reference, Intent::Push).await?;
     for blob in artifact.blobs {

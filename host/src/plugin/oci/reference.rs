@@ -1,4 +1,4 @@
-//! `oci://HOST/NAME[:TAG][@sha256:HEX]`
+//! References to plugins in registries: `oci://HOST/NAME[:TAG][@sha256:HEX]`.
 
 use std::fmt;
 use std::net::IpAddr;
@@ -18,26 +18,27 @@ pub(super) fn is_digest(text: &str) -> bool {
     text.strip_prefix("sha256:").is_some_and(is_hex)
 }
 
-/// Every part is safe to put into a URL as it is.
+/// A validated reference. Every part is safe to put into a URL without escaping.
 #[derive(Clone, Debug)]
 pub struct Reference {
     pub(super) host: String,
     pub(super) name: String,
     pub(super) tag: Option<String>,
-    /// Of the manifest. It overrides the tag.
+    /// The manifest's digest, which overrides the tag.
     pub digest: Option<String>,
 }
 
 impl Reference {
-    pub(super) fn version(&self) -> &str {
+    pub(super) fn digest_or_tag(&self) -> &str {
         self.digest.as_deref().or(self.tag.as_deref()).unwrap_or("latest")
     }
 
-    /// Docker Hub goes by one name, serves under a second, and has its logins kept under a third.
+    /// Returns the host to send requests to. Docker Hub serves its API under another name than `docker.io`.
     pub(super) fn api_host(&self) -> &str {
         if self.host == DOCKER_HUB { "registry-1.docker.io" } else { &self.host }
     }
 
+    /// Returns the registry's key in Docker's config, where Docker Hub has yet another name.
     pub(super) fn login_key(&self) -> &str {
         if self.host == DOCKER_HUB { "https://index.docker.io/v1/" } else { &self.host }
     }
@@ -52,9 +53,9 @@ impl FromStr for Reference {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let wrong = |cause: &str| format!("{cause}; write oci://HOST/NAME:TAG or oci://HOST/NAME@sha256:HEX");
-        let rest = text.strip_prefix(SCHEME).ok_or_else(|| wrong("it does not start with oci://"))?;
-        let (host, rest) = rest.split_once('/').ok_or_else(|| wrong("it needs both a registry and a name"))?;
+        let invalid = |cause: &str| format!("{cause}; write oci://HOST/NAME:TAG or oci://HOST/NAME@sha256:HEX");
+        let rest = text.strip_prefix(SCHEME).ok_or_else(|| invalid("it does not start with oci://"))?;
+        let (host, rest) = rest.split_once('/').ok_or_else(|| invalid("it needs both a registry and a name"))?;
         let (rest, digest) = rest.split_once('@').map_or((rest, None), |(rest, digest)| (rest, Some(digest)));
         let (name, tag) = rest.split_once(':').map_or((rest, None), |(name, tag)| (name, Some(tag)));
 
@@ -76,8 +77,8 @@ impl FromStr for Reference {
             (tag.is_none_or(is_tag), "its tag is not up to 128 letters, digits, `-`, `_` and `.`"),
             (digest.is_none_or(is_digest), "its digest is not sha256: and 64 lower-case hex digits"),
         ];
-        if let Some((_, cause)) = checks.iter().find(|(holds, _)| !holds) {
-            return Err(wrong(cause));
+        if let Some((_, cause)) = checks.iter().find(|(is_valid, _)| !is_valid) {
+            return Err(invalid(cause));
         }
         Ok(Self { host: host.into(), name: name.into(), tag: tag.map(Into::into), digest: digest.map(Into::into) })
     }
@@ -86,8 +87,13 @@ impl FromStr for Reference {
 impl fmt::Display for Reference {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{SCHEME}{}/{}", self.host, self.name)?;
-        self.tag.iter().try_for_each(|tag| write!(f, ":{tag}"))?;
-        self.digest.iter().try_for_each(|digest| write!(f, "@{digest}"))
+        if let Some(tag) = &self.tag {
+            write!(f, ":{tag}")?;
+        }
+        if let Some(digest) = &self.digest {
+            write!(f, "@{digest}")?;
+        }
+        Ok(())
     }
 }
 
@@ -105,12 +111,12 @@ mod tests {
             (format!("oci://r.example/a:1@{digest}"), &digest),
         ] {
             let reference: Reference = text.parse().unwrap();
-            assert_eq!((reference.to_string(), reference.version()), (text, version));
+            assert_eq!((reference.to_string(), reference.digest_or_tag()), (text, version));
         }
     }
 
     #[test]
-    fn nothing_that_could_steer_a_url_is_a_reference() {
+    fn text_that_could_alter_a_url_is_refused() {
         for rest in [
             "",
             "r",

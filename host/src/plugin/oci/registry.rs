@@ -1,6 +1,6 @@
-//! The few calls of the OCI distribution API that one pull or push takes.
+//! The requests of the OCI distribution API that a pull or a push needs.
 //!
-//! Every answer has a size limit, and all content is checked against its digest.
+//! Every response has a size limit, and content that is requested by digest is checked against that digest.
 
 use std::time::Duration;
 
@@ -10,17 +10,17 @@ use http::{Method, StatusCode};
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
 
-use super::artifact::{Layer, MANIFEST};
+use super::artifact::{Layer, MANIFEST_TYPE};
 use super::auth::{Challenge, Login};
 use super::reference::is_loopback;
 use super::{Error, Reference, auth, digest_of};
 use crate::util::text;
 
-const LARGEST_DOCUMENT: usize = 4 << 20;
-const CONNECTING: Duration = Duration::from_secs(10);
-const SILENCE: Duration = Duration::from_secs(30);
-const LONGEST_TRANSFER: Duration = Duration::from_secs(600);
-/// Container images are asked for too, so that one can be named for what it is.
+const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const READ_TIMEOUT: Duration = Duration::from_secs(30);
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
+/// Container images are accepted too, so that pulling one gives a clear error and not a 404.
 const ALSO_ACCEPTED: &str =
     "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.v2+json";
 
@@ -35,7 +35,7 @@ pub struct Registry<'a> {
     intent: Intent,
     client: Client,
     root: Url,
-    /// Looked up only when the registry asks for it.
+    /// `None` until the registry asks for a login.
     login: Option<Login>,
     authorization: Option<String>,
 }
@@ -44,17 +44,20 @@ impl<'a> Registry<'a> {
     pub async fn connect(reference: &'a Reference, intent: Intent) -> Result<Self, Error> {
         let mut root =
             Url::parse(&format!("https://{}/v2/", reference.api_host())).map_err(|error| error.to_string())?;
-        let mut builder =
-            Client::builder().user_agent(crate::util::USER_AGENT).connect_timeout(CONNECTING).timeout(LONGEST_TRANSFER);
+        let mut builder = Client::builder()
+            .user_agent(crate::util::USER_AGENT)
+            .connect_timeout(CONNECT_TIMEOUT)
+            .timeout(TRANSFER_TIMEOUT);
         if intent == Intent::Pull {
-            // A registry is rightly silent for as long as an upload takes.
-            builder = builder.read_timeout(SILENCE);
+            // A push has no read timeout, because a registry sends nothing during an upload.
+            builder = builder.read_timeout(READ_TIMEOUT);
         }
         if is_loopback(&root) {
             builder = builder.no_proxy();
         }
         let client = builder.build().map_err(|error| format!("cannot set up TLS: {}", text::causes(&error)))?;
-        // As with Docker, a registry on this machine may do without TLS. One that has it hangs up or says 400.
+        // As with Docker, a registry on loopback may use plain HTTP. One that uses TLS closes the connection or
+        // responds with 400.
         let plain = Url::parse(&format!("http://{}/v2/", reference.api_host())).map_err(|error| error.to_string())?;
         let is_understood = |response: Response| response.status() != StatusCode::BAD_REQUEST;
         if is_loopback(&root) && client.get(plain.clone()).send().await.is_ok_and(is_understood) {
@@ -64,10 +67,12 @@ impl<'a> Registry<'a> {
     }
 
     pub async fn manifest(&mut self) -> Result<Bytes, Error> {
-        let request = self.request(Method::GET, "manifests", self.reference.version());
-        let response = self.call(request.header(ACCEPT, format!("{MANIFEST}, {ALSO_ACCEPTED}"))).await?;
-        let manifest = self.read(response, LARGEST_DOCUMENT).await?;
-        self.reference.digest.iter().try_for_each(|pinned| verify("manifest", &manifest, pinned))?;
+        let request = self.request(Method::GET, "manifests", self.reference.digest_or_tag());
+        let response = self.call(request.header(ACCEPT, format!("{MANIFEST_TYPE}, {ALSO_ACCEPTED}"))).await?;
+        let manifest = self.read(response, MAX_DOCUMENT_BYTES).await?;
+        if let Some(pinned) = &self.reference.digest {
+            verify("manifest", &manifest, pinned)?;
+        }
         Ok(manifest)
     }
 
@@ -83,57 +88,67 @@ impl<'a> Registry<'a> {
         if self.send(self.request(Method::HEAD, "blobs", &digest)).await?.status().is_success() {
             return Ok(());
         }
-        let begun = self.call(self.request(Method::POST, "blobs", "uploads/").header(CONTENT_LENGTH, 0)).await?;
-        let place = begun.headers().get(LOCATION).and_then(|place| begun.url().join(place.to_str().ok()?).ok());
-        let mut place = place.ok_or_else(|| "the registry did not say where to upload to".to_owned())?;
-        place.query_pairs_mut().append_pair("digest", &digest);
-        self.call(self.client.put(place).header(CONTENT_TYPE, "application/octet-stream").body(blob)).await.map(drop)
+        let upload = self.call(self.request(Method::POST, "blobs", "uploads/").header(CONTENT_LENGTH, 0)).await?;
+        let upload_url =
+            upload.headers().get(LOCATION).and_then(|location| upload.url().join(location.to_str().ok()?).ok());
+        let mut upload_url = upload_url.ok_or_else(|| "the registry did not say where to upload to".to_owned())?;
+        upload_url.query_pairs_mut().append_pair("digest", &digest);
+        self.call(self.client.put(upload_url).header(CONTENT_TYPE, "application/octet-stream").body(blob))
+            .await
+            .map(drop)
     }
 
     pub async fn put_manifest(&mut self, manifest: Bytes) -> Result<(), Error> {
-        let request = self.request(Method::PUT, "manifests", self.reference.version());
-        self.call(request.header(CONTENT_TYPE, MANIFEST).body(manifest)).await.map(drop)
+        let request = self.request(Method::PUT, "manifests", self.reference.digest_or_tag());
+        self.call(request.header(CONTENT_TYPE, MANIFEST_TYPE).body(manifest)).await.map(drop)
     }
 
     fn request(&self, method: Method, collection: &str, item: &str) -> RequestBuilder {
         self.client.request(method, format!("{}{}/{collection}/{item}", self.root, self.reference.name))
     }
 
+    /// Like [`Self::send`], but any status other than a success is an error.
     async fn call(&mut self, request: RequestBuilder) -> Result<Response, Error> {
         let response = self.send(request).await?;
         self.require_success(response).await
     }
 
-    /// Logs in and tries once more, if the registry asks for that.
+    /// Sends a request. If the registry responds with a challenge, logs in and retries once.
     async fn send(&mut self, request: RequestBuilder) -> Result<Response, Error> {
-        let again = request.try_clone();
+        let retry = request.try_clone();
         let response = self.send_once(request).await?;
         let is_challenged =
             response.status() == StatusCode::UNAUTHORIZED && response.url().origin() == self.root.origin();
-        let (Some(challenge), Some(again)) = (Challenge::read(response.headers()).filter(|_| is_challenged), again)
-        else {
-            return Ok(response);
-        };
-        self.authorization = self.answer(challenge).await?;
-        self.send_once(again).await
+        if is_challenged
+            && let Some(challenge) = Challenge::read(response.headers())
+            && let Some(retry) = retry
+        {
+            self.authorization = self.authorize(challenge).await?;
+            return self.send_once(retry).await;
+        }
+        Ok(response)
     }
 
     async fn send_once(&self, request: RequestBuilder) -> Result<Response, Error> {
-        let mut request = request.build().map_err(|error| self.outage(error))?;
-        // An upload may be sent elsewhere. On a redirect, reqwest drops the header itself.
-        if let Some(value) = self.authorization.as_ref().filter(|_| request.url().origin() == self.root.origin()) {
+        let mut request = request.build().map_err(|error| self.unavailable(error))?;
+        // An upload URL may be on another host, which must not get the token. On a redirect, reqwest drops the
+        // header itself.
+        if let Some(value) = &self.authorization
+            && request.url().origin() == self.root.origin()
+        {
             let value = value.parse().map_err(|_| "the registry's token is not valid in a header".to_owned())?;
             request.headers_mut().insert(AUTHORIZATION, value);
         }
-        self.client.execute(request).await.map_err(|error| self.outage(error))
+        self.client.execute(request).await.map_err(|error| self.unavailable(error))
     }
 
-    async fn answer(&mut self, challenge: Challenge) -> Result<Option<String>, Error> {
+    /// Returns the `Authorization` header that satisfies `challenge`, if there is one.
+    async fn authorize(&mut self, challenge: Challenge) -> Result<Option<String>, Error> {
         let login = match self.login.take() {
             Some(login) => login,
-            None => tokio::time::timeout(SILENCE, Login::find(self.reference.login_key()))
+            None => tokio::time::timeout(READ_TIMEOUT, Login::find(self.reference.login_key()))
                 .await
-                .unwrap_or(Login::Missing("the Docker config's credential helper did not answer")),
+                .unwrap_or(Login::Missing("the Docker config's credential helper did not respond")),
         };
         let login = self.login.insert(login);
         let Challenge::Bearer { realm, service } = challenge else {
@@ -144,31 +159,32 @@ impl<'a> Registry<'a> {
         }
         let actions = if self.intent == Intent::Push { "pull,push" } else { "pull" };
         let scope = format!("repository:{}:{actions}", self.reference.name);
-        let response = login.ask_for_token(&self.client, realm, service.as_deref(), &scope).send().await;
-        let response = self.require_success(response.map_err(|error| self.outage(error))?).await?;
-        Ok(auth::bearer(&self.read(response, LARGEST_DOCUMENT).await?))
+        let response = login.token_request(&self.client, realm, service.as_deref(), &scope).send().await;
+        let response = self.require_success(response.map_err(|error| self.unavailable(error))?).await?;
+        Ok(auth::bearer(&self.read(response, MAX_DOCUMENT_BYTES).await?))
     }
 
     async fn require_success(&self, response: Response) -> Result<Response, Error> {
-        let (status, host) = (response.status(), &self.reference.host);
+        let status = response.status();
+        let host = &self.reference.host;
         if status.is_success() {
             return Ok(response);
         }
-        let body = self.read(response, LARGEST_DOCUMENT).await.unwrap_or_default();
+        let body = self.read(response, MAX_DOCUMENT_BYTES).await.unwrap_or_default();
         let body: Value = serde_json::from_slice(&body).unwrap_or_default();
         let detail = body["errors"][0]["message"].as_str().map(|detail| format!(" ({})", text::clip(detail, 200)));
-        let answer = format!("{host} answered {status}{}", detail.unwrap_or_default());
+        let message = format!("{host} answered {status}{}", detail.unwrap_or_default());
         Err(match (status.as_u16(), &self.login) {
-            (408 | 429 | 500.., _) => Error::Outage(answer),
-            (401 | 403, Some(login)) => Error::Refused(format!("{answer}; {}", login.advice(host))),
-            (404, _) => Error::Refused(format!("{answer}; check the name and the tag or digest, or push the plugin")),
-            _ => Error::Refused(answer),
+            (408 | 429 | 500.., _) => Error::Unavailable(message),
+            (401 | 403, Some(login)) => Error::Refused(format!("{message}; {}", login.advice(host))),
+            (404, _) => Error::Refused(format!("{message}; check the name and the tag or digest, or push the plugin")),
+            _ => Error::Refused(message),
         })
     }
 
     async fn read(&self, mut response: Response, limit: usize) -> Result<Bytes, Error> {
         let mut body = Vec::new();
-        while let Some(chunk) = response.chunk().await.map_err(|error| self.outage(error))? {
+        while let Some(chunk) = response.chunk().await.map_err(|error| self.unavailable(error))? {
             if body.len() + chunk.len() > limit {
                 return Err(
                     format!("{} sent more than the {limit} bytes that were expected", self.reference.host).into()
@@ -179,9 +195,9 @@ impl<'a> Registry<'a> {
         Ok(body.into())
     }
 
-    /// A URL that we were redirected to may hold a signature.
-    fn outage(&self, error: reqwest::Error) -> Error {
-        Error::Outage(format!(
+    /// The message leaves out the URL, because a redirect's target may contain a signature.
+    fn unavailable(&self, error: reqwest::Error) -> Error {
+        Error::Unavailable(format!(
             "cannot reach the registry {}: {}",
             self.reference.host,
             text::causes(&error.without_url())
@@ -189,10 +205,10 @@ impl<'a> Registry<'a> {
     }
 }
 
-fn verify(what: &str, content: &[u8], wanted: &str) -> Result<(), String> {
+fn verify(what: &str, content: &[u8], expected: &str) -> Result<(), String> {
     let found = digest_of(content);
-    if found == wanted {
+    if found == expected {
         return Ok(());
     }
-    Err(format!("the registry sent a {what} with the digest {found} in place of {wanted}; push the plugin again"))
+    Err(format!("the registry sent a {what} with the digest {found} in place of {expected}; push the plugin again"))
 }

@@ -1,16 +1,19 @@
-//! The limit on nesting for JSON that is saved. The parser has one of its own, and what is saved
-//! must still be within that when it is read back inside a record.
+//! The nesting limit for JSON that is saved.
+//!
+//! The limit is below serde_json's 128 levels, so that a saved value can still be parsed when it is nested inside a
+//! record.
 
 use serde_json::Value;
 
-const DEEPEST: usize = 100;
+const MAX_DEPTH: usize = 100;
 
 pub fn check_depth(value: &Value) -> Result<(), String> {
-    if fits(value, DEEPEST) { Ok(()) } else { Err(too_deep()) }
+    if fits(value, MAX_DEPTH) { Ok(()) } else { Err(too_deep()) }
 }
 
+/// Returns the error message for JSON that exceeds the limit.
 pub fn too_deep() -> String {
-    format!("JSON may be nested {DEEPEST} levels deep at most")
+    format!("JSON may be nested {MAX_DEPTH} levels deep at most")
 }
 
 fn fits(value: &Value, levels: usize) -> bool {

@@ -1,7 +1,7 @@
-//! JSON as text. Building no tree of it is most of what makes an event cheap.
+//! Reads and writes JSON as text. Most events are handled without building a tree, which keeps them cheap.
 
 mod depth;
-/// A link to the Rust SDK's.
+/// A symbolic link to the Rust SDK's skimmer.
 mod skim;
 mod writer;
 

@@ -1,4 +1,4 @@
-//! Writes a JSON object around values that are JSON already.
+//! Writes a JSON object whose values may already be JSON text.
 
 use serde_json::Value;
 
@@ -11,6 +11,7 @@ impl Writer {
         Self(text)
     }
 
+    /// Adds a field whose value is JSON text. The caller must know that `json` is valid.
     pub fn raw(&mut self, key: &str, json: &str) {
         self.key(key);
         self.0.push_str(json);
@@ -25,6 +26,7 @@ impl Writer {
         if value.is_null() { self.raw(key, "null") } else { self.raw(key, &value.to_string()) }
     }
 
+    /// Starts a nested object, which [`Self::close`] ends.
     pub fn open(&mut self, key: &str) {
         self.raw(key, "{");
     }
@@ -51,7 +53,7 @@ impl Writer {
     }
 
     fn quote(&mut self, text: &str) {
-        // Without an early exit, this needs no branch for each byte.
+        // Unlike `any`, `fold` has no early exit, so the compiler can vectorise the scan.
         if text.bytes().fold(false, |found, byte| found | (byte < b' ') | (byte == b'"') | (byte == b'\\')) {
             self.0.push_str(&Value::from(text).to_string());
         } else {
