@@ -1,4 +1,4 @@
-//! Group commits, and the bounds on what waits for one.
+//! A write buffer over a [`Store`], with group commit and backpressure.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,50 +11,61 @@ use super::{Batch, Changes, Store, StoreError, keys};
 use crate::util::units::Size;
 
 /// How long changes that nobody waits for may stay in memory.
-const LAZY_COMMIT: Duration = Duration::from_millis(200);
+const COMMIT_DELAY: Duration = Duration::from_millis(200);
+/// A commit starts without delay once this much is unsaved.
 const GROUP_BYTES: usize = 1 << 20;
-/// Intake stops while this much is waiting for the disk.
-const MOST_UNSAVED_BYTES: usize = 4 << 20;
-const RETRY: Duration = Duration::from_secs(1);
+/// Backpressure stops intake while this much is unsaved.
+const MAX_UNSAVED_BYTES: usize = 4 << 20;
+const RETRY_DELAY: Duration = Duration::from_secs(1);
 
-/// Stands for a batch and for every batch staged before it.
+/// The sequence number of a staged batch. Once a batch is saved, so are all earlier batches.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct CommitSeq(u64);
 
-/// Batches reach the store in the order in which they were staged, so after a crash it holds all
-/// that was staged up to some point and nothing later.
+/// Stages batches in memory, and commits them in order on a writer thread.
 pub struct BufferedStore {
     pub(super) backend: Box<dyn Store>,
     limit: Size,
     pub(super) unsaved: Mutex<Unsaved>,
     wake_writer: Condvar,
     health: watch::Sender<Health>,
-    /// Apart from `health`, so that the task which waits for it all along is not woken by each commit.
+    /// Separate from `health`, so that commits do not wake the task that waits for a fatal error.
     fatal: watch::Sender<Option<String>>,
 }
 
+/// The changes that are not yet durable.
 #[derive(Default)]
 pub(super) struct Unsaved {
+    /// Changes that wait for the next commit.
     pub staged: Changes,
+    /// Changes in the commit that is in progress.
     pub committing: Arc<Changes>,
     bytes: usize,
     last: CommitSeq,
     /// When the staged changes must be committed.
     due: Option<Instant>,
-    /// When the writer will look at `due` without being told to.
-    next_look: Option<Instant>,
+    /// When the writer thread will check `due` without being notified.
+    next_wakeup: Option<Instant>,
     closed: bool,
+}
+
+/// The batches that one commit saves.
+struct Group {
+    changes: Arc<Changes>,
+    /// The last batch in the group.
+    commit: CommitSeq,
+    bytes: usize,
 }
 
 #[derive(Clone, Default)]
 struct Health {
     saved: CommitSeq,
     /// Why intake is paused.
-    problem: Option<String>,
+    intake_error: Option<String>,
 }
 
 impl BufferedStore {
-    /// Intake pauses while the store holds more than `limit`.
+    /// Starts the writer thread. Intake pauses while the store is larger than `limit`.
     pub fn open(backend: Box<dyn Store>, limit: Size) -> anyhow::Result<Arc<Self>> {
         let size = backend.commit(&Changes::new())?;
         let store = Arc::new(Self {
@@ -67,10 +78,11 @@ impl BufferedStore {
         });
         store.report_saved(CommitSeq::default(), size);
         let writer = store.clone();
-        std::thread::Builder::new().name("store-writer".into()).spawn(move || writer.write_groups())?;
+        std::thread::Builder::new().name("store-writer".into()).spawn(move || writer.run_writer())?;
         Ok(store)
     }
 
+    /// Makes a batch visible to reads, and schedules its commit. Never waits for the disk.
     pub fn stage(&self, batch: Batch) -> CommitSeq {
         let mut unsaved = self.unsaved.lock();
         if !batch.changes.is_empty() {
@@ -79,12 +91,14 @@ impl BufferedStore {
                 unsaved.staged.insert(key, value);
             }
             unsaved.last.0 += 1;
-            let delay = if unsaved.bytes >= GROUP_BYTES { Duration::ZERO } else { LAZY_COMMIT };
+            let delay = if unsaved.bytes >= GROUP_BYTES { Duration::ZERO } else { COMMIT_DELAY };
             self.commit_within(&mut unsaved, delay);
         }
         let commit = unsaved.last;
         drop(unsaved);
-        batch.then.into_iter().for_each(|hook| hook());
+        for hook in batch.hooks {
+            hook();
+        }
         commit
     }
 
@@ -97,15 +111,15 @@ impl BufferedStore {
 
     fn commit_within(&self, unsaved: &mut Unsaved, delay: Duration) {
         let due = Instant::now() + delay;
-        if !unsaved.staged.is_empty() && unsaved.due.is_none_or(|sooner| due < sooner) {
+        if !unsaved.staged.is_empty() && unsaved.due.is_none_or(|current| due < current) {
             unsaved.due = Some(due);
-            if unsaved.next_look.is_none_or(|look| due < look) {
+            if unsaved.next_wakeup.is_none_or(|wakeup| due < wakeup) {
                 self.wake_writer.notify_one();
             }
         }
     }
 
-    /// Commits what is staged without the usual wait for more.
+    /// Starts a commit of the staged changes without waiting for [`COMMIT_DELAY`].
     pub fn flush_now(&self) {
         self.commit_within(&mut self.unsaved.lock(), Duration::ZERO);
     }
@@ -114,37 +128,37 @@ impl BufferedStore {
         self.health.borrow().saved >= commit
     }
 
-    /// Returns once `ticket` is on disk, however long that takes.
+    /// Waits until `commit` is durable. Never returns after a fatal error that leaves it unsaved.
     pub async fn wait_until_saved(&self, commit: CommitSeq) {
         if !self.is_saved(commit) {
-            // Other tasks that are ready stage their changes first, and share the commit.
+            // Yielding lets other ready tasks stage their changes and share this commit.
             tokio::task::yield_now().await;
             self.flush_now();
             self.wait_until(|health| health.saved >= commit).await;
         }
     }
 
-    /// Returns once a commit has shown that we are still the store's writer, and never if we are not.
+    /// Waits for a commit to show that this host is still the store's writer. Never returns if it is fenced.
     pub async fn verify_writer(&self) {
         self.wait_until_saved(self.write(|batch| batch.delete(keys::NOTHING.to_owned()))).await;
     }
 
-    /// Returns once the store can take new events.
+    /// Waits until the store can take new events: it is not full, failing or behind.
     pub async fn wait_for_capacity(&self) {
-        self.wait_until(|health| health.problem.is_none() && self.unsaved.lock().bytes < MOST_UNSAVED_BYTES).await;
+        self.wait_until(|health| health.intake_error.is_none() && self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
     }
 
-    /// Waits for the disk to catch up. This is for work that must go on even when the store is full.
+    /// Waits only for the disk to catch up. This is for work that must continue when the store is full.
     pub async fn wait_for_flush(&self) {
-        self.wait_until(|_| self.unsaved.lock().bytes < MOST_UNSAVED_BYTES).await;
+        self.wait_until(|_| self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
     }
 
-    /// Why the store takes no new events, if it does not.
+    /// Returns the reason why intake is paused, if the store is full or failing.
     pub fn intake_error(&self) -> Option<String> {
-        self.health.borrow().problem.clone()
+        self.health.borrow().intake_error.clone()
     }
 
-    /// Returns once the store can no longer be trusted. Nothing is saved after that.
+    /// Waits for a fatal error, and returns its message. Nothing is saved after such an error.
     pub async fn fatal_error(&self) -> String {
         let _ = self.fatal.subscribe().wait_for(Option::is_some).await;
         self.fatal.borrow().clone().unwrap_or_default()
@@ -175,25 +189,30 @@ impl BufferedStore {
         self.wake_writer.notify_one();
     }
 
+    /// Records a fatal error. Only the first is reported by [`Self::fatal_error`].
     pub(super) fn fail(&self, message: String) -> StoreError {
-        self.fatal.send_modify(|first| *first = first.take().or(Some(message.clone())));
+        self.fatal.send_modify(|first| {
+            first.get_or_insert_with(|| message.clone());
+        });
         StoreError::Fatal(message)
     }
 
-    fn write_groups(&self) {
-        while let Some((changes, commit, bytes)) = self.next_group() {
+    fn run_writer(&self) {
+        while let Some(Group { changes, commit, bytes }) = self.next_group() {
             let size = loop {
                 if self.fatal.borrow().is_some() {
                     return;
                 }
                 match self.backend.commit(&changes) {
                     Ok(size) => break size,
-                    Err(StoreError::Fatal(message)) => drop(self.fail(message)),
+                    Err(StoreError::Fatal(message)) => {
+                        self.fail(message);
+                    }
                     Err(StoreError::Unavailable(cause)) => {
-                        self.report_problem(Some(format!(
+                        self.set_intake_error(Some(format!(
                             "cannot save state: {cause}. Nothing is acted on until that works"
                         )));
-                        std::thread::sleep(RETRY);
+                        std::thread::sleep(RETRY_DELAY);
                     }
                 }
             };
@@ -205,44 +224,50 @@ impl BufferedStore {
         }
     }
 
-    fn next_group(&self) -> Option<(Arc<Changes>, CommitSeq, usize)> {
+    /// Blocks until a commit is due. Returns `None` once the store is closed and nothing is staged.
+    fn next_group(&self) -> Option<Group> {
         let mut unsaved = self.unsaved.lock();
-        // More changes are likely to follow a commit, and this spares them waking the thread.
-        let lingering = Instant::now() + LAZY_COMMIT;
+        // More changes are likely to follow a commit. A timed wait saves each of them from waking this thread.
+        let linger_until = Instant::now() + COMMIT_DELAY;
         loop {
             let now = Instant::now();
-            unsaved.next_look = unsaved.due.or(Some(lingering).filter(|until| now < *until));
-            match (unsaved.due, unsaved.next_look) {
-                (Some(due), _) if due <= now => break,
-                (None, _) if unsaved.closed => return None,
-                (_, Some(look)) => drop(self.wake_writer.wait_until(&mut unsaved, look)),
-                (_, None) => self.wake_writer.wait(&mut unsaved),
+            unsaved.next_wakeup = match unsaved.due {
+                Some(due) if due <= now => break,
+                Some(due) => Some(due),
+                None if unsaved.closed => return None,
+                None if now < linger_until => Some(linger_until),
+                None => None,
+            };
+            if let Some(wakeup) = unsaved.next_wakeup {
+                self.wake_writer.wait_until(&mut unsaved, wakeup);
+            } else {
+                self.wake_writer.wait(&mut unsaved);
             }
         }
-        unsaved.due = None;
+        unsaved.next_wakeup = unsaved.due.take();
         unsaved.committing = Arc::new(std::mem::take(&mut unsaved.staged));
-        Some((unsaved.committing.clone(), unsaved.last, unsaved.bytes))
+        Some(Group { changes: unsaved.committing.clone(), commit: unsaved.last, bytes: unsaved.bytes })
     }
 
     fn report_saved(&self, commit: CommitSeq, size: u64) {
-        // Once full, a little must drain before intake resumes, or it would stop again at once.
+        // A full store must shrink by 5% before intake resumes, or intake would stop again at once.
         let limit = if self.intake_error().is_some() { self.limit.0 - self.limit.0 / 20 } else { self.limit.0 };
-        self.report_problem((size > limit).then(|| {
+        self.set_intake_error((size > limit).then(|| {
             format!(
-                "the state store is full (--state-limit is {}), so no new events are taken; mend the rules that are behind, drop dead letters, or raise the limit",
+                "the state store is full (--state-limit is {}), so no new events are taken; fix the rules that are behind, drop dead letters, or raise the limit",
                 self.limit
             )
         }));
         self.health.send_modify(|health| health.saved = commit);
     }
 
-    fn report_problem(&self, problem: Option<String>) {
-        if self.intake_error() != problem {
-            match &problem {
-                Some(problem) => tracing::error!("{problem}"),
+    fn set_intake_error(&self, intake_error: Option<String>) {
+        if self.intake_error() != intake_error {
+            match &intake_error {
+                Some(intake_error) => tracing::error!("{intake_error}"),
                 None => tracing::info!("the state store takes events again"),
             }
-            self.health.send_modify(|health| health.problem = problem);
+            self.health.send_modify(|health| health.intake_error = intake_error);
         }
     }
 }

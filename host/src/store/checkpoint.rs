@@ -1,7 +1,7 @@
-//! Folds SQLite's write-ahead log into its main file on a thread of its own.
+//! Checkpoints SQLite's write-ahead log (WAL) on a background thread.
 //!
-//! Left to itself, SQLite does that inside a commit, and the action that waits for the commit is
-//! late by tens of milliseconds. It still does under a load so steady that the log is never caught up with.
+//! SQLite's automatic checkpoint runs inside a commit, which delays the action that waits for that commit by tens
+//! of milliseconds. It remains as the fallback for a load so steady that the background thread never catches up.
 
 use std::path::PathBuf;
 use std::thread;
@@ -9,16 +9,16 @@ use std::thread::JoinHandle;
 
 use rusqlite::{Connection, OpenFlags};
 
-/// How many pages of log make SQLite step in.
-pub const LONGEST_LOG: usize = 2000;
-/// Commits this large come from a backlog, where throughput matters more than delay.
-const BULK: usize = 100;
+/// The WAL size at which SQLite's automatic checkpoint runs.
+pub const MAX_WAL_PAGES: usize = 2000;
+/// Commits this large come from a backlog, where throughput matters more than latency.
+const BULK_COMMIT_RECORDS: usize = 100;
 /// About how many pages a commit writes besides one for each record.
-const OVERHEAD: usize = 6;
+const PAGES_PER_COMMIT: usize = 6;
 
 pub struct Checkpoints {
     file: PathBuf,
-    /// An estimate of those logged since the last checkpoint.
+    /// An estimate of the pages written to the WAL since the last checkpoint.
     pages: usize,
     running: Option<JoinHandle<()>>,
 }
@@ -28,18 +28,18 @@ impl Checkpoints {
         Self { file, pages: 0, running: None }
     }
 
-    /// Follows each commit.
-    pub fn note(&mut self, records: usize) {
-        if records >= BULK {
+    /// Counts a commit of `records` records, and starts a checkpoint if the WAL is about half full.
+    pub fn after_commit(&mut self, records: usize) {
+        if records >= BULK_COMMIT_RECORDS {
             return;
         }
-        self.pages += records + OVERHEAD;
-        if self.pages < LONGEST_LOG / 2 || self.running.as_ref().is_some_and(|thread| !thread.is_finished()) {
+        self.pages += records + PAGES_PER_COMMIT;
+        if self.pages < MAX_WAL_PAGES / 2 || self.running.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return;
         }
         self.pages = 0;
         let file = self.file.clone();
-        // After any failure here the log grows until a commit deals with it, and reports what is wrong.
+        // Errors can be ignored: the WAL then grows until the automatic checkpoint runs in a commit.
         let checkpoint = move || {
             let connection = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE);
             let _ = connection.and_then(|connection| connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"));
@@ -47,9 +47,11 @@ impl Checkpoints {
         self.running = thread::Builder::new().name("store-checkpoint".into()).spawn(checkpoint).ok();
     }
 
-    /// Waits for one that is under way.
+    /// Waits for a running checkpoint to finish.
     pub fn finish(&mut self) {
-        drop(self.running.take().map(JoinHandle::join));
+        if let Some(thread) = self.running.take() {
+            let _ = thread.join();
+        }
     }
 }
 

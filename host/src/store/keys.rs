@@ -1,32 +1,51 @@
-//! The store's layout. Changing a key or a record's shape takes a new format version and a migration.
+//! The store's key layout. Changing a key or a record's shape takes a new format version and a migration.
 //!
-//! Records are JSON, except where objects follow as text. Names of rules and sources hold no `/`.
+//! Records are JSON, followed in some cases by objects as text. Rule and source names contain no `/`.
 
-/// The cluster that the state belongs to.
+/// The identity of the cluster that the state belongs to.
 pub const CLUSTER: &str = "meta/cluster";
-/// The key for digests of Secret values.
+/// The secret key for digests of Secret values.
 pub const REDACTION: &str = "meta/redaction";
-/// Never present, so deleting it makes a commit that changes nothing.
+/// Never present, so deleting this key makes a commit that changes nothing.
 pub const NOTHING: &str = "meta/nothing";
-/// Present while an import is under way.
+/// Present while an import is in progress.
 pub const IMPORTING: &str = "meta/importing";
 
-/// Each watch's cursor.
+/// Each informer's cursor.
 pub const INFORMERS: &str = "feed/";
-/// Each watch's last known objects.
+/// Each informer's last known objects.
 pub const OBJECTS: &str = "object/";
-/// Where each rule was last loaded from.
-pub const RULES: &str = "rule/";
-/// Each source's options and the kind that they resolved to.
-pub const SOURCES: &str = "source/";
-/// Events that ran out of tries.
-pub const DEAD_LETTERS: &str = "dead/";
-/// Values that rules have set.
-pub const RULE_STATE: &str = "state/";
-/// Prefixes whose records are no longer wanted, and are being deleted.
+/// Prefixes whose records are being deleted in the background.
 pub const TRASH: &str = "trash/";
-/// The objects that rules hold with their finalizers.
-pub const FINALIZERS: &str = "held/";
+
+/// Declares each prefix as a constant, and lists them all in `PER_RULE_PREFIXES` for [`rule_of`].
+macro_rules! per_rule_prefixes {
+    ($($(#[$doc:meta])* $visibility:vis const $name:ident = $prefix:literal;)+) => {
+        $($(#[$doc])* $visibility const $name: &str = $prefix;)+
+        const PER_RULE_PREFIXES: &[&str] = &[$($name),+];
+    };
+}
+
+// Every prefix that is followed by a rule's name belongs here, so that an import can assign its records to a shard.
+per_rule_prefixes! {
+    /// Where each rule was last loaded from.
+    pub const RULES = "rule/";
+    /// Each source's options and the kind that they resolved to.
+    pub const SOURCES = "source/";
+    const SUBSCRIPTIONS = "subscription/";
+    const JOURNALS = "journal/";
+    const PROGRESS = "progress/";
+    const OUTCOMES = "result/";
+    /// Events that ran out of attempts.
+    pub const DEAD_LETTERS = "dead/";
+    /// Values that rules have set with `setState`.
+    pub const RULE_STATE = "state/";
+    const RULE_META = "tie/";
+    /// The objects that rules have added their finalizers to.
+    pub const FINALIZERS = "held/";
+    const INVENTORIES = "owned/";
+    const PARENTS = "parent/";
+}
 
 pub fn rule(rule: &str) -> String {
     format!("{RULES}{rule}")
@@ -36,38 +55,39 @@ pub fn source(rule: &str, source: &str) -> String {
     format!("{SOURCES}{rule}/{source}")
 }
 
-/// How far one source has got with one watch.
-pub fn subscription(rule: &str, source: &str, feed: &str) -> String {
-    format!("subscription/{rule}/{source}/{feed}")
+/// The progress of one source with one informer.
+pub fn subscription(rule: &str, source: &str, informer: &str) -> String {
+    format!("{SUBSCRIPTIONS}{rule}/{source}/{informer}")
 }
 
-/// A watch's cursor.
-pub fn informer(feed: &str) -> String {
-    [INFORMERS, feed].concat()
+/// An informer's cursor.
+pub fn informer(informer: &str) -> String {
+    [INFORMERS, informer].concat()
 }
 
-/// A watch's last known objects, each under `namespace/name`. A generation is never used twice.
+/// The prefix of an informer's last known objects. A generation is never used twice.
 pub fn objects(generation: &str) -> String {
     object(generation, "")
 }
 
-pub fn object(generation: &str, place: &str) -> String {
-    [OBJECTS, generation, "/", place].concat()
+/// One last known object. `object_key` is `namespace/name`.
+pub fn object(generation: &str, object_key: &str) -> String {
+    [OBJECTS, generation, "/", object_key].concat()
 }
 
-/// A rule's pending events, in order of arrival.
+/// The prefix of a rule's journal entries, which sort in order of arrival.
 pub fn journal(rule: &str) -> String {
-    format!("journal/{rule}/")
+    format!("{JOURNALS}{rule}/")
 }
 
-/// How far a pending event has got.
+/// The delivery progress of a journal entry.
 pub fn progress(rule: &str, number: u64) -> String {
-    format!("progress/{rule}/{number:016x}")
+    format!("{PROGRESS}{rule}/{number:016x}")
 }
 
-/// The actions that a pending event's current trigger returned.
+/// The outcome that a journal entry's current trigger returned.
 pub fn outcome(rule: &str, number: u64) -> String {
-    format!("result/{rule}/{number:016x}")
+    format!("{OUTCOMES}{rule}/{number:016x}")
 }
 
 pub fn dead_letter(rule: &str, id: &str) -> String {
@@ -78,46 +98,89 @@ pub fn rule_state(rule: &str, key: &str) -> String {
     format!("{RULE_STATE}{rule}/{key}")
 }
 
-/// What else a rule keeps, which goes when the rule does: `timer/`, `read/` and `reader/` for its
-/// requeues and dependencies, `view/`, `schedule/`, `version` and `tied`.
+/// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` for a requeue, `read/` or
+/// `reader/` for a dependency, `view/` for a read cache or `schedule/` for a schedule, or is `version` or `tied`.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
-    format!("tie/{rule}/{rest}")
+    format!("{RULE_META}{rule}/{rest}")
 }
 
-/// An object that may have the rule's finalizer. This outlasts the rule until that is released.
+/// An object that may have the rule's finalizer. The record outlives the rule, until the finalizer is removed.
 pub fn finalizer(rule: &str, uid: &str) -> String {
     format!("{FINALIZERS}{rule}/{uid}")
 }
 
-/// The inventories of one parent, each under a digest of its trigger and set. They outlast the rule, as the children do.
+/// The prefix of one parent's inventories, each under a digest of its trigger and set. Like the children that they
+/// list, inventories outlive the rule.
 pub fn inventories(rule: &str, parent: &str) -> String {
-    format!("owned/{rule}/{parent}/")
+    format!("{INVENTORIES}{rule}/{parent}/")
 }
 
-/// An object that has inventories, by which it can be looked for.
+/// What is needed to look up an object that has inventories.
 pub fn parent(rule: &str, uid: &str) -> String {
-    format!("parent/{rule}/{uid}")
+    format!("{PARENTS}{rule}/{uid}")
 }
 
 pub fn trash(prefix: &str) -> String {
     format!("{TRASH}{prefix}")
 }
 
-/// The rule that a record belongs to, unless rules share it.
+/// Returns the rule that a record belongs to, or `None` for a record that rules share.
 pub fn rule_of(key: &str) -> Option<&str> {
-    // The ids of a rule's webhook deliveries are the state of `rule:deliveries`.
-    let mut parts = key.split(['/', ':']);
-    match parts.next()? {
-        "rule" | "source" | "subscription" | "journal" | "progress" | "result" | "dead" | "state" | "tie" | "held"
-        | "owned" | "parent" => parts.next(),
-        _ => None,
-    }
+    let rest = PER_RULE_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
+    // A rule's webhook delivery ids are stored as the rule state of `RULE:deliveries`.
+    rest.split(['/', ':']).next()
 }
 
-/// The watch that a rule's record says it listens to or reads from.
+/// Returns the informer that a subscription's or a read cache's record refers to.
 pub fn informer_of(key: &str) -> Option<&str> {
-    match key.split('/').collect::<Vec<_>>()[..] {
-        ["subscription", _, _, feed] | ["tie", _, "view", feed] => Some(feed),
-        _ => None,
+    let parts = |prefix| key.strip_prefix(prefix).map(|rest| rest.split('/').collect::<Vec<_>>());
+    if let Some(&[_rule, _source, informer]) = parts(SUBSCRIPTIONS).as_deref() {
+        return Some(informer);
+    }
+    if let Some(&[_rule, "view", informer]) = parts(RULE_META).as_deref() {
+        return Some(informer);
+    }
+    None
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn per_rule_keys_keep_their_stored_form_and_name_their_rule() {
+        for (key, stored) in [
+            (rule("r"), "rule/r"),
+            (source("r", "s"), "source/r/s"),
+            (subscription("r", "s", "i"), "subscription/r/s/i"),
+            (journal("r"), "journal/r/"),
+            (progress("r", 10), "progress/r/000000000000000a"),
+            (outcome("r", 10), "result/r/000000000000000a"),
+            (dead_letter("r", "d"), "dead/r/d"),
+            (rule_state("r", "k"), "state/r/k"),
+            (rule_state("r:deliveries", "k"), "state/r:deliveries/k"),
+            (rule_meta("r", "version"), "tie/r/version"),
+            (finalizer("r", "u"), "held/r/u"),
+            (inventories("r", "p"), "owned/r/p/"),
+            (parent("r", "u"), "parent/r/u"),
+        ] {
+            assert_eq!(key, stored);
+            assert_eq!(rule_of(&key), Some("r"), "{key}");
+        }
+    }
+
+    #[test]
+    fn shared_keys_name_no_rule() {
+        for key in [CLUSTER.to_owned(), informer("i"), object("g", "ns/name"), trash(&journal("r"))] {
+            assert_eq!(rule_of(&key), None, "{key}");
+        }
+    }
+
+    #[test]
+    fn only_subscriptions_and_read_caches_name_an_informer() {
+        assert_eq!(informer_of(&subscription("r", "s", "i")), Some("i"));
+        assert_eq!(informer_of(&rule_meta("r", "view/i")), Some("i"));
+        assert_eq!(informer_of(&rule_meta("r", "timer/i")), None);
+        assert_eq!(informer_of(&rule_state("r", "view/i")), None);
     }
 }

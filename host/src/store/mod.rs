@@ -1,7 +1,25 @@
-//! Everything that outlives the process.
+//! Durable state: everything that outlives the process.
 //!
-//! A [`Store`] is an ordered map whose only write is an atomic batch. The rest of the host uses it
-//! through the [`BufferedStore`], which gathers writes into groups.
+//! A [`Store`] is an ordered map whose only write is an atomic commit. There are two: [`Sqlite`] in a state
+//! directory, and [`jetstream::JetStream`] on NATS. The pipeline uses either through a [`BufferedStore`], which
+//! groups many batches into one commit. [`keys`] describes the records.
+//!
+//! # Guarantees
+//!
+//! - **Atomicity.** A [`Batch`] is saved completely or not at all.
+//! - **Order.** Batches are saved in the order in which they were staged. After a crash, the store contains every
+//!   batch up to some point and none after it.
+//! - **Durability only on request.** A staged batch can be lost until [`BufferedStore::wait_until_saved`] returns
+//!   for its [`CommitSeq`]. Wait for that before any effect outside the host.
+//! - **Read your writes.** Reads see every staged batch, saved or not. A scan of several pages is not a snapshot.
+//! - **One writer.** SQLite refuses a second writer. On NATS the second writer fences the first, whose later
+//!   commits all fail.
+//! - **Backpressure.** [`BufferedStore::wait_for_capacity`] waits while the store is full, failing or behind.
+//!   Staging never waits, so deliveries can finish and free space.
+//! - **Errors.** A commit is retried for as long as the store is unavailable. Damage, fencing and failed reads are
+//!   fatal: [`BufferedStore::fatal_error`] returns, and no further commit starts.
+//!
+//! The tests in `contract` check both stores against the [`Store`] trait.
 
 mod buffered;
 mod checkpoint;
@@ -24,34 +42,44 @@ pub use self::buffered::{BufferedStore, CommitSeq};
 pub use self::scratch::Scratch;
 pub use self::sqlite::Sqlite;
 
-/// Of the records in either store, of how each holds them, and of exports.
+/// The version of the stored format: the records, each store's own layout, and exports.
 pub const FORMAT_VERSION: u32 = 1;
+/// The error for a store that contains [`keys::IMPORTING`].
 pub const HALF_IMPORTED: &str =
     "an import into this state has not finished; wait for it, or run `kreflex state import --replace` again";
 
-/// New values by key. `None` deletes.
+/// New values by key. `None` deletes the key.
 pub type Changes = BTreeMap<String, Option<Bytes>>;
 
+/// An ordered, durable map from text keys to bytes.
 pub trait Store: Send + Sync {
     fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
-    /// Up to `limit` records with `after < key < before`, in order. Without `values` they are empty.
-    fn scan(&self, after: &str, before: &str, limit: usize, values: bool) -> Result<Vec<(String, Bytes)>, StoreError>;
+    /// Returns up to `limit` records with `after < key < before`, in key order. The values are empty unless
+    /// `with_values` is set.
+    fn scan(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+        with_values: bool,
+    ) -> Result<Vec<(String, Bytes)>, StoreError>;
 
-    /// Applies all the changes or none, and returns once they are durable. Gives the bytes now in use.
-    /// Only one thread ever calls it, and after `Unavailable` the next call has the same changes.
+    /// Applies all the changes or none. Returns the store's size in bytes once they are durable.
+    ///
+    /// Only one thread may commit. After `Unavailable`, the next call must pass the same changes.
     fn commit(&self, changes: &Changes) -> Result<u64, StoreError>;
 
-    /// Tidies up after the last commit. Nothing depends on it.
+    /// Tidies up after the last commit. Durability does not depend on this call.
     fn close(&self);
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum StoreError {
-    /// The same write may work later, as when the disk is full.
+    /// A retry may succeed, as when the disk is full.
     #[error("{0}")]
     Unavailable(String),
-    /// The store is damaged or has another writer, so this one must stop.
+    /// The store is damaged or has another writer, so this writer must stop.
     #[error("{0}")]
     Fatal(String),
 }
@@ -66,7 +94,7 @@ impl From<StoreError> for crate::model::failure::Failure {
 #[derive(Default)]
 pub struct Batch {
     changes: Vec<(String, Option<Bytes>)>,
-    then: Vec<Box<dyn FnOnce() + Send>>,
+    hooks: Vec<Box<dyn FnOnce() + Send>>,
 }
 
 impl Batch {
@@ -75,7 +103,7 @@ impl Batch {
     }
 
     pub fn put_json(&mut self, key: String, value: &impl Serialize) {
-        // Records hold no map with other than string keys, which is the only way for this to fail.
+        // Serialising fails only for a map whose keys are not strings, and no record has such a map.
         self.put(key, serde_json::to_vec(value).unwrap_or_default());
     }
 
@@ -83,8 +111,8 @@ impl Batch {
         self.changes.push((key, None));
     }
 
-    /// Runs `hook` once the batch can be read back, for indexes in memory to follow it.
+    /// Runs `hook` once the batch is staged and so visible to reads. This keeps in-memory indexes in step.
     pub fn then(&mut self, hook: impl FnOnce() + Send + 'static) {
-        self.then.push(Box::new(hook));
+        self.hooks.push(Box::new(hook));
     }
 }

@@ -1,4 +1,4 @@
-//! Reads from the ledger. They see every staged batch, saved or not.
+//! Reads from a [`BufferedStore`]. They see every staged batch, saved or not.
 
 use std::collections::BTreeMap;
 use std::ops::Bound::{Excluded, Included};
@@ -11,47 +11,48 @@ use super::{Batch, BufferedStore, StoreError};
 impl BufferedStore {
     pub fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
         let unsaved = self.unsaved.lock();
-        match unsaved.staged.get(key).or_else(|| unsaved.committing.get(key)).cloned() {
-            Some(value) => Ok(value),
-            None => {
-                drop(unsaved);
-                self.backend.get(key).map_err(|error| self.fail(error.to_string()))
-            }
+        if let Some(value) = unsaved.staged.get(key).or_else(|| unsaved.committing.get(key)) {
+            return Ok(value.clone());
         }
+        drop(unsaved);
+        self.backend.get(key).map_err(|error| self.fail(error.to_string()))
     }
 
     pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
         self.get(key)?.map(|bytes| self.decoded(key, serde_json::from_slice(&bytes).ok())).transpose()
     }
 
-    /// A record that cannot be decoded means that the store is damaged.
+    /// Unwraps a decoded record. `None` means that the store is damaged, which is a fatal error.
     pub fn decoded<T>(&self, key: &str, record: Option<T>) -> Result<T, StoreError> {
         record.ok_or_else(|| {
             self.fail(format!("the saved record {key:?} is damaged; restore the state from a backup, or move it aside to start from a new baseline"))
         })
     }
 
-    /// About `limit` of the records whose keys start with `prefix` and sort after `after`. An empty
-    /// page means that there are no more. Without `values`, only the keys are sure to be read.
+    /// Returns up to `limit` records whose keys start with `prefix` and sort after `after`. Only an empty page
+    /// marks the end. The values may be empty unless `with_values` is set.
     pub fn page(
         &self,
         prefix: &str,
         after: &str,
         limit: usize,
-        values: bool,
+        with_values: bool,
     ) -> Result<Vec<(String, Bytes)>, StoreError> {
         let end = format!("{prefix}{}", char::MAX);
         let mut after = after.max(prefix).to_owned();
         while after < end {
-            // Held throughout, so that no change leaves memory for the store between the two reads.
+            // The lock covers both reads, so that no change moves from memory to the backend between them.
             let unsaved = self.unsaved.lock();
-            let saved = self.backend.scan(&after, &end, limit, values);
+            let saved = self.backend.scan(&after, &end, limit, with_values);
             let Ok(saved) = saved else {
                 drop(unsaved);
                 return saved.map_err(|error| self.fail(error.to_string()));
             };
-            // The page ends with the last key that the store gave, if the store has more.
-            let last = saved.last().filter(|_| saved.len() >= limit).map_or(&end, |(key, _)| key).clone();
+            // If the backend may have more records, the page must end at the last key that it returned.
+            let last = match saved.last() {
+                Some((key, _)) if saved.len() >= limit => key.clone(),
+                _ => end.clone(),
+            };
             let mut page: BTreeMap<_, _> = saved.into_iter().map(|(key, value)| (key, Some(value))).collect();
             for changes in [&*unsaved.committing, &unsaved.staged] {
                 let range = changes.range::<str, _>((Excluded(after.as_str()), Included(last.as_str())));
@@ -66,16 +67,16 @@ impl BufferedStore {
         Ok(Vec::new())
     }
 
-    /// Calls `visit` with each record under `prefix`, and its key without that prefix.
+    /// Calls `visit` with each record under `prefix`. The key is passed without the prefix.
     pub fn each(
         &self,
         prefix: &str,
-        values: bool,
+        with_values: bool,
         mut visit: impl FnMut(&str, Bytes) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let page = self.page(prefix, &after, if values { 64 } else { 4096 }, values)?;
+            let page = self.page(prefix, &after, if with_values { 64 } else { 4096 }, with_values)?;
             if page.is_empty() {
                 return Ok(());
             }
@@ -86,28 +87,32 @@ impl BufferedStore {
         }
     }
 
-    /// Goes through the records under `prefix` a page at a time, letting other work in between.
+    /// Calls `visit` with each record under `prefix` and its full key. Stages a batch for each page, and yields
+    /// between pages.
     pub async fn rewrite(
         &self,
         prefix: &str,
-        values: bool,
+        with_values: bool,
         mut visit: impl FnMut(&str, &[u8], &mut Batch) -> Result<(), StoreError>,
     ) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let page = self.page(prefix, &after, if values { 64 } else { 1024 }, values)?;
+            let page = self.page(prefix, &after, if with_values { 64 } else { 1024 }, with_values)?;
             let Some((last, _)) = page.last() else {
                 return Ok(());
             };
             after.clone_from(last);
             let mut batch = Batch::default();
-            page.iter().try_for_each(|(key, value)| visit(key, value, &mut batch))?;
+            for (key, value) in &page {
+                visit(key, value, &mut batch)?;
+            }
             self.stage(batch);
             tokio::task::yield_now().await;
             self.wait_for_flush().await;
         }
     }
 
+    /// Deletes every record under `prefix`, a page at a time.
     pub async fn clear(&self, prefix: &str) -> Result<(), StoreError> {
         self.rewrite(prefix, false, |key, _, batch| {
             batch.delete(key.to_owned());
@@ -116,7 +121,7 @@ impl BufferedStore {
         .await
     }
 
-    /// Every record under `prefix`, for the few small sets that are held in memory.
+    /// Returns every record under `prefix`, by its key without the prefix. Use this only for small sets.
     pub fn all_json<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
         let mut records = Vec::new();
         self.each(prefix, true, |key, value| {
@@ -135,8 +140,8 @@ mod tests {
 
     #[tokio::test]
     async fn reads_agree_with_a_plain_map_whatever_has_been_saved() {
-        let folder = tempfile::tempdir().unwrap();
-        let store = BufferedStore::open(Box::new(Sqlite::open(folder.path()).unwrap()), Size(1 << 30)).unwrap();
+        let directory = tempfile::tempdir().unwrap();
+        let store = BufferedStore::open(Box::new(Sqlite::open(directory.path()).unwrap()), Size(1 << 30)).unwrap();
         let mut model = BTreeMap::new();
         let mut random = fastrand::Rng::with_seed(1);
         for step in 0..1500 {

@@ -1,4 +1,4 @@
-//! A private folder for copies of state that are of no use once the process has gone.
+//! A private temporary directory for local copies of state, which are of no use once the process has ended.
 
 use std::fs;
 use std::fs::File;
@@ -11,9 +11,10 @@ use super::Sqlite;
 
 const PREFIX: &str = "kreflex-copies-";
 
-/// Its folder is locked while it lives, so that those of killed processes can be told and deleted.
+/// The directory is locked while this value lives. An unlocked directory was left by a killed process, and the next
+/// [`Scratch::new`] deletes it.
 pub struct Scratch {
-    folder: TempDir,
+    directory: TempDir,
     _lock: File,
 }
 
@@ -30,19 +31,21 @@ impl Scratch {
         }
         let create = || {
             let private = fs::Permissions::from_mode(0o700);
-            let folder = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(&root)?;
-            // It gets its name only once it is locked.
-            let lock = File::create(folder.path().join("new"))?;
+            let directory = tempfile::Builder::new().prefix(PREFIX).permissions(private).tempdir_in(&root)?;
+            // The file is named `lock` only once it is locked, so that no other host takes it for abandoned.
+            let lock = File::create(directory.path().join("new"))?;
             lock.lock()?;
-            fs::rename(folder.path().join("new"), folder.path().join("lock"))?;
-            std::io::Result::Ok(Self { folder, _lock: lock })
+            fs::rename(directory.path().join("new"), directory.path().join("lock"))?;
+            std::io::Result::Ok(Self { directory, _lock: lock })
         };
-        create().with_context(|| format!("cannot write to {}; set TMPDIR to a folder with room", root.display()))
+        create()
+            .with_context(|| format!("cannot write to {}; set TMPDIR to a directory with free space", root.display()))
     }
 
-    /// An empty store, whose files go with the folder that comes with it.
+    /// Returns an empty store and its directory. Dropping the directory deletes the store's files.
     pub fn store(&self) -> anyhow::Result<(Sqlite, TempDir)> {
-        let folder = tempfile::tempdir_in(&self.folder).context("cannot make a folder for a copy of the state")?;
-        Ok((Sqlite::open_scratch(folder.path())?, folder))
+        let directory =
+            tempfile::tempdir_in(&self.directory).context("cannot make a directory for a copy of the state")?;
+        Ok((Sqlite::open_scratch(directory.path())?, directory))
     }
 }

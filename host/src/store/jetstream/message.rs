@@ -1,8 +1,8 @@
-//! The messages of a shard's log.
+//! The encoding of the messages in a shard's log.
 //!
-//! Each starts with a kind, its writer's id and its base, the two as big-endian 64-bit numbers. A
-//! commit is one Zstandard frame, cut into as many messages as it needs, and counts only once its
-//! last is there. In the frame, each key and each value follows its length as a 32-bit number.
+//! A message starts with a kind byte, then its writer's id and its base as big-endian 64-bit numbers. A commit is
+//! one Zstandard frame, split into as many messages as it needs, and takes effect only once its last message is in
+//! the log. In the frame, each key and each value follows its length, a big-endian 32-bit number.
 
 use std::io::Read;
 
@@ -12,14 +12,14 @@ const CLAIM: u8 = 0;
 const PART: u8 = 1;
 const FIRST: u8 = 2;
 const LAST: u8 = 4;
-/// In place of a value's length.
+/// The value length that marks a deletion.
 const DELETED: u32 = u32::MAX;
-const LARGEST_COMMIT: u64 = 1 << 30;
-/// What a message counts for beyond its records, so that a log of small ones stays quick to replay.
-pub const OVERHEAD: u64 = 1 << 10;
+const MAX_COMMIT_BYTES: u64 = 1 << 30;
+/// The weight of a message apart from its records, so that a log of small commits stays quick to replay.
+pub const MESSAGE_WEIGHT: u64 = 1 << 10;
 
 pub enum Message {
-    /// A new writer begins. A commit that was under way is void.
+    /// A new writer starts. An incomplete commit before this message is ignored.
     Claim,
     Part(Part),
 }
@@ -27,7 +27,7 @@ pub enum Message {
 pub struct Part {
     pub is_first: bool,
     pub is_last: bool,
-    /// With this commit, the messages from this number on are enough to give the whole state.
+    /// Once this commit is complete, the messages from this sequence number on contain the whole state.
     pub base: u64,
     pub data: Bytes,
 }
@@ -53,6 +53,7 @@ impl Message {
     }
 }
 
+/// Appends one encoded change to `records`. A `value` of `None` deletes the key.
 pub fn put_record(records: &mut Vec<u8>, key: &str, value: Option<&Bytes>) {
     records.put_u32(key.len() as u32);
     records.put_slice(key.as_bytes());
@@ -60,18 +61,22 @@ pub fn put_record(records: &mut Vec<u8>, key: &str, value: Option<&Bytes>) {
     records.put_slice(value.map_or(&[], |value| value));
 }
 
-/// Hands over a commit's changes in order, and gives their size. `None` means that it is damaged.
-pub fn read_commit(frame: &[u8], mut take: impl FnMut(String, Option<Bytes>)) -> Option<u64> {
+/// Passes a commit's changes to `apply` in order. Returns their uncompressed size, or `None` if the frame is
+/// damaged.
+pub fn read_commit(frame: &[u8], mut apply: impl FnMut(String, Option<Bytes>)) -> Option<u64> {
     let mut records = Vec::new();
-    zstd::Decoder::with_buffer(frame).ok()?.take(LARGEST_COMMIT).read_to_end(&mut records).ok()?;
-    let size = Some(records.len() as u64).filter(|size| *size < LARGEST_COMMIT)?;
+    zstd::Decoder::with_buffer(frame).ok()?.take(MAX_COMMIT_BYTES).read_to_end(&mut records).ok()?;
+    let size = records.len() as u64;
+    if size >= MAX_COMMIT_BYTES {
+        return None;
+    }
     let mut records = Bytes::from(records);
     let field = |records: &mut Bytes| match records.try_get_u32().ok()? {
         DELETED => Some(None),
         length => (length as usize <= records.len()).then(|| Some(records.split_to(length as usize))),
     };
     while !records.is_empty() {
-        take(String::from_utf8(field(&mut records)??.into()).ok()?, field(&mut records)?);
+        apply(String::from_utf8(field(&mut records)??.into()).ok()?, field(&mut records)?);
     }
     Some(size)
 }

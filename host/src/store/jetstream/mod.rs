@@ -1,7 +1,7 @@
-//! The store on NATS: a log of commits, and a local copy that answers reads.
+//! The store on NATS: a log of commits, and a local SQLite copy that serves reads.
 //!
-//! A writer begins by appending a claim. Each of its later messages is appended only if the one
-//! before is its own, so the next claim fences it for good.
+//! A writer starts by appending a claim. It appends each later message on the condition that the last message in
+//! the log is its own, so the next writer's claim fences it permanently.
 
 mod compaction;
 mod message;
@@ -16,28 +16,29 @@ use tokio::runtime::{Builder, Runtime};
 use zstd::bulk::Compressor;
 
 use self::compaction::Compaction;
-use self::message::{Message, OVERHEAD, Part};
+use self::message::{MESSAGE_WEIGHT, Message, Part};
 use self::replay::Replayed;
 pub use self::replay::replay;
 use super::{Changes, Sqlite, Store, StoreError};
 use crate::store::nats::{Appended, Stream};
 
-/// A commit that took longer, as over a pause, no longer shows that its writer is the current one.
-const FRESH: Duration = Duration::from_secs(5);
+/// A commit that took longer, as when the process was paused, no longer shows that its writer is current.
+const WRITER_PROOF_TTL: Duration = Duration::from_secs(5);
 
-/// The right to write to a log, until someone else claims it.
+/// Makes this host the writer of a log, until another host claims the log.
 pub struct Claim {
     log: Stream,
     writer: u64,
-    number: u64,
+    sequence: u64,
 }
 
 impl Claim {
+    /// Creates the stream if necessary and appends a claim, which fences the previous writer.
     pub async fn stake(log: Stream) -> Result<Self, StoreError> {
         log.create().await?;
         let writer = fastrand::u64(..);
         match log.append(Message::Claim.encode(writer), None).await? {
-            Appended::At(number) => Ok(Self { log, writer, number }),
+            Appended::At(sequence) => Ok(Self { log, writer, sequence }),
             Appended::Refused => Err(StoreError::Unavailable(format!("the NATS stream {} is gone", log.name()))),
         }
     }
@@ -46,34 +47,40 @@ impl Claim {
 pub struct JetStream {
     copy: Sqlite,
     writer: Mutex<Writer>,
-    /// For the deadlines of commits, which come from a plain thread.
+    /// Drives the timeouts of commits, which come from a thread with no runtime. `None` only during `drop`.
     timers: Option<Runtime>,
 }
 
 struct Writer {
     log: Stream,
     id: u64,
-    /// The number of our last message that is known to be in the log.
+    /// The sequence number of this writer's last message that is known to be in the log.
     last: u64,
-    /// What is left of the commit under way, and when it began.
-    unsent: Option<(VecDeque<Bytes>, Instant)>,
+    /// The commit in progress. It is kept after an error, so that the retry sends the same messages.
+    pending: Option<PendingCommit>,
     compressor: Compressor<'static>,
     compaction: Compaction,
-    dropped_before: u64,
+    purged_before: u64,
     size: u64,
+}
+
+struct PendingCommit {
+    /// The messages that are not yet known to be in the log.
+    unsent: VecDeque<Bytes>,
+    started: Instant,
 }
 
 impl JetStream {
     /// Fills the empty `copy` with all that was committed before the claim.
     pub async fn open(claim: Claim, copy: Sqlite) -> anyhow::Result<Self> {
-        let replayed = replay(&claim.log, Some(claim.number), &copy).await?;
+        let replayed = replay(&claim.log, Some(claim.sequence), &copy).await?;
         Self::new(claim, copy, replayed)
     }
 
-    /// Deletes what the log held. It counts as damaged until the first commit.
+    /// Purges everything before the claim. Readers see the log as damaged until the first commit.
     pub async fn replace(claim: Claim, copy: Sqlite) -> anyhow::Result<Self> {
-        claim.log.drop_before(claim.number).await?;
-        let replayed = Replayed { base: claim.number, weight: 0 };
+        claim.log.purge_before(claim.sequence).await?;
+        let replayed = Replayed { base: claim.sequence, weight: 0 };
         Self::new(claim, copy, replayed)
     }
 
@@ -83,11 +90,11 @@ impl JetStream {
         let writer = Writer {
             log: claim.log,
             id: claim.writer,
-            last: claim.number,
-            unsent: None,
+            last: claim.sequence,
+            pending: None,
             compressor,
             compaction: Compaction::new(replayed),
-            dropped_before: 1,
+            purged_before: 1,
             size: copy.commit(&Changes::new())?,
         };
         let timers = Builder::new_current_thread().enable_time().build()?;
@@ -97,8 +104,10 @@ impl JetStream {
 
 impl Drop for JetStream {
     fn drop(&mut self) {
-        // A plain drop panics inside another runtime.
-        self.timers.take().into_iter().for_each(Runtime::shutdown_background);
+        // Dropping a runtime inside another runtime panics.
+        if let Some(timers) = self.timers.take() {
+            timers.shutdown_background();
+        }
     }
 }
 
@@ -107,15 +116,21 @@ impl Store for JetStream {
         self.copy.get(key)
     }
 
-    fn scan(&self, after: &str, before: &str, limit: usize, values: bool) -> Result<Vec<(String, Bytes)>, StoreError> {
-        self.copy.scan(after, before, limit, values)
+    fn scan(
+        &self,
+        after: &str,
+        before: &str,
+        limit: usize,
+        with_values: bool,
+    ) -> Result<Vec<(String, Bytes)>, StoreError> {
+        self.copy.scan(after, before, limit, with_values)
     }
 
     fn commit(&self, changes: &Changes) -> Result<u64, StoreError> {
         let mut writer = self.writer.lock();
-        match self.timers.as_ref().filter(|_| !changes.is_empty()) {
-            Some(timers) => timers.block_on(writer.commit(changes, &self.copy)),
-            None => Ok(writer.size),
+        match &self.timers {
+            Some(timers) if !changes.is_empty() => timers.block_on(writer.commit(changes, &self.copy)),
+            _ => Ok(writer.size),
         }
     }
 
@@ -124,32 +139,37 @@ impl Store for JetStream {
 
 impl Writer {
     async fn commit(&mut self, changes: &Changes, copy: &Sqlite) -> Result<u64, StoreError> {
-        if self.unsent.is_none() {
-            let mut own = Vec::new();
-            changes.iter().for_each(|(key, value)| message::put_record(&mut own, key, value.as_ref()));
-            let mut records = self.compaction.page(copy, self.size, self.last + 1, own.len())?;
-            records.append(&mut own);
+        if self.pending.is_none() {
+            let mut changed = Vec::new();
+            for (key, value) in changes {
+                message::put_record(&mut changed, key, value.as_ref());
+            }
+            let mut records = self.compaction.page(copy, self.size, self.last + 1, changed.len())?;
+            records.append(&mut changed);
             self.prepare(&records)?;
         }
         self.send().await?;
         self.size = copy.commit(changes)?;
         let base = self.compaction.base;
-        if self.dropped_before < base && self.log.drop_before(base).await.is_ok() {
-            self.dropped_before = base;
+        if self.purged_before < base && self.log.purge_before(base).await.is_ok() {
+            self.purged_before = base;
         }
-        // Actions wait for a commit, so this keeps a writer that wakes up fenced from starting any.
-        while self.unsent.take().is_some_and(|(_, began)| began.elapsed() > FRESH) {
+        // Actions start when a commit returns. After a slow commit, an empty commit checks that this writer has not
+        // been fenced meanwhile.
+        while self.pending.take().is_some_and(|commit| commit.started.elapsed() > WRITER_PROOF_TTL) {
             self.prepare(&[])?;
             self.send().await?;
         }
         Ok(self.size)
     }
 
+    /// Compresses `records` and splits them into the messages of the pending commit.
     fn prepare(&mut self, records: &[u8]) -> Result<(), StoreError> {
         let frame = self.compressor.compress(records);
         let frame = Bytes::from(frame.map_err(|error| StoreError::Fatal(format!("cannot compress state: {error}")))?);
         let pieces = frame.chunks(self.log.nats.part_size());
-        let (count, base) = (pieces.len(), self.compaction.base);
+        let count = pieces.len();
+        let base = self.compaction.base;
         let part = |(index, piece)| Part {
             is_first: index == 0,
             is_last: index + 1 == count,
@@ -157,17 +177,18 @@ impl Writer {
             data: frame.slice_ref(piece),
         };
         let messages = pieces.enumerate().map(|piece| Message::Part(part(piece)).encode(self.id)).collect();
-        self.unsent = Some((messages, Instant::now()));
-        self.compaction.note_written(records.len() as u64 + count as u64 * OVERHEAD);
+        self.pending = Some(PendingCommit { unsent: messages, started: Instant::now() });
+        self.compaction.add_weight(records.len() as u64 + count as u64 * MESSAGE_WEIGHT);
         Ok(())
     }
 
+    /// Appends the pending commit's remaining messages.
     async fn send(&mut self) -> Result<(), StoreError> {
-        let Some((unsent, _)) = &mut self.unsent else { return Ok(()) };
+        let Some(PendingCommit { unsent, .. }) = &mut self.pending else { return Ok(()) };
         while let Some(message) = unsent.front() {
             self.last = match self.log.append(message.clone(), Some(self.last)).await? {
-                Appended::At(number) => number,
-                // An earlier try may have worked, and only its answer been lost.
+                Appended::At(sequence) => sequence,
+                // An earlier attempt may have succeeded, with only its response lost.
                 Appended::Refused if self.log.get(self.last + 1).await?.as_ref() == Some(message) => self.last + 1,
                 Appended::Refused => {
                     return Err(StoreError::Fatal(format!(

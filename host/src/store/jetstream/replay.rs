@@ -3,38 +3,43 @@
 use futures::StreamExt;
 
 use super::message;
-use super::message::{Message, OVERHEAD};
+use super::message::{MESSAGE_WEIGHT, Message};
 use crate::store::nats::Stream;
 use crate::store::{Changes, Store, StoreError};
 
-const READ_AHEAD: usize = 32;
+const READ_AHEAD_MESSAGES: usize = 32;
+/// Replayed changes are committed to the local copy in groups of about this size, to bound memory.
 const GROUP_BYTES: u64 = 8 << 20;
 
 pub struct Replayed {
-    /// The number of the oldest message that the state needs.
+    /// The sequence number of the oldest message that the state needs.
     pub base: u64,
-    /// What the log counts for.
+    /// The log's weight, as `compaction` defines it.
     pub weight: u64,
 }
 
-/// Fills an empty `copy` from the log, up to the message `until` or else to its present end.
+/// Fills an empty `copy` from the log, up to the sequence number `until` or else to the log's current end.
 pub async fn replay(log: &Stream, until: Option<u64>, copy: &dyn Store) -> Result<Replayed, StoreError> {
     let mut replayed = Replayed { base: 1, weight: 0 };
     let Some(numbers) = log.numbers().await? else { return Err(damaged(log, "it is gone")) };
-    let (first, last) = (*numbers.start(), until.unwrap_or(*numbers.end()));
+    let first = *numbers.start();
+    let last = until.unwrap_or(*numbers.end());
     let mut messages = futures::stream::iter(first..=last)
-        .map(|number| async move { (number, log.get(number).await) })
-        .buffered(READ_AHEAD);
-    let (mut frame, mut changes, mut saved_weight) = (None::<Vec<u8>>, Changes::new(), 0);
-    while let Some((number, message)) = messages.next().await {
+        .map(|sequence| async move { (sequence, log.get(sequence).await) })
+        .buffered(READ_AHEAD_MESSAGES);
+    // The parts so far of a commit whose last message is still to come.
+    let mut frame: Option<Vec<u8>> = None;
+    let mut changes = Changes::new();
+    let mut saved_weight = 0;
+    while let Some((sequence, message)) = messages.next().await {
         let Some(message) = message? else {
-            return Err(match log.numbers().await?.is_some_and(|now| number < *now.start()) {
-                true => StoreError::Unavailable(format!("the log {} was compacted while it was read", log.name())),
-                false => damaged(log, &format!("message {number} is missing")),
-            });
+            if log.numbers().await?.is_some_and(|now| sequence < *now.start()) {
+                return Err(StoreError::Unavailable(format!("the log {} was compacted while it was read", log.name())));
+            }
+            return Err(damaged(log, &format!("message {sequence} is missing")));
         };
-        let unreadable = || damaged(log, &format!("message {number} cannot be read"));
-        replayed.weight += OVERHEAD;
+        let unreadable = || damaged(log, &format!("message {sequence} cannot be read"));
+        replayed.weight += MESSAGE_WEIGHT;
         let Message::Part(part) = Message::decode(message).ok_or_else(unreadable)? else {
             frame = None;
             continue;
@@ -46,8 +51,10 @@ pub async fn replay(log: &Stream, until: Option<u64>, copy: &dyn Store) -> Resul
             continue;
         }
         replayed.base = part.base;
-        replayed.weight +=
-            message::read_commit(&data, |key, value| drop(changes.insert(key, value))).ok_or_else(unreadable)?;
+        let size = message::read_commit(&data, |key, value| {
+            changes.insert(key, value);
+        });
+        replayed.weight += size.ok_or_else(unreadable)?;
         if replayed.weight - saved_weight > GROUP_BYTES {
             copy.commit(&std::mem::take(&mut changes))?;
             saved_weight = replayed.weight;

@@ -1,6 +1,7 @@
-//! Where NATS is, and how to be let in.
+//! The address of NATS, and the flags for credentials and TLS.
 
 use std::fmt;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -9,9 +10,9 @@ use anyhow::Context;
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
-use crate::util::clock;
+use crate::util::{clock, text_file};
 
-/// One or more servers of one cluster. It shows without its credentials.
+/// One or more servers of one NATS cluster. `Display` leaves out their credentials.
 #[derive(Clone)]
 pub struct Address(Vec<ServerAddr>);
 
@@ -29,9 +30,9 @@ impl FromStr for Address {
             let server = url.trim().parse::<ServerAddr>().ok()?;
             (matches!(server.scheme(), "nats" | "tls") && !server.host().is_empty()).then_some(server)
         };
-        // The text may hold a password, so it is not quoted.
+        // The text may contain a password, so the error does not quote it.
         text.split(',').map(server).collect::<Option<_>>().map(Self).context(
-            "--state is neither a folder nor a NATS address; write one such as nats://nats:4222, or tls://a:4222,tls://b:4222",
+            "--state is neither a directory nor a NATS address; write one such as nats://nats:4222, or tls://a:4222,tls://b:4222",
         )
     }
 }
@@ -79,20 +80,20 @@ pub struct Options {
 }
 
 impl Options {
-    pub(super) fn settings(&self, address: &Address) -> anyhow::Result<ConnectOptions> {
-        let settings = ConnectOptions::new()
+    pub(super) fn connect_options(&self, address: &Address) -> anyhow::Result<ConnectOptions> {
+        let options = ConnectOptions::new()
             .name(crate::util::USER_AGENT)
-            // A silent server is given up after three of these.
+            // The client reconnects after three pings without a response.
             .ping_interval(Duration::from_secs(3))
-            .request_timeout(Some(super::PATIENCE))
-            .reconnect_delay_callback(|tries| match tries.saturating_sub(1) {
+            .request_timeout(Some(super::REQUEST_TIMEOUT))
+            .reconnect_delay_callback(|attempts| match attempts.saturating_sub(1) {
                 0 => Duration::ZERO,
                 failures => clock::backoff(failures as u32, Duration::from_millis(20), Duration::from_secs(1)),
             });
-        self.with_tls(self.with_credentials(settings, address)?)
+        self.with_tls(self.with_credentials(options, address)?)
     }
 
-    fn with_credentials(&self, mut settings: ConnectOptions, address: &Address) -> anyhow::Result<ConnectOptions> {
+    fn with_credentials(&self, mut options: ConnectOptions, address: &Address) -> anyhow::Result<ConnectOptions> {
         let in_url = |part: fn(&ServerAddr) -> Option<&str>| {
             address.0.iter().find_map(part).map(|text| percent_decode_str(text).decode_utf8_lossy().into_owned())
         };
@@ -102,37 +103,38 @@ impl Options {
         };
         let user = given(&self.nats_user).or_else(|| in_url(ServerAddr::username));
         match (user, given(&self.nats_password).or_else(|| in_url(ServerAddr::password))) {
-            (Some(user), Some(password)) => settings = settings.user_and_password(user, password),
-            (Some(token), None) if given(&self.nats_user).is_none() => settings = settings.token(token),
+            (Some(user), Some(password)) => options = options.user_and_password(user, password),
+            (Some(token), None) if given(&self.nats_user).is_none() => options = options.token(token),
             (None, None) => {}
             _ => anyhow::bail!("--nats-user and --nats-password go together; give both"),
         }
         if let Some(token) = given(&self.nats_token) {
-            settings = settings.token(token);
+            options = options.token(token);
         }
         if let Some(file) = &self.nats_nkey {
-            settings = settings.nkey(read(file, "--nats-nkey")?.trim().to_owned());
+            options = options.nkey(read(file, "--nats-nkey")?.trim().to_owned());
         }
         match &self.nats_creds {
-            None => Ok(settings),
-            Some(file) => settings.credentials(&read(file, "--nats-creds")?).with_context(|| {
+            None => Ok(options),
+            Some(file) => options.credentials(&read(file, "--nats-creds")?).with_context(|| {
                 format!("{} is not a .creds file; give --nats-creds one with a JWT and a seed", file.display())
             }),
         }
     }
 
-    /// The files are read again for each connection, so renewed certificates are picked up.
-    fn with_tls(&self, mut settings: ConnectOptions) -> anyhow::Result<ConnectOptions> {
+    /// async-nats reads the files for each connection, so it picks up renewed certificates. They are read here only
+    /// to report a missing file by its flag.
+    fn with_tls(&self, mut options: ConnectOptions) -> anyhow::Result<ConnectOptions> {
         if let Some(file) = &self.nats_ca {
             read(file, "--nats-ca")?;
-            settings = settings.add_root_certificates(file.clone()).require_tls(true);
+            options = options.add_root_certificates(file.clone()).require_tls(true);
         }
         match (&self.nats_cert, &self.nats_key) {
-            (None, None) => Ok(settings),
+            (None, None) => Ok(options),
             (Some(certificate), Some(key)) => {
                 read(certificate, "--nats-cert")?;
                 read(key, "--nats-key")?;
-                Ok(settings.add_client_certificate(certificate.clone(), key.clone()).require_tls(true))
+                Ok(options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true))
             }
             _ => anyhow::bail!("--nats-cert and --nats-key go together; give both"),
         }
@@ -140,7 +142,8 @@ impl Options {
 }
 
 fn read(file: &Path, flag: &str) -> anyhow::Result<String> {
-    std::fs::read_to_string(file)
+    File::open(file)
+        .and_then(text_file::read)
         .map_err(|error| anyhow::anyhow!("cannot read {}: {error}; correct {flag}", file.display()))
 }
 

@@ -20,16 +20,17 @@ pub struct Stream {
 #[derive(Debug, PartialEq)]
 pub enum Appended {
     At(u64),
-    /// The stream has moved on, or is gone.
+    /// The stream has a different last message than expected, or does not exist.
     Refused,
 }
 
 impl Stream {
+    /// The stream that contains a shard's state.
     pub fn log(nats: &Nats, shard: &Shard) -> Self {
         let config = Config {
-            name: format!("kreflex_{}_{shard}", nats.installation),
+            name: format!("kreflex_{}_{shard}", nats.instance_name),
             subjects: vec![nats.subject(&format!("log.{shard}"))],
-            // At a limit that an operator has set, refusing a write loses nothing.
+            // At a limit that an operator has set, NATS must refuse new messages and not discard old state.
             discard: DiscardPolicy::New,
             allow_direct: true,
             ..Config::default()
@@ -37,8 +38,10 @@ impl Stream {
         Self { nats: nats.clone(), config }
     }
 
+    /// The stream whose only message is the instance's catalog.
     pub fn catalog(nats: &Nats) -> Self {
-        let (name, subjects) = (format!("kreflex_{}", nats.installation), vec![nats.subject("catalog")]);
+        let name = format!("kreflex_{}", nats.instance_name);
+        let subjects = vec![nats.subject("catalog")];
         Self { nats: nats.clone(), config: Config { name, subjects, max_messages: 1, ..Config::default() } }
     }
 
@@ -46,13 +49,14 @@ impl Stream {
         &self.config.name
     }
 
-    /// A stream that exists keeps its settings.
+    /// Creates the stream. An existing stream keeps its settings.
     pub async fn create(&self) -> Result<(), NatsError> {
         self.nats.check_connected()?;
-        let copies = self.nats.copies();
-        let created = self.nats.jetstream.get_or_create_stream(Config { num_replicas: copies, ..self.config.clone() });
+        let replicas = self.nats.replicas();
+        let created =
+            self.nats.jetstream.get_or_create_stream(Config { num_replicas: replicas, ..self.config.clone() });
         created.await.map(drop).map_err(|error| {
-            self.nats.away(format_args!("creating the stream {} with --nats-replicas {copies}: {error}", self.name()))
+            self.nats.away(format_args!("creating the stream {} with --nats-replicas {replicas}: {error}", self.name()))
         })
     }
 
@@ -65,16 +69,20 @@ impl Stream {
         }
     }
 
-    /// With `after`, only if that is the number of the last message. After an error it may have worked.
+    /// Appends a message. With `after`, NATS appends only if that is the last sequence number. After an error, the
+    /// message may still have been appended.
     pub async fn append(&self, payload: Bytes, after: Option<u64>) -> Result<Appended, NatsError> {
         self.nats.check_connected()?;
-        let message = after.into_iter().fold(PublishMessage::build(), PublishMessage::expected_last_sequence);
+        let mut message = PublishMessage::build();
+        if let Some(sequence) = after {
+            message = message.expected_last_sequence(sequence);
+        }
         let subject = self.config.subjects.concat();
         let sent = self.nats.jetstream.send_publish(subject, message.payload(payload));
         match async { sent.await?.await }.await {
             Ok(acknowledgement) => Ok(Appended::At(acknowledgement.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Appended::Refused),
-            // That is also what a stream without a leader looks like.
+            // A stream without a leader causes the same error as a missing stream.
             Err(error) if error.kind() == PublishErrorKind::StreamNotFound => match self.numbers().await? {
                 None => Ok(Appended::Refused),
                 Some(_) => Err(self.nats.away("the stream has no leader")),
@@ -83,7 +91,7 @@ impl Stream {
         }
     }
 
-    /// The numbers of its messages, unless there is no such stream.
+    /// Returns the range of the messages' sequence numbers, or `None` if the stream does not exist.
     pub async fn numbers(&self) -> Result<Option<RangeInclusive<u64>>, NatsError> {
         use async_nats::jetstream::context::GetStreamErrorKind::JetStream;
         self.nats.check_connected()?;
@@ -97,29 +105,31 @@ impl Stream {
         }
     }
 
-    /// Any server may give a message, as none ever changes. Only the leader is believed that there is none.
-    pub async fn get(&self, number: u64) -> Result<Option<Bytes>, NatsError> {
+    /// Returns a message. Messages never change, so any server may supply one, but only the stream's leader is
+    /// trusted to report that a message does not exist.
+    pub async fn get(&self, sequence: u64) -> Result<Option<Bytes>, NatsError> {
         let stream = self.handle().await?;
-        match stream.direct_get(number).await {
+        match stream.direct_get(sequence).await {
             Ok(message) => Ok(Some(message.payload)),
-            Err(_) => Ok(self.found(stream.get_raw_message(number).await)?.map(|(_, payload)| payload)),
+            Err(_) => Ok(self.message_or_none(stream.get_raw_message(sequence).await)?.map(|(_, payload)| payload)),
         }
     }
 
+    /// Returns the last message and its sequence number.
     pub async fn last(&self) -> Result<Option<(u64, Bytes)>, NatsError> {
         // nats-server 2.9.10 crashes if asked for a message of a stream that it is still making.
         if self.numbers().await?.is_none_or(|numbers| numbers.is_empty()) {
             return Ok(None);
         }
-        self.found(self.handle().await?.get_last_raw_message_by_subject(&self.config.subjects.concat()).await)
+        self.message_or_none(self.handle().await?.get_last_raw_message_by_subject(&self.config.subjects.concat()).await)
     }
 
-    pub async fn drop_before(&self, number: u64) -> Result<(), NatsError> {
-        // To NATS, a purge up to 1 is a purge of everything.
-        if number <= 1 {
+    pub async fn purge_before(&self, sequence: u64) -> Result<(), NatsError> {
+        // NATS treats a purge up to sequence number 1 as a purge of everything.
+        if sequence <= 1 {
             return Ok(());
         }
-        self.handle().await?.purge().sequence(number).await.map(drop).map_err(|error| self.nats.away(error))
+        self.handle().await?.purge().sequence(sequence).await.map(drop).map_err(|error| self.nats.away(error))
     }
 
     async fn handle(&self) -> Result<stream::Stream<()>, NatsError> {
@@ -127,11 +137,11 @@ impl Stream {
         self.nats.jetstream.get_stream_no_info(self.name()).await.map_err(|error| self.nats.away(error))
     }
 
-    fn found(
+    fn message_or_none(
         &self,
-        answer: Result<async_nats::jetstream::message::StreamMessage, stream::RawMessageError>,
+        response: Result<async_nats::jetstream::message::StreamMessage, stream::RawMessageError>,
     ) -> Result<Option<(u64, Bytes)>, NatsError> {
-        match answer.map_err(|error| (error.kind(), error)) {
+        match response.map_err(|error| (error.kind(), error)) {
             Ok(message) => Ok(Some((message.sequence, message.payload))),
             Err((RawMessageErrorKind::NoMessageFound, _)) => Ok(None),
             Err((RawMessageErrorKind::JetStream(cause), _)) if is_missing(&cause) => Ok(None),
