@@ -1,5 +1,8 @@
+//! Sets `cfg(json_schema)`, under which the contract types derive their JSON Schemas.
+//!
+//! The Rust SDK compiles the same source files without it, so that plugins do not depend on schemars.
+
 fn main() {
-    // The contract types derive their JSON Schemas here, but not in the SDK that shares them.
     println!("cargo::rustc-cfg=json_schema");
     println!("cargo::rerun-if-changed=build.rs");
 }

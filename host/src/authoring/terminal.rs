@@ -1,19 +1,20 @@
-//! Results for people to read: colour, YAML and diffs.
+//! Formats output for a terminal: colours, YAML and diffs.
 
-use std::io::IsTerminal;
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use anstream::{AutoStream, ColorChoice};
+use anstyle::AnsiColor;
 use serde::Serialize;
 use similar::{ChangeTag, TextDiff};
 
 use crate::plugin::LogLine;
 use crate::util::{output, text};
 
-const LONGEST_LINE: usize = 2000;
+const MAX_LINE_BYTES: usize = 2000;
 
-static IN_COLOUR: LazyLock<bool> =
-    LazyLock::new(|| std::io::stdout().is_terminal() && std::env::var_os("NO_COLOR").is_none());
+/// True if stdout is a colour terminal, subject to the `NO_COLOR` and `CLICOLOR` conventions.
+static USE_COLOUR: LazyLock<bool> = LazyLock::new(|| AutoStream::choice(&std::io::stdout()) != ColorChoice::Never);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Style {
@@ -26,40 +27,52 @@ pub enum Style {
 }
 
 impl Style {
-    /// `text` on one line, and unable to drive the terminal whoever wrote it.
+    /// Returns `text` in this style, on one line. Control characters are escaped, so untrusted text is safe to
+    /// print.
     pub fn on(self, text: impl AsRef<str>) -> String {
-        let clipped = text::clip(text.as_ref(), LONGEST_LINE);
+        let clipped = text::clip(text.as_ref(), MAX_LINE_BYTES);
         let text = text::one_line(&clipped);
-        let code = match self {
-            _ if !*IN_COLOUR => return text.into_owned(),
-            Self::Plain => return text.into_owned(),
-            Self::Bold => 1,
-            Self::Dim => 2,
-            Self::Red => 31,
-            Self::Green => 32,
-            Self::Yellow => 33,
-        };
-        format!("\x1b[{code}m{text}\x1b[0m")
+        if !*USE_COLOUR {
+            return text.into_owned();
+        }
+        let ansi = self.ansi();
+        format!("{ansi}{text}{ansi:#}")
+    }
+
+    fn ansi(self) -> anstyle::Style {
+        match self {
+            Self::Plain => anstyle::Style::new(),
+            Self::Bold => anstyle::Style::new().bold(),
+            Self::Dim => anstyle::Style::new().dimmed(),
+            Self::Red => AnsiColor::Red.on_default(),
+            Self::Green => AnsiColor::Green.on_default(),
+            Self::Yellow => AnsiColor::Yellow.on_default(),
+        }
     }
 }
 
-/// Lines that are printed together, each with its tint.
+/// Returns `text` without ANSI escape sequences. Some compilers colour their messages even in a pipe.
+pub fn strip_colours(text: &str) -> String {
+    anstream::adapter::strip_str(text).to_string()
+}
+
+/// Lines that are printed together, each with its style.
 #[derive(Clone, Debug, Default)]
 pub struct Lines(Vec<(Style, String)>);
 
 impl Lines {
-    pub fn add(&mut self, tint: Style, text: impl AsRef<str>) {
-        self.0.extend(text.as_ref().lines().map(|line| (tint, line.replace('\t', "    "))));
+    pub fn add(&mut self, style: Style, text: impl AsRef<str>) {
+        self.0.extend(text.as_ref().lines().map(|line| (style, line.replace('\t', "    "))));
     }
 
     pub fn append(&mut self, other: Self) {
         self.0.extend(other.0);
     }
 
-    /// Adds the first `limit` of `other`, indented.
+    /// Adds the first `limit` lines of `other`, indented, and a count of the rest.
     pub fn nest(&mut self, other: Self, limit: usize) {
         let left_out = other.0.len().saturating_sub(limit);
-        self.0.extend(other.0.into_iter().take(limit).map(|(tint, line)| (tint, format!("  {line}"))));
+        self.0.extend(other.0.into_iter().take(limit).map(|(style, line)| (style, format!("  {line}"))));
         if left_out > 0 {
             self.add(Style::Dim, format!("  … and {}", text::count(left_out, "more line")));
         }
@@ -72,35 +85,59 @@ impl Lines {
         }
     }
 
-    /// The lines that differ, with three around them.
+    /// Adds a diff of two texts, with three lines of context.
     pub fn add_diff(&mut self, old: &str, new: &str) {
         let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
-        for (position, hunk) in diff.unified_diff().context_radius(3).iter_hunks().enumerate() {
-            if position > 0 {
+        for (index, hunk) in diff.unified_diff().context_radius(3).iter_hunks().enumerate() {
+            if index > 0 {
                 self.add(Style::Dim, "  …");
             }
             for change in hunk.iter_changes() {
-                let (tint, sign) = match change.tag() {
+                let (style, sign) = match change.tag() {
                     ChangeTag::Delete => (Style::Red, '-'),
                     ChangeTag::Insert => (Style::Green, '+'),
                     ChangeTag::Equal => (Style::Plain, ' '),
                 };
-                self.add(tint, format!("{sign} {}", change.value()));
+                self.add(style, format!("{sign} {}", change.value()));
             }
         }
     }
 
     pub fn print(&self, indent: usize) {
-        self.0.iter().for_each(|(tint, line)| output::print(format_args!("{:indent$}{}", "", tint.on(line))));
+        for (style, line) in &self.0 {
+            output::print(format_args!("{:indent$}{}", "", style.on(line)));
+        }
     }
 
+    /// Returns the lines without styles.
     pub fn plain(&self) -> String {
         self.0.iter().map(|(_, line)| format!("{}\n", text::one_line(line))).collect()
     }
 }
 
-/// Block YAML in which every string stays on one line.
+/// Returns `value` as block YAML in which every string stays on one line.
 pub fn yaml(value: &impl Serialize) -> String {
     let options = serde_saphyr::ser_options! { compact_list_indent: false, prefer_block_scalars: false };
     serde_saphyr::to_string_with_options(value, options).unwrap_or_else(|_| format!("{}\n", serde_json::json!(value)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_style_has_its_escape_sequence() {
+        let styled = |style: Style| format!("{0}x{0:#}", style.ansi());
+        assert_eq!(styled(Style::Plain), "x");
+        for (style, code) in
+            [(Style::Bold, 1), (Style::Dim, 2), (Style::Red, 31), (Style::Green, 32), (Style::Yellow, 33)]
+        {
+            assert_eq!(styled(style), format!("\x1b[{code}mx\x1b[0m"));
+        }
+    }
+
+    #[test]
+    fn stripping_colours_keeps_the_text_and_its_lines() {
+        assert_eq!(strip_colours("\x1b[1;31merror\x1b[0m: é\n\there"), "error: é\n\there");
+    }
 }

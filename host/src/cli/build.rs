@@ -1,4 +1,4 @@
-//! `kreflex build`
+//! `kreflex build`: compiles a plugin's project.
 
 use std::path::PathBuf;
 
@@ -10,7 +10,7 @@ use crate::util::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder with the plugin's sources
+    /// The directory with the plugin's sources
     #[arg(default_value = ".")]
     dir: PathBuf,
 }
@@ -19,7 +19,7 @@ pub fn run(Args { dir }: &Args) -> Verdict {
     let project = Project::detect(dir)?.with_context(|| {
         let markers = MARKERS.map(|(marker, _)| marker).join(", ");
         format!(
-            "no plugin to build in {}; name the folder of one (known by {markers}), or run `kreflex new`",
+            "no plugin to build in {}; name the directory of one (known by {markers}), or run `kreflex new`",
             dir.display()
         )
     })?;

@@ -1,4 +1,4 @@
-//! `kreflex inspect`
+//! `kreflex inspect`: describes a plugin file, and whether the host accepts it.
 
 use std::path::{Path, PathBuf};
 
@@ -13,7 +13,7 @@ use crate::rule::pack::Packed;
 use crate::rule::{RuleDirectory, RuleFiles};
 use crate::util::output::print;
 
-const CONFIG_MAP: usize = 1 << 20;
+const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -30,16 +30,17 @@ pub struct Args {
 #[serde(rename_all = "camelCase")]
 struct Report {
     form: &'static str,
-    /// Empty if the host refuses it.
+    /// Empty if the host refuses the plugin.
     serves_as: Vec<&'static str>,
-    /// Why the host refuses it.
-    problem: Option<String>,
+    /// Why the host refuses the plugin.
+    #[serde(rename = "problem")]
+    error: Option<String>,
     #[serde(flatten)]
     contents: Contents,
     size: usize,
     compressed_size: usize,
     sha256: String,
-    /// How many its compressed form needs.
+    /// How many ConfigMaps the compressed plugin needs.
     config_maps: usize,
 }
 
@@ -51,14 +52,17 @@ pub async fn run(Args { file: path, json, cache }: Args) -> Verdict {
     let code = cache.runtime(&path)?.load(&file).await;
     let serves = |export: &Export| code.as_ref().is_ok_and(|code| code.require(*export).is_ok());
     let (_, parts) = Packed::split("", &file)?;
+    let form = if code.as_ref().is_ok_and(|code| code.is_command()) {
+        "WASI command"
+    } else if contents.is_component {
+        "component"
+    } else {
+        "core module"
+    };
     let report = Report {
-        form: match (contents.is_component, code.as_ref().is_ok_and(|code| code.is_command())) {
-            (_, true) => "WASI command",
-            (true, false) => "component",
-            (false, false) => "core module",
-        },
+        form,
         serves_as: Export::ALL.into_iter().filter(serves).map(Export::name).collect(),
-        problem: code.err(),
+        error: code.err(),
         contents,
         size: file.bytes.len(),
         compressed_size: parts.iter().map(|(_, part)| part.len()).sum(),
@@ -70,7 +74,7 @@ pub async fn run(Args { file: path, json, cache }: Args) -> Verdict {
     } else {
         report.print(&path);
     }
-    Ok(report.problem.is_none())
+    Ok(report.error.is_none())
 }
 
 impl Report {
@@ -79,17 +83,18 @@ impl Report {
         let listed = |names: &[String]| if names.is_empty() { "none".to_owned() } else { names.join(", ") };
         row("File", &path.to_string_lossy());
         row("Form", self.form);
-        match &self.problem {
-            Some(problem) => row("Refused", problem),
+        match &self.error {
+            Some(error) => row("Refused", error),
             None => row("Serves as", &self.serves_as.join(", ")),
         }
         row("Exports", &listed(&self.contents.exports));
-        let mut imports = self.contents.imports.iter().map(|(module, names)| match names.is_empty() {
-            true => module.clone(),
-            false => format!("{module}: {}", listed(names)),
+        let mut imports = self.contents.imports.iter().map(|(module, names)| {
+            if names.is_empty() { module.clone() } else { format!("{module}: {}", listed(names)) }
         });
         row("Imports", &imports.next().unwrap_or_else(|| listed(&[])));
-        imports.for_each(|import| row("", &import));
+        for import in imports {
+            row("", &import);
+        }
         row(
             "Names",
             if self.contents.function_names { "kept, for backtraces" } else { "stripped; backtraces show numbers" },
@@ -98,7 +103,7 @@ impl Report {
         row("Size", &format!("{} KiB ({} KiB compressed)", kib(self.size), kib(self.compressed_size)));
         row("SHA-256", &self.sha256);
         let fit = match self.config_maps {
-            _ if self.size <= CONFIG_MAP => "fits in one".to_owned(),
+            _ if self.size <= MAX_CONFIG_MAP_BYTES => "fits in one".to_owned(),
             1 => "fits in one when compressed, as `kreflex pack` does".to_owned(),
             number => format!("does not fit in one; `kreflex pack` splits it over {number}"),
         };

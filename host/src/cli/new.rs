@@ -1,4 +1,4 @@
-//! `kreflex new`
+//! `kreflex new`: writes a new plugin project.
 
 use std::path::PathBuf;
 
@@ -9,7 +9,7 @@ use crate::util::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder to write to; the rule is named after it
+    /// The directory to write to; the rule is named after it
     dir: PathBuf,
     /// The plugin's language
     #[arg(long, env = "KREFLEX_LANG", ignore_case = true)]

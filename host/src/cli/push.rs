@@ -1,4 +1,4 @@
-//! `kreflex push`
+//! `kreflex push`: uploads a plugin to an OCI registry.
 
 use std::path::PathBuf;
 
@@ -16,25 +16,27 @@ pub struct Args {
     /// The plugin
     file: PathBuf,
     /// Where to, such as oci://ghcr.io/team/plugin:1.0
-    #[arg(value_parser = destination)]
+    #[arg(value_parser = parse_destination)]
     reference: Reference,
     #[command(flatten)]
     cache: CacheOption,
 }
 
-fn destination(text: &str) -> Result<Reference, String> {
-    Some(text.parse::<Reference>()?)
-        .filter(|reference| reference.digest.is_none())
-        .ok_or_else(|| "the digest comes from pushing; give a tag alone".into())
+fn parse_destination(text: &str) -> Result<Reference, String> {
+    let reference: Reference = text.parse()?;
+    if reference.digest.is_some() {
+        return Err("the digest comes from pushing; give a tag alone".into());
+    }
+    Ok(reference)
 }
 
 pub async fn run(args: Args) -> Verdict {
-    let wrong = |cause: String| anyhow!("cannot push {}: {cause}", args.file.display());
+    let cannot_push = |cause: String| anyhow!("cannot push {}: {cause}", args.file.display());
     let bytes =
-        RuleDirectory::default().read(&args.file, MAX_PLUGIN_BYTES).map_err(|error| wrong(error.to_string()))?;
+        RuleDirectory::default().read(&args.file, MAX_PLUGIN_BYTES).map_err(|error| cannot_push(error.to_string()))?;
     let file = PluginFile::new(bytes);
-    let code = args.cache.runtime(&args.file)?.load(&file).await.map_err(wrong)?;
-    let artifact = Artifact::new(file.wasm().map_err(wrong)?.into_owned().into(), &code);
+    let code = args.cache.runtime(&args.file)?.load(&file).await.map_err(cannot_push)?;
+    let artifact = Artifact::new(file.wasm().map_err(cannot_push)?.into_owned().into(), &code);
     print(oci::push(&args.reference, artifact).await.with_context(|| format!("cannot push to {}", args.reference))?);
     Ok(true)
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 use serde::Deserialize;
 
-use super::tool::{Messages, Tool};
+use super::tool::{Stderr, Tool};
 use super::{Language, Project};
 
 const INSTALL_RUST: &str =
@@ -15,7 +15,7 @@ const INSTALL_GO: &str =
 const INSTALL_NODE: &str = "install Node.js 20.19 or later with `brew install node`, `snap install --classic node`, or from https://nodejs.org";
 const INSTALL_PYTHON: &str = "install Python 3.11 or later with `brew install python` or `apt install python3-venv`";
 
-/// What a new project needs once, in its folder, before its first build.
+/// Returns the command to run once in a new project's directory, before its first build.
 pub fn setup_command(language: Language) -> Option<&'static str> {
     match language {
         Language::Rust | Language::Go => None,
@@ -24,19 +24,19 @@ pub fn setup_command(language: Language) -> Option<&'static str> {
     }
 }
 
-/// Returns the compiled file: `output`, unless the compiler has a place of its own for it.
-pub fn compile(project: &Project, output: &Path, messages: Messages) -> anyhow::Result<PathBuf> {
+/// Compiles the project and returns the compiled file: `output`, except that cargo chooses its own path.
+pub fn compile(project: &Project, output: &Path, stderr: Stderr) -> anyhow::Result<PathBuf> {
     let tool = match project.language {
-        Language::Rust => return rust(project, messages),
+        Language::Rust => return rust(project, stderr),
         Language::Go => go(project, output),
         Language::TypeScript => javascript(project, output)?,
         Language::Python => python(project, output)?,
     };
-    tool.run(messages)?;
+    tool.run(stderr)?;
     Ok(output.to_owned())
 }
 
-fn rust(project: &Project, messages: Messages) -> anyhow::Result<PathBuf> {
+fn rust(project: &Project, stderr: Stderr) -> anyhow::Result<PathBuf> {
     #[derive(Deserialize)]
     struct Artifact {
         filenames: Vec<PathBuf>,
@@ -47,7 +47,7 @@ fn rust(project: &Project, messages: Messages) -> anyhow::Result<PathBuf> {
     cargo.command.args(["build", "--lib", "--release", "--target=wasm32-unknown-unknown"]);
     cargo.command.arg("--message-format=json-render-diagnostics");
     // The package itself is built last, after all that it depends on.
-    let report = cargo.run(messages)?;
+    let report = cargo.run(stderr)?;
     let artifact = report.rsplit(|byte| *byte == b'\n').find_map(|line| serde_json::from_slice::<Artifact>(line).ok());
     artifact
         .and_then(|artifact| {
@@ -64,21 +64,21 @@ fn go(project: &Project, output: &Path) -> Tool {
 }
 
 fn javascript(project: &Project, output: &Path) -> anyhow::Result<Tool> {
-    // An npm workspace installs packages above the project.
-    let mut places = project.real_dir.ancestors().map(|dir| dir.join("node_modules/kreflex-sdk/bin/build.js"));
-    let script = places.find(|script| script.is_file()).with_context(|| not_set_up(project, "jco"))?;
+    // An npm workspace installs packages in a parent directory.
+    let mut candidates = project.real_dir.ancestors().map(|dir| dir.join("node_modules/kreflex-sdk/bin/build.js"));
+    let script = candidates.find(|script| script.is_file()).with_context(|| not_set_up(project, "jco"))?;
     let mut node = Tool::new("node", &project.real_dir, INSTALL_NODE);
     node.command.arg(script).arg(project.marker).arg(output);
     Ok(node)
 }
 
 fn python(project: &Project, output: &Path) -> anyhow::Result<Tool> {
-    let own = project.real_dir.join(".venv/bin/python");
-    let program = if own.is_file() { &own } else { Path::new("python3") };
+    let in_venv = project.real_dir.join(".venv/bin/python");
+    let program = if in_venv.is_file() { &in_venv } else { Path::new("python3") };
     let interpreter = || Tool::new(program, &project.real_dir, INSTALL_PYTHON);
     let mut probe = interpreter();
     probe.command.args(["-c", "import componentize_py, kreflex"]);
-    ensure!(probe.run(Messages::Kept).is_ok(), not_set_up(project, "componentize-py"));
+    ensure!(probe.run(Stderr::Captured).is_ok(), not_set_up(project, "componentize-py"));
     let mut python = interpreter();
     python.command.args(["-m", "kreflex.build", project.marker]).arg(output);
     Ok(python)

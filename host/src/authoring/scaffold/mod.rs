@@ -10,21 +10,22 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, bail};
 
 use super::build::{Language, MARKERS, PLUGIN_FILE, setup_command};
+use crate::model::names::MAX_LABEL_BYTES;
 
-/// The SDKs are in no registry, so each project holds its own.
-const SDK_FOLDER: &str = ".kreflex/sdk";
-const LONGEST_NAME: usize = 63;
+/// The SDKs are not published to any registry, so each project has its own copy.
+const SDK_DIRECTORY: &str = ".kreflex/sdk";
 
-/// `dir` may exist. If a file in it is in the way, nothing is written.
+/// Writes a new project to `dir`, which may exist. Writes nothing if `dir` has a project, or any file that would be
+/// replaced.
 pub fn create(dir: &Path, language: Language) -> anyhow::Result<()> {
-    fs::create_dir_all(dir).with_context(|| format!("cannot make the folder {}", dir.display()))?;
+    fs::create_dir_all(dir).with_context(|| format!("cannot make the directory {}", dir.display()))?;
     let name = rule_name(&dir.canonicalize()?.file_name().unwrap_or_default().to_string_lossy());
     let files = render(&name, language);
     let wanted = files.iter().map(|(path, _)| dir.join(path));
-    if let Some(taken) =
+    if let Some(existing) =
         MARKERS.iter().map(|(marker, _)| dir.join(marker)).chain(wanted).find(|path| path.symlink_metadata().is_ok())
     {
-        bail!("{} exists already; choose a new or empty folder", taken.display());
+        bail!("{} exists already; choose a new or empty directory", existing.display());
     }
     for (path, text) in files {
         let path = dir.join(path);
@@ -37,16 +38,17 @@ pub fn create(dir: &Path, language: Language) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The shell commands that take a new project to a passing test.
+/// Returns the shell commands that take a new project to a passing test.
 pub fn next_steps(dir: &Path, language: Language) -> Vec<String> {
     let enter = format!("cd {}", shell_word(dir));
     let commands = [Some(&*enter), setup_command(language), Some("kreflex build ."), Some("kreflex test .")];
     commands.into_iter().flatten().map(str::to_owned).collect()
 }
 
+/// Returns the relative path and the text of each file in a project.
 fn render(name: &str, language: Language) -> Vec<(PathBuf, String)> {
-    let usable = name.starts_with(|first: char| first.is_ascii_alphabetic()) && name != "kreflex-sdk";
-    let package = if usable { name.to_owned() } else { format!("plugin-{name}") };
+    let is_valid_package = name.starts_with(|first: char| first.is_ascii_alphabetic()) && name != "kreflex-sdk";
+    let package = if is_valid_package { name.to_owned() } else { format!("plugin-{name}") };
     let wasm = match language {
         Language::Rust => format!("{}.wasm", package.replace('-', "_")),
         _ => PLUGIN_FILE.to_owned(),
@@ -55,26 +57,30 @@ fn render(name: &str, language: Language) -> Vec<(PathBuf, String)> {
         let text = text.replace("{{name}}", name).replace("{{package}}", &package).replace("{{wasm}}", &wasm);
         (real_name(path).into(), text)
     });
-    let sdk = files::sdk(language).map(|(path, text)| (Path::new(SDK_FOLDER).join(real_name(path)), text.to_owned()));
+    let sdk =
+        files::sdk(language).map(|(path, text)| (Path::new(SDK_DIRECTORY).join(real_name(path)), text.to_owned()));
     template.chain(sdk).collect()
 }
 
-/// Under their real names, these files would take effect in this repository.
+/// Returns the name that an embedded file is written under. Files such as `.gitignore` and `Cargo.toml` are stored
+/// under other names, so that they have no effect in this repository.
 fn real_name(stored: &str) -> &str {
     if stored == "gitignore" { ".gitignore" } else { stored.strip_suffix(".tmpl").unwrap_or(stored) }
 }
 
-/// Only letters, digits and hyphens remain, so the name is safe in every file that it goes into.
-fn rule_name(folder: &str) -> String {
-    let words: Vec<_> = folder.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
+/// Derives a rule's name from a directory's. Only letters, digits and hyphens remain, so no template needs to
+/// escape it.
+fn rule_name(directory: &str) -> String {
+    let words: Vec<_> = directory.split(|c: char| !c.is_ascii_alphanumeric()).filter(|word| !word.is_empty()).collect();
     let mut name = words.join("-").to_ascii_lowercase();
-    name.truncate(LONGEST_NAME);
+    name.truncate(MAX_LABEL_BYTES);
     match name.trim_end_matches('-') {
         "" => "plugin".to_owned(),
         name => name.to_owned(),
     }
 }
 
+/// Quotes `path` as one argument for a POSIX shell.
 fn shell_word(path: &Path) -> String {
     let text = path.to_string_lossy();
     let text = if text.starts_with('-') { format!("./{text}") } else { text.into_owned() };
@@ -90,12 +96,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_folder_gives_a_plain_name() {
+    fn any_directory_gives_a_valid_rule_name() {
         let long = format!("{}-b", "a".repeat(62));
-        for (folder, name) in
+        for (directory, name) in
             [("My_Rule.v2", "my-rule-v2"), ("\"}: {{x}}", "x"), ("日本", "plugin"), (&long, &long[..62])]
         {
-            assert_eq!(rule_name(folder), name);
+            assert_eq!(rule_name(directory), name);
         }
     }
 
@@ -110,19 +116,19 @@ mod tests {
     }
 
     #[test]
-    fn a_file_in_the_way_stops_everything() {
+    fn an_existing_file_prevents_every_write() {
         for name in ["rule.yaml", "plugin.py"] {
             let dir = tempfile::tempdir().unwrap();
             fs::write(dir.path().join(name), "mine").unwrap();
             let error = create(dir.path(), Language::Go).unwrap_err().to_string();
-            assert!(error.ends_with(&format!("{name} exists already; choose a new or empty folder")), "{error}");
+            assert!(error.ends_with(&format!("{name} exists already; choose a new or empty directory")), "{error}");
             assert_eq!(fs::read_dir(dir.path()).unwrap().count(), 1);
             assert_eq!(fs::read_to_string(dir.path().join(name)).unwrap(), "mine");
         }
     }
 
     #[test]
-    fn the_folder_is_one_word_to_a_shell() {
+    fn the_directory_is_one_word_to_a_shell() {
         for (dir, step) in [("a/b", "cd a/b"), ("-x", "cd ./-x"), ("it's $HOME", r"cd 'it'\''s $HOME'")] {
             assert_eq!(next_steps(Path::new(dir), Language::Go)[0], step);
         }
