@@ -1,25 +1,26 @@
-//! `kreflex release`
+//! `kreflex release`: removes a rule's finalizer from objects, without running its cleanup.
 
 use std::time::Duration;
 
 use super::Verdict;
 use crate::k8s::{Cluster, Connection, Selection};
+use crate::model::kinds::check_api_version;
 use crate::model::object::{Redactor, finalizer_of};
 use crate::pipeline::action;
 use crate::util::output::print;
 use crate::util::text::{count, one_line};
 
-const TIMEOUT: Duration = Duration::from_secs(60);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The rule whose finalizer is to go. Its cleanup does not run
+    /// The rule whose finalizer to remove. Its cleanup does not run
     rule: String,
     /// The kind of the objects
     #[arg(long)]
     kind: String,
     /// Needed only where several API groups have the kind
-    #[arg(long, value_parser = |text: &str| crate::model::kinds::check_api_version(text).map(|()| text.to_owned()))]
+    #[arg(long, value_parser = parse_api_version)]
     api_version: Option<String>,
     /// Only in this namespace [default: all]
     #[arg(long, short)]
@@ -31,16 +32,23 @@ pub struct Args {
     connection: Connection,
 }
 
+fn parse_api_version(text: &str) -> Result<String, String> {
+    check_api_version(text)?;
+    Ok(text.to_owned())
+}
+
 pub async fn run(args: Args) -> Verdict {
-    let cluster = Cluster::connect(args.connection, TIMEOUT).await?;
+    let cluster = Cluster::connect(args.connection, REQUEST_TIMEOUT).await?;
     let resource = cluster.resolve(args.api_version.as_deref(), &args.kind).await?;
     let selection = Selection { metadata_only: true, ..Selection::all(resource, args.namespace.as_deref()) };
-    let (finalizer, redactor) = (finalizer_of(&args.rule), Redactor::new(&[]));
-    let (mut from, mut released) = (String::new(), 0);
-    loop {
-        let page = cluster.list_page(&selection, &from).await?;
-        for item in &page.items {
-            let object = selection.read(&String::from_utf8_lossy(item), &redactor)?;
+    let finalizer = finalizer_of(&args.rule);
+    // Only metadata is listed, so the key is never used on a Secret's values.
+    let redactor = Redactor::new(&[]);
+    let mut released = 0;
+    let mut pager = cluster.list(&selection, &redactor);
+    while let Some(page) = pager.next_page().await? {
+        for item in page.items {
+            let object = item?;
             if object.finalizers().contains(&finalizer) {
                 if !args.dry_run {
                     action::set_finalizer(&cluster, &selection, &object, &args.rule, false)
@@ -51,15 +59,8 @@ pub async fn run(args: Args) -> Verdict {
                 released += 1;
             }
         }
-        from = page.continue_token;
-        if from.is_empty() {
-            break;
-        }
     }
-    print(format_args!(
-        "{} {} from {finalizer}",
-        if args.dry_run { "would release" } else { "released" },
-        count(released, "object")
-    ));
+    let verb = if args.dry_run { "would release" } else { "released" };
+    print(format_args!("{verb} {} from {finalizer}", count(released, "object")));
     Ok(true)
 }

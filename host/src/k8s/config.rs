@@ -18,14 +18,15 @@ pub struct Connection {
 }
 
 impl Connection {
-    /// Also settles the context, so that switching it later does not affect this process.
+    /// Loads the client's configuration, and pins the context so that a later `kubectl config use-context` does not
+    /// affect this process.
     pub(super) async fn load(&mut self) -> anyhow::Result<kube::Config> {
         let found = match &self.kubeconfig {
             Some(path) => Kubeconfig::read_from(path),
             None => Kubeconfig::read(),
         };
         let mut config = match found {
-            Ok(kubeconfig) => self.select(kubeconfig).await?,
+            Ok(kubeconfig) => self.select_context(kubeconfig).await?,
             Err(KubeconfigError::Parse(error)) => {
                 // The parser's own message quotes the file, credentials and all.
                 let line = error.location().map(|at| format!(" at line {}", at.line())).unwrap_or_default();
@@ -34,7 +35,7 @@ impl Connection {
                 ));
             }
             Err(error) => {
-                let in_pod = self.kubeconfig.is_none().then(kube::Config::incluster).and_then(Result::ok);
+                let in_pod = if self.kubeconfig.is_none() { kube::Config::incluster().ok() } else { None };
                 in_pod.ok_or_else(|| {
                     anyhow!(
                         "no kubeconfig ({}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`",
@@ -43,14 +44,14 @@ impl Connection {
                 })?
             }
         };
-        // Its retries would repeat writes unseen, and its write timeout adds nothing to our own.
+        // kube's retries would repeat writes without the journal knowing, and `Cluster` has its own timeout.
         config.default_retry = false;
         config.write_timeout = None;
         config.headers.push((http::header::USER_AGENT, http::HeaderValue::from_static(crate::util::USER_AGENT)));
         Ok(config)
     }
 
-    async fn select(&mut self, kubeconfig: Kubeconfig) -> anyhow::Result<kube::Config> {
+    async fn select_context(&mut self, kubeconfig: Kubeconfig) -> anyhow::Result<kube::Config> {
         let known: Vec<_> = kubeconfig.contexts.iter().map(|context| context.name.as_str()).collect();
         let context = self.context.as_ref().or(kubeconfig.current_context.as_ref()).filter(|name| !name.is_empty());
         let context = context
@@ -70,7 +71,7 @@ impl Connection {
 }
 
 pub(super) async fn client(config: kube::Config) -> anyhow::Result<kube::Client> {
-    // This may run a credential helper, which can take seconds.
+    // Building a client may run a credential plugin, which can take seconds.
     tokio::task::spawn_blocking(|| kube::Client::try_from(config).map_err(|error| text::causes(&error))).await?.map_err(
         |cause| {
             anyhow!("cannot use the kubeconfig's credentials: {}; check them with kubectl", text::clip(&cause, 500))

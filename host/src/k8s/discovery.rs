@@ -1,12 +1,13 @@
-//! Asks the server what a kind's name means, fetching no more than that takes.
+//! Resolves the name of a kind through API discovery. Each discovery document is fetched on first use, and cached.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
+use kube::core::discovery::v2::APIGroupDiscovery;
 use parking_lot::Mutex;
 use serde::Deserialize;
-use serde::de::DeserializeOwned;
 
 use super::{ApiError, Cluster, Request, Url};
 use crate::model::failure::Failure;
@@ -14,179 +15,176 @@ use crate::model::kinds;
 use crate::model::kinds::{Ambiguous, Resource, ShortNames};
 use crate::util::text;
 
-/// How long an answer that lacks a kind is believed.
-const FRESH: Duration = Duration::from_secs(1);
-const MOST_CACHED: usize = 1000;
-/// Stands for every group but the core one. One request lists them all, even while some are down.
+/// How long a cached document is trusted to show that a kind does not exist.
+const MISSING_KIND_TTL: Duration = Duration::from_secs(1);
+const MAX_CACHED_DOCUMENTS: usize = 1000;
+const CORE_GROUP_VERSION: &str = "v1";
+/// In place of a group version, stands for every group but the core group. Aggregated discovery lists them all in
+/// one request, even while some are down.
 const ALL_GROUPS: &str = "";
-const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
-                          application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
+/// Unlike kube's constant, this has no fallback to plain JSON, whose document lists no resources.
+const ACCEPT_AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList,\
+                                 application/json;g=apidiscovery.k8s.io;v=v2beta1;as=APIGroupDiscoveryList";
 
-type Answer = Arc<tokio::sync::Mutex<Option<(Instant, Vec<Arc<Resource>>)>>>;
-
+/// The cached documents, by group version.
 #[derive(Default)]
-pub(super) struct Discovery(Mutex<HashMap<String, Answer>>);
+pub(super) struct Discovery(Mutex<HashMap<String, CacheSlot>>);
+
+/// Locked during a fetch, so that concurrent callers share one request.
+type CacheSlot = Arc<tokio::sync::Mutex<Option<Document>>>;
+
+struct Document {
+    fetched_at: Instant,
+    resources: Vec<Arc<Resource>>,
+}
+
+impl Discovery {
+    fn slot(&self, group_version: &str) -> CacheSlot {
+        let mut slots = self.0.lock();
+        if slots.len() > MAX_CACHED_DOCUMENTS {
+            slots.clear();
+        }
+        slots.entry(group_version.to_owned()).or_default().clone()
+    }
+}
+
+impl Document {
+    fn can_resolve(&self, group_version: &str, name: &str) -> bool {
+        // The core group gains no kinds while the host runs.
+        let is_complete = group_version == CORE_GROUP_VERSION && !self.resources.is_empty();
+        is_complete
+            || self.fetched_at.elapsed() < MISSING_KIND_TTL
+            || matches!(kinds::choose(&self.resources, name), Ok(Some(_)))
+    }
+}
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum KindError {
-    #[error("the cluster has no kind `{name}`{place}; {hint}")]
-    Missing { name: String, place: String, hint: String },
+    #[error("the cluster has no kind `{name}`{}; {hint}", in_version(.api_version.as_deref()))]
+    Missing { name: String, api_version: Option<String>, hint: String },
     #[error(transparent)]
     Ambiguous(#[from] Ambiguous),
     #[error(transparent)]
     Api(#[from] ApiError),
 }
 
+fn in_version(api_version: Option<&str>) -> String {
+    api_version.map(|version| format!(" in {version}")).unwrap_or_default()
+}
+
 impl From<KindError> for Failure {
     fn from(error: KindError) -> Self {
         match error {
-            KindError::Missing { .. } => Self::unavailable(error.to_string()),
-            KindError::Ambiguous(_) => Self::invalid(error.to_string()),
-            // Whatever the request for discovery did, the action's own was never sent.
-            KindError::Api(error) => Self { in_doubt: false, ..Self::unavailable(error.to_string()) },
+            KindError::Missing { .. } => Self::unavailable(error),
+            KindError::Ambiguous(_) => Self::invalid(error),
+            // Only a discovery request failed, so the action's own request was never sent.
+            KindError::Api(error) => Self { in_doubt: false, ..Self::unavailable(error) },
         }
     }
 }
 
 impl Cluster {
-    /// The kind that `name` means, in `api_version` or else wherever it is served.
+    /// Returns the kind that `name` means in `api_version`, or in any group if that is `None`.
     pub async fn resolve(&self, api_version: Option<&str>, name: &str) -> Result<Arc<Resource>, KindError> {
-        let mut others = Vec::new();
-        for place in api_version.map_or(vec!["v1", ALL_GROUPS], |version| vec![version]) {
-            let answer = {
-                let mut answers = self.discovery.0.lock();
-                if answers.len() > MOST_CACHED {
-                    answers.clear();
-                }
-                answers.entry(place.to_owned()).or_default().clone()
+        let group_versions = match api_version {
+            Some(version) => vec![version],
+            None => vec![CORE_GROUP_VERSION, ALL_GROUPS],
+        };
+        let mut other_kinds = Vec::new();
+        for group_version in group_versions {
+            let slot = self.discovery.slot(group_version);
+            let mut cached = slot.lock().await;
+            let document = match cached.take() {
+                Some(document) if document.can_resolve(group_version, name) => document,
+                _ => self.fetch_document(group_version).await?,
             };
-            let mut answer = answer.lock().await;
-            // The core group gains no kinds while we run.
-            let usable = |(at, all): &(Instant, Vec<Arc<Resource>>)| {
-                at.elapsed() < FRESH
-                    || (place == "v1" && !all.is_empty())
-                    || matches!(kinds::choose(all, name), Ok(Some(_)))
-            };
-            let (_, resources) = match answer.take().filter(usable) {
-                Some(known) => answer.insert(known),
-                None => {
-                    let resources = self.discover(place).await?;
-                    answer.insert((Instant::now(), resources))
-                }
-            };
+            let resources = &cached.insert(document).resources;
             if let Some(resource) = kinds::choose(resources, name)? {
                 return Ok(resource);
             }
-            others.extend(resources.iter().map(|resource| resource.kind.clone()));
+            other_kinds.extend(resources.iter().map(|resource| resource.kind.clone()));
         }
         Err(KindError::Missing {
             name: text::clip(name, 100).into_owned(),
-            place: api_version.map(|version| format!(" in {version}")).unwrap_or_default(),
-            hint: match text::nearest(name, others.iter().map(String::as_str)) {
+            api_version: api_version.map(str::to_owned),
+            hint: match text::nearest(name, other_kinds.iter().map(String::as_str)) {
                 Some(kind) => format!("install its CRD, or did you mean `{kind}`?"),
                 None => "install its CRD, or check the spelling with `kubectl api-resources`".to_owned(),
             },
         })
     }
 
-    /// Drops what is known of a kind that turned out not to be served.
+    /// Drops the cached documents that list `resource`, after the server has stopped serving it.
     pub fn forget(&self, resource: &Resource) {
-        self.discovery.0.lock().retain(|place, _| place != ALL_GROUPS && *place != resource.api_version);
+        let mut slots = self.discovery.0.lock();
+        slots.remove(ALL_GROUPS);
+        slots.remove(&resource.api_version);
     }
 
-    async fn discover(&self, place: &str) -> Result<Vec<Arc<Resource>>, ApiError> {
-        if place == ALL_GROUPS {
-            let groups: Groups = self.fetch_json(Request::get(Url::root("/apis")).accept(AGGREGATED)).await?;
-            return Ok(groups.items.into_iter().flat_map(Group::resources).collect());
-        }
-        let listed = match self.fetch_json::<Resources>(Request::get(Url::api(place))).await {
-            Err(error) if error.code() == Some(404) => Vec::new(),
-            answer => answer?.resources,
+    async fn fetch_document(&self, group_version: &str) -> Result<Document, ApiError> {
+        let resources = if group_version == ALL_GROUPS {
+            let request = Request::get(Url::root("/apis")).accept(ACCEPT_AGGREGATED);
+            self.fetch_json::<GroupList>(request).await?.items.into_iter().flat_map(resources_of_group).collect()
+        } else {
+            match self.fetch_json::<ResourceList>(Request::get(Url::api(group_version))).await {
+                Err(error) if error.code() == Some(404) => Vec::new(),
+                list => resources_of_version(group_version, list?.resources),
+            }
         };
-        let resource = |listed: Listed| Resource {
-            api_version: place.to_owned(),
-            kind: listed.kind,
-            plural: listed.name,
-            namespaced: listed.namespaced,
-            short_names: ShortNames(listed.short_names),
-        };
-        Ok(listed.into_iter().filter(|listed| !listed.name.contains('/')).map(resource).map(Arc::new).collect())
-    }
-
-    pub async fn fetch_json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
-        serde_json::from_slice(self.fetch(request).await?.body()).map_err(ApiError::garbled)
+        Ok(Document { fetched_at: Instant::now(), resources })
     }
 }
 
+/// kube's `APIGroupDiscoveryList` with `items` required. Otherwise any JSON object, such as a proxy's error, would
+/// show that the cluster has no kinds.
 #[derive(Deserialize)]
-struct Resources {
-    resources: Vec<Listed>,
+struct GroupList {
+    items: Vec<APIGroupDiscovery>,
 }
 
+/// `APIResourceList` with `resources` required, for the same reason as in [`GroupList`].
 #[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Listed {
-    name: String,
-    kind: String,
-    namespaced: bool,
-    #[serde(default)]
-    short_names: Vec<String>,
+struct ResourceList {
+    resources: Vec<APIResource>,
 }
 
-#[derive(Deserialize)]
-struct Groups {
-    items: Vec<Group>,
-}
-
-#[derive(Deserialize)]
-struct Group {
-    metadata: GroupName,
-    /// The preferred one comes first.
-    #[serde(default)]
-    versions: Vec<Version>,
-}
-
-#[derive(Deserialize)]
-struct GroupName {
-    name: String,
-}
-
-#[derive(Deserialize)]
-struct Version {
-    version: String,
-    #[serde(default)]
-    resources: Vec<Served>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Served {
-    resource: String,
-    response_kind: Option<ResponseKind>,
-    scope: String,
-    short_names: Vec<String>,
-    verbs: Vec<String>,
-}
-
-#[derive(Deserialize)]
-struct ResponseKind {
-    kind: String,
-}
-
-impl Group {
-    fn resources(self) -> Vec<Arc<Resource>> {
-        let mut resources = Vec::new();
-        for Version { version, resources: served } in self.versions {
-            resources.extend(served.into_iter().filter(|served| !served.verbs.is_empty()).filter_map(|served| {
-                Some(Arc::new(Resource {
-                    api_version: format!("{}/{version}", self.metadata.name),
-                    kind: served.response_kind?.kind,
-                    plural: served.resource,
-                    namespaced: served.scope == "Namespaced",
-                    short_names: ShortNames(served.short_names),
-                }))
+fn resources_of_version(group_version: &str, listed: Vec<APIResource>) -> Vec<Arc<Resource>> {
+    let mut resources = Vec::new();
+    for resource in listed {
+        let is_subresource = resource.name.contains('/');
+        if !is_subresource {
+            resources.push(Arc::new(Resource {
+                api_version: group_version.to_owned(),
+                kind: resource.kind,
+                plural: resource.name,
+                namespaced: resource.namespaced,
+                short_names: ShortNames(resource.short_names.unwrap_or_default()),
             }));
         }
-        resources
     }
+    resources
+}
+
+/// Keeps the server's order, in which the preferred version comes first.
+fn resources_of_group(group: APIGroupDiscovery) -> Vec<Arc<Resource>> {
+    let Some(group_name) = group.metadata.and_then(|metadata| metadata.name) else { return Vec::new() };
+    let mut resources = Vec::new();
+    for version in group.versions {
+        let Some(version_name) = version.version else { continue };
+        for resource in version.resources {
+            // An entry without a kind or verbs is only the parent of subresources.
+            let Some(kind) = resource.response_kind.and_then(|response| response.kind) else { continue };
+            if resource.verbs.is_empty() {
+                continue;
+            }
+            resources.push(Arc::new(Resource {
+                api_version: format!("{group_name}/{version_name}"),
+                kind,
+                plural: resource.resource.unwrap_or_default(),
+                namespaced: resource.scope.as_deref() == Some("Namespaced"),
+                short_names: ShortNames(resource.short_names),
+            }));
+        }
+    }
+    resources
 }

@@ -1,49 +1,28 @@
-//! What can go wrong with a request, and what each means for an event.
+//! The errors of API requests, and the kind of `Failure` that each becomes.
 
 use std::time::Duration;
 
-use serde::Deserialize;
+use kube::core::Status;
+use kube::core::response::{StatusCause, StatusDetails};
+use serde_json::{Map, Value};
 
 use crate::model::failure::{Failure, FailureKind};
 use crate::util::{clock, text};
 
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
+    /// The server responded with an error status.
     #[error("{}", .0.message)]
     Refused(Box<Status>),
+    /// There was no complete response. Unless `sent` is false, the request may have taken effect.
     #[error("{message}")]
     Unreachable { message: String, sent: bool },
-    #[error("the API server's answer makes no sense ({0}); check any proxy in front of it")]
+    /// The response is not what the API defines.
+    #[error("the API server's response makes no sense ({0}); check any proxy in front of it")]
     Garbled(String),
-    #[error("the API server's answer is larger than the limit of {} MiB", .0 >> 20)]
+    /// The response is over this limit, in bytes.
+    #[error("the API server's response is larger than the limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-pub struct Status {
-    code: u16,
-    reason: String,
-    message: String,
-    details: Details,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(rename_all = "camelCase", default)]
-struct Details {
-    name: String,
-    group: String,
-    /// The plural, in a 403.
-    kind: String,
-    causes: Vec<Cause>,
-    retry_after_seconds: Option<u32>,
-}
-
-#[derive(Clone, Debug, Default, Deserialize)]
-#[serde(default)]
-struct Cause {
-    reason: String,
-    field: String,
 }
 
 impl ApiError {
@@ -60,7 +39,7 @@ impl ApiError {
     }
 
     pub(super) fn from_response(head: &http::response::Parts, body: &[u8]) -> Self {
-        let mut status: Status = serde_json::from_slice(body).unwrap_or_default();
+        let mut status = parse_status(body).unwrap_or_default();
         status.code = head.status.as_u16();
         if status.code == 401 {
             status.message =
@@ -69,49 +48,95 @@ impl ApiError {
         } else if status.message.is_empty() {
             status.message = format!("the API server answered {}", head.status);
         }
-        let asked = clock::retry_after(&head.headers).and_then(|wait| wait.as_secs().try_into().ok());
-        status.details.retry_after_seconds = asked.or(status.details.retry_after_seconds);
-        Self::Refused(Box::new(status))
+        if let Some(delay) = clock::retry_after(&head.headers)
+            && let Ok(seconds) = delay.as_secs().try_into()
+        {
+            status.details.get_or_insert_with(empty_details).retry_after_seconds = seconds;
+        }
+        Self::Refused(status.boxed())
+    }
+
+    /// Reads the object of a watch's `ERROR` event.
+    pub(super) fn from_watch_event(json: &str) -> Self {
+        match parse_status(json.as_bytes()) {
+            Ok(status) => Self::Refused(status.boxed()),
+            Err(error) => Self::garbled(error),
+        }
     }
 
     fn status(&self) -> Option<&Status> {
         if let Self::Refused(status) = self { Some(status) } else { None }
     }
 
+    fn details(&self) -> Option<&StatusDetails> {
+        self.status()?.details.as_ref()
+    }
+
+    fn causes(&self) -> &[StatusCause] {
+        self.details().map_or(&[], |details| &details.causes)
+    }
+
+    /// Returns the HTTP status, if the server responded with an error.
     pub fn code(&self) -> Option<u16> {
         self.status().map(|status| status.code)
     }
 
+    /// Returns the delay that the server asked for, in `Retry-After` or in the body.
     pub fn retry_after(&self) -> Option<Duration> {
-        self.status()?.details.retry_after_seconds.map(|seconds| Duration::from_secs(seconds.into()))
+        match self.details()?.retry_after_seconds {
+            0 => None,
+            seconds => Some(Duration::from_secs(seconds.into())),
+        }
     }
 
-    /// The group and plural of the resource that a 403 is about, if it says.
+    /// Returns the group and plural of the resource that a 403 names.
     pub fn forbidden(&self) -> Option<(&str, &str)> {
-        let status = self.status().filter(|status| status.code == 403 && !status.details.kind.is_empty())?;
-        Some((&status.details.group, &status.details.kind))
+        // In a 403, `details.kind` is the plural.
+        let StatusDetails { group, kind: plural, .. } = self.details()?;
+        if self.code() == Some(403) && !plural.is_empty() { Some((group, plural)) } else { None }
     }
 
     pub fn already_exists(&self) -> bool {
-        self.status().is_some_and(|status| status.reason == "AlreadyExists")
+        self.status().is_some_and(Status::is_already_exists)
     }
 
-    /// The kind is served, but the object (or its namespace) is not there.
+    /// Whether the kind is served, but the object or its namespace does not exist.
     pub fn object_missing(&self) -> bool {
-        self.status().is_some_and(|status| status.code == 404 && !status.details.name.is_empty())
+        self.code() == Some(404) && self.details().is_some_and(|details| !details.name.is_empty())
     }
 
+    /// Whether the server does not serve the kind.
     pub fn kind_missing(&self) -> bool {
         self.code() == Some(404) && !self.object_missing()
     }
 
-    /// A write named a UID, and the object has another.
+    /// Whether a write named a UID that is not the object's.
     pub fn uid_differs(&self) -> bool {
-        self.status().is_some_and(|status| status.details.causes.iter().any(|cause| cause.field == "metadata.uid"))
+        self.causes().iter().any(|cause| cause.field == "metadata.uid")
     }
 
     pub fn has_cause(&self, reason: &str) -> bool {
-        self.status().is_some_and(|status| status.details.causes.iter().any(|cause| cause.reason == reason))
+        self.causes().iter().any(|cause| cause.reason == reason)
+    }
+}
+
+/// Parses an error's body. A proxy's JSON may have a useful `message` beside a `status` or `metadata` of another
+/// type than Kubernetes', so those two unused fields are left out.
+fn parse_status(json: &[u8]) -> serde_json::Result<Status> {
+    let mut fields: Map<String, Value> = serde_json::from_slice(json)?;
+    fields.remove("status");
+    fields.remove("metadata");
+    serde_json::from_value(fields.into())
+}
+
+fn empty_details() -> StatusDetails {
+    StatusDetails {
+        name: String::new(),
+        group: String::new(),
+        kind: String::new(),
+        uid: String::new(),
+        causes: Vec::new(),
+        retry_after_seconds: 0,
     }
 }
 
@@ -122,7 +147,7 @@ impl From<ApiError> for Failure {
             _ if error.already_exists() || error.has_cause("NamespaceTerminating") => FailureKind::Invalid,
             _ if error.kind_missing() => FailureKind::Unavailable,
             Some(409) => FailureKind::Conflict,
-            // A 403 passes when RBAC is granted or a quota frees up.
+            // A 403 ends when the permission is granted or a quota frees up.
             None | Some(401 | 403 | 408 | 429 | 500..) => FailureKind::Unavailable,
             Some(_) => FailureKind::Invalid,
         };
@@ -132,5 +157,30 @@ impl From<ApiError> for Failure {
             ApiError::Garbled(_) | ApiError::TooLarge(_) => true,
         };
         Self { retry_after: error.retry_after(), in_doubt, ..Self::new(kind, error.to_string()) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error_of(response: http::response::Builder, body: &str) -> ApiError {
+        ApiError::from_response(&response.body(()).unwrap().into_parts().0, body.as_bytes())
+    }
+
+    #[test]
+    fn a_403_names_its_resource() {
+        let body = r#"{"kind":"Status","status":"Failure","details":{"group":"apps","kind":"deployments"}}"#;
+        assert_eq!(error_of(http::Response::builder().status(403), body).forbidden(), Some(("apps", "deployments")));
+    }
+
+    #[test]
+    fn a_proxys_error_keeps_its_status_message_and_delay() {
+        let response = || http::Response::builder().status(503).header("Retry-After", "7");
+        let error = error_of(response(), r#"{"status":503,"message":"no upstream"}"#);
+        assert_eq!(error.to_string(), "no upstream");
+        assert_eq!(error.code(), Some(503));
+        assert_eq!(error.retry_after(), Some(Duration::from_secs(7)));
+        assert_eq!(error_of(response(), "<html>").to_string(), "the API server answered 503 Service Unavailable");
     }
 }

@@ -1,4 +1,4 @@
-//! Remembers where the server has answered 403, so that rights are reviewed only when there is cause.
+//! Remembers which requests were answered with 403, so that permissions are reviewed only when there is cause.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -7,22 +7,47 @@ use tokio::sync::watch;
 
 use super::{ApiError, Cluster, Url};
 
-const MOST_REMEMBERED: usize = 10_000;
+const MAX_TARGETS: usize = 10_000;
 
-/// By group, plural and namespace. No namespace stands for any.
 #[derive(Default)]
 pub struct ForbiddenResponses {
-    times: HashMap<(String, String, Option<String>), Instant>,
+    times: HashMap<Target, Instant>,
     latest: Option<Instant>,
 }
 
+#[derive(PartialEq, Eq, Hash)]
+struct Target {
+    group: String,
+    plural: String,
+    /// `None` stands for any namespace.
+    namespace: Option<String>,
+}
+
+impl Target {
+    fn new(group: &str, plural: &str, namespace: Option<&str>) -> Self {
+        Self { group: group.to_owned(), plural: plural.to_owned(), namespace: namespace.map(str::to_owned) }
+    }
+}
+
 impl ForbiddenResponses {
+    /// Returns the time of the last 403 for a resource in `namespace`, or in any namespace if that is `None`.
     pub fn last(&self, group: &str, plural: &str, namespace: Option<&str>) -> Option<Instant> {
-        self.times.get(&(group.to_owned(), plural.to_owned(), namespace.map(str::to_owned))).copied()
+        self.times.get(&Target::new(group, plural, namespace)).copied()
     }
 
+    /// Returns the time of the last 403 for any resource.
     pub fn latest(&self) -> Option<Instant> {
         self.latest
+    }
+
+    fn insert(&mut self, group: &str, plural: &str, namespace: Option<&str>) {
+        if self.times.len() > MAX_TARGETS {
+            self.times.clear();
+        }
+        let now = Instant::now();
+        self.latest = Some(now);
+        self.times.insert(Target::new(group, plural, None), now);
+        self.times.insert(Target::new(group, plural, namespace), now);
     }
 }
 
@@ -35,20 +60,12 @@ impl Cluster {
         self.forbidden_responses.subscribe()
     }
 
-    pub(super) fn note_forbidden(&self, url: &Url, error: &ApiError) {
-        // A refused review must not call for another.
-        let Some((group, plural)) = error.forbidden().filter(|(_, plural)| !plural.starts_with("selfsubject")) else {
+    pub(super) fn record_if_forbidden(&self, url: &Url, error: &ApiError) {
+        let Some((group, plural)) = error.forbidden() else { return };
+        // A forbidden access review must not cause another review.
+        if plural.starts_with("selfsubject") {
             return;
-        };
-        let namespace = url.as_str().split_once("/namespaces/").and_then(|(_, rest)| Some(rest.split_once('/')?.0));
-        self.forbidden_responses.send_modify(|forbidden_responses| {
-            if forbidden_responses.times.len() > MOST_REMEMBERED {
-                forbidden_responses.times.clear();
-            }
-            let now = *forbidden_responses.latest.insert(Instant::now());
-            for namespace in [None, namespace.map(str::to_owned)] {
-                forbidden_responses.times.insert((group.to_owned(), plural.to_owned(), namespace), now);
-            }
-        });
+        }
+        self.forbidden_responses.send_modify(|responses| responses.insert(group, plural, url.namespace()));
     }
 }

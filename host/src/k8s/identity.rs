@@ -1,16 +1,17 @@
 //! Tells one cluster from another.
 
+use kube::core::PartialObjectMeta;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{ApiError, Cluster, Request, Url};
 use crate::util::digest;
 
+/// This type is **stored**, and published to other replicas. Keep its serialised names.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
-    /// Of the kube-system Namespace, where we may read it.
+    /// The UID of the kube-system Namespace, if the host has permission to read it.
     uid: Option<String>,
-    /// Digests of the certificate authorities, for hosts that may not.
+    /// Digests of the certificate authorities, which are compared when a UID is missing.
     authorities: Vec<String>,
     pub server: String,
 }
@@ -25,7 +26,7 @@ impl Identity {
         }
     }
 
-    /// This one, with what only an earlier look at the same cluster could see.
+    /// Fills in a missing UID from an earlier identity of the same cluster.
     pub fn completed_by(self, earlier: &Self) -> Self {
         Self { uid: self.uid.or_else(|| earlier.uid.clone()), ..self }
     }
@@ -34,14 +35,15 @@ impl Identity {
 impl Cluster {
     pub async fn identity(&self) -> Result<Identity, ApiError> {
         let request = Request::get(Url::api("v1").join("namespaces").join("kube-system"));
-        let uid = match self.fetch_json::<Value>(request).await {
-            Ok(namespace) => namespace["metadata"]["uid"].as_str().map(str::to_owned),
+        let uid = match self.fetch_json::<PartialObjectMeta>(request).await {
+            Ok(namespace) => namespace.metadata.uid,
             Err(error) if error.code() == Some(403) => None,
             Err(error) => return Err(error),
         };
         Ok(Identity { uid, authorities: self.authorities(), server: self.server() })
     }
 
+    /// Returns the digests of the certificate authorities that the client trusts.
     pub fn authorities(&self) -> Vec<String> {
         self.config.root_cert.iter().flatten().map(|certificate| digest::sha256(certificate)).collect()
     }

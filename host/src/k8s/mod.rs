@@ -1,4 +1,7 @@
-//! Talks to the API server. Every request has a deadline, and none is retried here but for a 401.
+//! The client for the API server: discovery, lists, watches and writes.
+//!
+//! kube supplies the configuration, credentials and connections. Requests are built here, so that objects can stay
+//! as JSON text. Every request has a timeout. The only retry is one after a 401, with reloaded credentials.
 
 mod config;
 mod discovery;
@@ -6,6 +9,7 @@ mod error;
 mod forbidden;
 mod identity;
 mod list;
+mod selection;
 mod url;
 mod watch;
 
@@ -18,6 +22,7 @@ use http::{Method, Response, StatusCode};
 use http_body_util::BodyExt;
 use kube::client::Body;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 
 pub use self::config::Connection;
 use self::discovery::Discovery;
@@ -25,19 +30,18 @@ pub use self::discovery::KindError;
 pub use self::error::ApiError;
 use self::forbidden::ForbiddenResponses;
 pub use self::identity::Identity;
-pub use self::list::{Item, Selection};
+pub use self::selection::{Selection, UnreadableObject};
 pub use self::url::{Url, check_segment};
 pub use self::watch::WatchEvent;
-use crate::util::json::{Malformed, Skimmer};
 use crate::util::text;
 
 const JSON: &str = "application/json";
-const LARGEST_RESPONSE: usize = 256 << 20;
+const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Cluster {
     connection: Connection,
     config: kube::Config,
-    /// Dropped after a fault, along with connections that may be dead and a token that may be old.
+    /// Dropped after a 401 or a transport error, since its token may have expired or its connections died.
     client: Mutex<Option<kube::Client>>,
     /// How long the server may stay silent.
     timeout: Duration,
@@ -50,7 +54,13 @@ pub struct Request {
     method: Method,
     url: Url,
     accept: &'static str,
-    body: Option<(&'static str, Bytes)>,
+    body: Option<RequestBody>,
+}
+
+#[derive(Clone)]
+struct RequestBody {
+    content_type: &'static str,
+    bytes: Bytes,
 }
 
 impl Request {
@@ -67,7 +77,7 @@ impl Request {
     }
 
     pub fn body(self, content_type: &'static str, body: &serde_json::Value) -> Self {
-        Self { body: Some((content_type, body.to_string().into())), ..self }
+        Self { body: Some(RequestBody { content_type, bytes: body.to_string().into() }), ..self }
     }
 
     pub fn json(self, body: &serde_json::Value) -> Self {
@@ -76,7 +86,7 @@ impl Request {
 }
 
 impl Cluster {
-    /// Reads the configuration. It does not reach the server yet.
+    /// Loads the kubeconfig and credentials. No request is sent yet.
     pub async fn connect(mut connection: Connection, timeout: Duration) -> anyhow::Result<Arc<Self>> {
         let config = connection.load().await?;
         let client = Mutex::new(Some(config::client(config.clone()).await?));
@@ -90,7 +100,8 @@ impl Cluster {
         }))
     }
 
-    /// The same cluster with connections of its own, which belong to the runtime that first uses them.
+    /// Returns a client for the same cluster with a new connection pool, for use on another runtime. A connection
+    /// belongs to the runtime that opened it.
     pub fn with_new_connections(&self) -> Arc<Self> {
         Arc::new(Self {
             connection: self.connection.clone(),
@@ -102,24 +113,29 @@ impl Cluster {
         })
     }
 
-    /// The server's address, without any credentials in it.
+    /// Returns the server's address, without any credentials in it.
     pub fn server(&self) -> String {
         let url = &self.config.cluster_url;
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         format!("{}://{}", url.scheme_str().unwrap_or("https"), host.unwrap_or_default())
     }
 
-    /// The pod's namespace, or the kubeconfig context's.
+    /// Returns the pod's namespace, or the kubeconfig context's.
     pub fn default_namespace(&self) -> &str {
         &self.config.default_namespace
     }
 
-    /// Sends a request and reads all of a successful answer.
+    /// Sends a request and reads the whole response. A status other than 2xx is an error.
     pub async fn fetch(&self, request: Request) -> Result<Response<Bytes>, ApiError> {
         let (head, body) = self.open(request).await?.into_parts();
         Ok(Response::from_parts(head, self.read_all(body).await?))
     }
 
+    pub async fn fetch_json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
+        serde_json::from_slice(self.fetch(request).await?.body()).map_err(ApiError::garbled)
+    }
+
+    /// Like [`Self::fetch`], but leaves the body of a successful response unread.
     async fn open(&self, request: Request) -> Result<Response<Body>, ApiError> {
         let mut response = self.send(request.clone()).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
@@ -131,7 +147,7 @@ impl Cluster {
         }
         let (head, body) = response.into_parts();
         let error = ApiError::from_response(&head, &self.read_all(body).await.unwrap_or_default());
-        self.note_forbidden(&request.url, &error);
+        self.record_if_forbidden(&request.url, &error);
         Err(error)
     }
 
@@ -139,24 +155,24 @@ impl Cluster {
         let builder =
             http::Request::builder().method(request.method).uri(request.url.as_str()).header(ACCEPT, request.accept);
         let request = match request.body {
-            Some((content_type, body)) => builder.header(CONTENT_TYPE, content_type).body(Body::from(body)),
+            Some(body) => builder.header(CONTENT_TYPE, body.content_type).body(Body::from(body.bytes)),
             None => builder.body(Body::from(Bytes::new())),
         };
         let request = request.map_err(|error| ApiError::refused(400, error.to_string()))?;
         let client = self.client().await?;
-        self.in_time(client.send(request)).await
+        self.with_timeout(client.send(request)).await
     }
 
     async fn client(&self) -> Result<kube::Client, ApiError> {
         if let Some(client) = self.client.lock().clone() {
             return Ok(client);
         }
-        // Only the credentials are taken anew: an edited kubeconfig must not move us to another cluster.
+        // Only the credentials are reloaded: an edited kubeconfig must not move the host to another cluster.
         let mut config = self.config.clone();
-        if let Some(fresh) =
-            self.connection.clone().load().await.ok().filter(|fresh| fresh.cluster_url == config.cluster_url)
+        if let Ok(reloaded) = self.connection.clone().load().await
+            && reloaded.cluster_url == config.cluster_url
         {
-            config.auth_info = fresh.auth_info;
+            config.auth_info = reloaded.auth_info;
         }
         let client = config::client(config).await.map_err(|error| ApiError::unsent(format!("{error:#}")))?;
         Ok(self.client.lock().insert(client).clone())
@@ -165,8 +181,8 @@ impl Cluster {
     async fn read_all(&self, mut body: Body) -> Result<Bytes, ApiError> {
         let mut all = Vec::new();
         while let Some(chunk) = self.read_chunk(&mut body).await? {
-            if all.len() + chunk.len() > LARGEST_RESPONSE {
-                return Err(ApiError::TooLarge(LARGEST_RESPONSE));
+            if all.len() + chunk.len() > MAX_RESPONSE_BYTES {
+                return Err(ApiError::TooLarge(MAX_RESPONSE_BYTES));
             }
             all.extend_from_slice(&chunk);
         }
@@ -174,11 +190,11 @@ impl Cluster {
     }
 
     async fn read_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
-        let frame = self.in_time(async { body.frame().await.transpose() }).await?;
+        let frame = self.with_timeout(async { body.frame().await.transpose() }).await?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
-    async fn in_time<T>(&self, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    async fn with_timeout<T>(&self, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
         let (cause, sent) = match tokio::time::timeout(self.timeout, step).await {
             Ok(Ok(value)) => return Ok(value),
             Ok(Err(error)) => (text::clip(&root_cause(&error), 300).into_owned(), !never_connected(&error)),
@@ -193,22 +209,17 @@ impl Cluster {
     }
 }
 
-/// Skimming would miss a zero byte, which no JSON holds and which the journal takes for a separator.
-fn skimmer_of(answer: &[u8]) -> Result<Skimmer<'_>, Malformed> {
-    let text = str::from_utf8(answer).ok().filter(|_| memchr::memchr(0, answer).is_none());
-    text.map(Skimmer::new).ok_or(Malformed)
-}
-
-fn chain<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
+fn causes<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
     std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&error| error.source())
 }
 
 fn root_cause(error: &kube::Error) -> String {
-    chain(error).last().map(ToString::to_string).unwrap_or_default()
+    causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
+/// Whether the connection was refused, which proves that the request had no effect.
 fn never_connected(error: &kube::Error) -> bool {
-    chain(error)
+    causes(error)
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
         .any(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
 }

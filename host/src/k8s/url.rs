@@ -1,10 +1,12 @@
-//! API paths. Every part is escaped, so no name can reach another resource.
+//! Builds API paths. Every part is escaped, so that no name can lead to another resource. This is a security boundary,
+//! because names come from plugins.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use crate::model::kinds::Resource;
 use crate::util::text;
 
+const MAX_SEGMENT_BYTES: usize = 1024;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_');
 
 #[derive(Clone, Debug)]
@@ -21,12 +23,13 @@ impl Url {
     }
 
     pub fn collection(resource: &Resource, namespace: Option<&str>) -> Self {
-        let api = Self::api(&resource.api_version);
-        match namespace.filter(|_| resource.namespaced) {
-            Some(namespace) => api.join("namespaces").join(namespace),
-            None => api,
+        let mut url = Self::api(&resource.api_version);
+        if resource.namespaced
+            && let Some(namespace) = namespace
+        {
+            url = url.join("namespaces").join(namespace);
         }
-        .join(&resource.plural)
+        url.join(&resource.plural)
     }
 
     pub fn join(mut self, segment: &str) -> Self {
@@ -39,9 +42,18 @@ impl Url {
     pub fn with(mut self, name: &'static str, value: &str) -> Self {
         if !value.is_empty() {
             self.0.push(if self.0.contains('?') { '&' } else { '?' });
-            self.0.extend([name, "="].into_iter().chain(utf8_percent_encode(value, ESCAPED)));
+            self.0.push_str(name);
+            self.0.push('=');
+            self.0.extend(utf8_percent_encode(value, ESCAPED));
         }
         self
+    }
+
+    /// Returns the namespace in the path of a namespaced resource.
+    pub(super) fn namespace(&self) -> Option<&str> {
+        let (_, rest) = self.0.split_once("/namespaces/")?;
+        let (namespace, _) = rest.split_once('/')?;
+        Some(namespace)
     }
 
     pub fn as_str(&self) -> &str {
@@ -49,9 +61,10 @@ impl Url {
     }
 }
 
-/// The server decodes a path before it routes it, so escaping alone would not tame these.
+/// Checks that a name is safe as one segment of a path. Escaping is not enough, because the server decodes a path
+/// before routing it.
 pub fn check_segment(what: &str, segment: &str) -> Result<(), String> {
-    if ["", ".", ".."].contains(&segment) || segment.contains(['/', '%']) || segment.len() > 1024 {
+    if ["", ".", ".."].contains(&segment) || segment.contains(['/', '%']) || segment.len() > MAX_SEGMENT_BYTES {
         return Err(format!("`{}` is not a valid {what}", text::clip(segment, 100)));
     }
     Ok(())
@@ -62,7 +75,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn text_stays_text() {
+    fn names_and_selectors_are_escaped() {
         let url = Url::collection(&Resource::assume("apps/v1", "Deployment", true), Some("a?b"))
             .join("c#d")
             .with("labelSelector", "x=y&watch=1");

@@ -1,65 +1,86 @@
-//! Reads one watch connection.
+//! Opens one watch connection and reads its events. Resuming and relisting are left to the caller.
 
 use bytes::BytesMut;
 use kube::client::Body;
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{ApiError, Cluster, JSON, Request, Selection, skimmer_of};
-use crate::model::object::{FieldPath, Object, Outline, Redactor};
+use super::selection::skimmer_of;
+use super::{ApiError, Cluster, JSON, Request, Selection, UnreadableObject};
+use crate::model::object::{FieldPath, Object, Redactor};
 use crate::util::json::Malformed;
 
-/// Several times what etcd stores in one object, which escaping can inflate.
-const LONGEST_LINE: usize = 32 << 20;
-const METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
+/// Several times etcd's limit for one object, because JSON escaping can inflate an object.
+const MAX_LINE_BYTES: usize = 32 << 20;
+const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
-pub enum WatchEvent<'a> {
-    /// The JSON of an object that was added or modified.
-    Present(&'a str),
-    /// The JSON of one that was deleted, or left the selection.
-    Absent(&'a str),
-    /// Nothing has changed up to this version.
+#[derive(Debug)]
+pub enum WatchEvent {
+    /// The object was added or modified.
+    Present(Object),
+    /// The object was deleted, or left the selection.
+    Absent(Object),
+    /// Nothing else has changed up to this resource version.
     Bookmark(String),
+    /// A change to an object that cannot be read. The stream goes on.
+    Unreadable(UnreadableObject),
 }
 
 pub struct WatchStream<'a> {
     cluster: &'a Cluster,
+    selection: &'a Selection,
+    redactor: &'a Redactor,
     body: Body,
     buffer: BytesMut,
-    /// How much of the buffer is known to hold no line end.
-    searched: usize,
+    /// How much of `buffer` is known to contain no line end.
+    searched_bytes: usize,
 }
 
 impl Cluster {
-    /// The server is asked to end the watch before our timeout does, so silence means a fault.
-    pub async fn watch(&self, selection: &Selection, from: &str) -> Result<WatchStream<'_>, ApiError> {
-        let seconds = (self.timeout.mul_f64(0.7 + fastrand::f64() / 7.0).as_secs()).max(1).to_string();
+    /// Watches `selection` for changes after `resource_version`.
+    pub async fn watch<'a>(
+        &'a self,
+        selection: &'a Selection,
+        resource_version: &str,
+        redactor: &'a Redactor,
+    ) -> Result<WatchStream<'a>, ApiError> {
+        // The server is asked to end the watch before the client's timeout, so a timeout means a dead connection.
+        // The jitter keeps watches from reconnecting together.
+        let timeout_seconds = self.timeout.mul_f64(0.7 + fastrand::f64() / 7.0).as_secs().max(1);
         let url = selection
             .url()
             .with("watch", "true")
             .with("allowWatchBookmarks", "true")
-            .with("resourceVersion", from)
-            .with("timeoutSeconds", &seconds);
-        let response =
-            self.open(Request::get(url).accept(if selection.metadata_only { METADATA } else { JSON })).await?;
-        Ok(WatchStream { cluster: self, body: response.into_body(), buffer: BytesMut::new(), searched: 0 })
+            .with("resourceVersion", resource_version)
+            .with("timeoutSeconds", &timeout_seconds.to_string());
+        let accept = if selection.metadata_only { ACCEPT_METADATA } else { JSON };
+        let body = self.open(Request::get(url).accept(accept)).await?.into_body();
+        Ok(WatchStream { cluster: self, selection, redactor, body, buffer: BytesMut::new(), searched_bytes: 0 })
     }
 }
 
 impl WatchStream<'_> {
-    /// The next line, or `None` at a clean end. Nothing is lost if the future is dropped.
-    pub async fn next_line(&mut self) -> Result<Option<BytesMut>, ApiError> {
+    /// Returns the next event, or `None` when the server ends the watch. An `ERROR` event is returned as an error.
+    ///
+    /// This method is cancel safe.
+    pub async fn next_event(&mut self) -> Result<Option<WatchEvent>, ApiError> {
+        let Some(line) = self.next_line().await? else { return Ok(None) };
+        parse_event(&line, self.selection, self.redactor).map(Some)
+    }
+
+    async fn next_line(&mut self) -> Result<Option<BytesMut>, ApiError> {
         loop {
-            if let Some(end) = memchr::memchr(b'\n', &self.buffer[self.searched..]) {
-                let line = self.buffer.split_to(std::mem::take(&mut self.searched) + end + 1);
+            if let Some(offset) = memchr::memchr(b'\n', &self.buffer[self.searched_bytes..]) {
+                let line = self.buffer.split_to(self.searched_bytes + offset + 1);
+                self.searched_bytes = 0;
                 if line.trim_ascii().is_empty() {
                     continue;
                 }
                 return Ok(Some(line));
             }
-            self.searched = self.buffer.len();
-            if self.searched > LONGEST_LINE {
-                return Err(ApiError::TooLarge(LONGEST_LINE));
+            self.searched_bytes = self.buffer.len();
+            if self.searched_bytes > MAX_LINE_BYTES {
+                return Err(ApiError::TooLarge(MAX_LINE_BYTES));
             }
             match self.cluster.read_chunk(&mut self.body).await? {
                 Some(chunk) => self.buffer.extend_from_slice(&chunk),
@@ -70,55 +91,58 @@ impl WatchStream<'_> {
     }
 }
 
-#[derive(Deserialize)]
-struct Line<'a> {
-    #[serde(rename = "type")]
-    type_: &'a str,
-    #[serde(borrow)]
-    object: &'a RawValue,
+/// Parses one line of a watch. The skimmer reads a regular change in one pass. Any other line goes to serde:
+/// bookmarks, errors, unreadable objects and garbled text.
+fn parse_event(line: &[u8], selection: &Selection, redactor: &Redactor) -> Result<WatchEvent, ApiError> {
+    let line = str::from_utf8(line).map_err(ApiError::garbled)?;
+    match skim_change(line, selection, redactor) {
+        Ok(event) => Ok(event),
+        Err(Malformed) => parse_with_serde(line, selection, redactor),
+    }
 }
 
-/// The object of a plain change, and whether it is still present.
-fn skim_change(line: &[u8]) -> Result<(Outline<'_>, bool), Malformed> {
-    let (mut skimmer, mut object, mut present) = (skimmer_of(line)?, None, None);
+fn skim_change(line: &str, selection: &Selection, redactor: &Redactor) -> Result<WatchEvent, Malformed> {
+    let mut skimmer = skimmer_of(line)?;
+    let mut type_ = None;
+    let mut object = None;
     skimmer.enter(b'{')?;
     while let Some(key) = skimmer.key()? {
-        if key == "object" {
-            object = Some(Outline::read(&mut skimmer)?);
-            continue;
-        }
-        present = match (&*key, skimmer.value()?) {
-            ("type", r#""ADDED""# | r#""MODIFIED""#) => Some(true),
-            ("type", r#""DELETED""#) => Some(false),
+        match &*key {
+            "type" => type_ = Some(skimmer.value()?),
+            "object" => object = Some(selection.skim_item(&mut skimmer, redactor)?),
             _ => return Err(Malformed),
-        };
+        }
     }
     skimmer.end()?;
-    object.zip(present).ok_or(Malformed)
-}
-
-impl Selection {
-    /// Reads a line in one pass if it is a plain change, giving the object and whether that is still
-    /// present. Anything else, faults included, is for [`WatchEvent::parse`].
-    pub fn read_change(&self, line: &[u8], redactor: &Redactor) -> Option<(Object, bool)> {
-        let (object, present) = skim_change(line).ok()?;
-        Some((self.read_outline(&object, redactor).ok()?, present))
+    match (type_, object) {
+        (Some(r#""ADDED""# | r#""MODIFIED""#), Some(object)) => Ok(WatchEvent::Present(object)),
+        (Some(r#""DELETED""#), Some(object)) => Ok(WatchEvent::Absent(object)),
+        _ => Err(Malformed),
     }
 }
 
-impl<'a> WatchEvent<'a> {
-    pub fn parse(line: &'a str) -> Result<Self, ApiError> {
-        let Line { type_, object } = serde_json::from_str(line).map_err(ApiError::garbled)?;
-        match type_ {
-            "ADDED" | "MODIFIED" => Ok(Self::Present(object.get())),
-            "DELETED" => Ok(Self::Absent(object.get())),
-            "BOOKMARK" => {
-                let version = FieldPath::from(["metadata", "resourceVersion"]).find(object.get());
-                serde_json::from_str(version.unwrap_or_default()).map(Self::Bookmark).map_err(ApiError::garbled)
-            }
-            "ERROR" => Err(serde_json::from_str(object.get()).map_or_else(ApiError::garbled, ApiError::Refused)),
-            other => Err(ApiError::garbled(format!("a watch event of the type {other}"))),
+fn parse_with_serde(line: &str, selection: &Selection, redactor: &Redactor) -> Result<WatchEvent, ApiError> {
+    #[derive(Deserialize)]
+    struct RawEvent<'a> {
+        #[serde(rename = "type")]
+        type_: &'a str,
+        #[serde(borrow)]
+        object: &'a RawValue,
+    }
+
+    let RawEvent { type_, object } = serde_json::from_str(line).map_err(ApiError::garbled)?;
+    let json = object.get();
+    match type_ {
+        "ADDED" | "MODIFIED" => {
+            Ok(selection.read_item(json, redactor).map_or_else(WatchEvent::Unreadable, WatchEvent::Present))
         }
+        "DELETED" => Ok(selection.read_item(json, redactor).map_or_else(WatchEvent::Unreadable, WatchEvent::Absent)),
+        "BOOKMARK" => {
+            let resource_version = FieldPath::from(["metadata", "resourceVersion"]).find(json).unwrap_or_default();
+            serde_json::from_str(resource_version).map(WatchEvent::Bookmark).map_err(ApiError::garbled)
+        }
+        "ERROR" => Err(ApiError::from_watch_event(json)),
+        other => Err(ApiError::garbled(format!("a watch event of the type {other}"))),
     }
 }
 
@@ -127,21 +151,47 @@ mod tests {
     use super::*;
     use crate::model::kinds::Resource;
 
+    const SECRET: &str = r#"{"data":{"k":"dg=="},"metadata":{"managedFields":[],"name":"a","resourceVersion":"7"}}"#;
+
+    fn secrets() -> Selection {
+        Selection::all(Resource::assume("v1", "Secret", true), None)
+    }
+
+    fn parse(line: impl AsRef<[u8]>) -> Result<WatchEvent, ApiError> {
+        parse_event(line.as_ref(), &secrets(), &Redactor::new(b"k"))
+    }
+
     #[test]
-    fn only_plain_changes_take_the_short_cut() {
-        let (selection, redactor) = (Selection::all(Resource::assume("v1", "Secret", true), None), Redactor::new(b"k"));
-        let read = |line: &str| {
-            let (object, present) = selection.read_change(line.as_bytes(), &redactor)?;
-            Some((object.json().to_owned(), present))
-        };
-        let json = r#"{"data":{"k":"dg=="},"metadata":{"managedFields":[],"name":"a"}}"#;
-        let slowly = selection.read(json, &redactor).unwrap().json().to_owned();
-        assert!(slowly.contains("redacted:") && !slowly.contains("managedFields"));
-        assert_eq!(read(&format!("{{\"type\":\"ADDED\",\"object\":{json}}}\n")), Some((slowly.clone(), true)));
-        assert_eq!(read(&format!(r#"{{"object":{json},"type":"DELETED"}}"#)), Some((slowly, false)));
-        assert_eq!(read(&format!(r#"{{"type":"BOOKMARK","object":{json}}}"#)), None);
-        assert_eq!(read(&format!(r#"{{"type":"ADDED","object":{json}"#)), None);
-        assert_eq!(read(r#"{"type":"ADDED","object":{"metadata":{}}}"#), None);
-        assert_eq!(read("{\"type\":\"ADDED\",\"object\":{\"metadata\":{\"name\":\"a\"},\"spec\":[\0]}}"), None);
+    fn the_skimmer_and_serde_read_a_change_alike() {
+        let redactor = Redactor::new(b"k");
+        let object = secrets().read(SECRET, &redactor).unwrap();
+        assert!(object.json().contains("redacted:") && !object.json().contains("managedFields"));
+        for (line, expected) in [
+            (format!("{{\"type\":\"ADDED\",\"object\":{SECRET}}}\n"), WatchEvent::Present(object.clone())),
+            (format!(r#"{{"object":{SECRET},"type":"DELETED"}}"#), WatchEvent::Absent(object)),
+        ] {
+            let expected = format!("{expected:?}");
+            assert_eq!(format!("{:?}", skim_change(&line, &secrets(), &redactor).unwrap()), expected);
+            assert_eq!(format!("{:?}", parse_with_serde(&line, &secrets(), &redactor).unwrap()), expected);
+        }
+    }
+
+    #[test]
+    fn bookmarks_errors_and_unreadable_objects_are_told_apart() {
+        let bookmark = parse(format!(r#"{{"type":"BOOKMARK","object":{SECRET}}}"#));
+        assert!(matches!(bookmark, Ok(WatchEvent::Bookmark(resource_version)) if resource_version == "7"));
+        assert!(matches!(parse(r#"{"type":"ADDED","object":{"metadata":{}}}"#), Ok(WatchEvent::Unreadable(_))));
+        let expired = parse(r#"{"type":"ERROR","object":{"metadata":{},"status":"Failure","code":410}}"#);
+        assert_eq!(expired.unwrap_err().code(), Some(410));
+    }
+
+    #[test]
+    fn a_line_that_is_not_json_is_garbled() {
+        let cut = format!(r#"{{"type":"ADDED","object":{SECRET}"#);
+        let with_nul = b"{\"type\":\"ADDED\",\"object\":{\"metadata\":{\"name\":\"a\"},\"spec\":[\0]}}";
+        let not_utf8 = b"{\"type\":\"ADDED\",\"object\":{\"metadata\":{\"name\":\"\xff\"}}}";
+        for line in [cut.as_bytes(), with_nul, not_utf8] {
+            assert!(matches!(parse(line), Err(ApiError::Garbled(_))));
+        }
     }
 }

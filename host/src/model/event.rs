@@ -9,6 +9,7 @@ use crate::model::contract::EventType;
 use crate::model::object::Object;
 use crate::util::json::Writer;
 
+/// The serialised fields are **stored** in journal entries, with the objects beside them as text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Event {
     pub id: String,
@@ -24,7 +25,7 @@ pub struct Event {
     pub object: Option<Arc<Object>>,
     #[serde(skip)]
     pub old_object: Option<Arc<Object>>,
-    /// The mark of the change to another object that this event follows from.
+    /// The write id of the change to another object that caused this event, for loop detection.
     #[serde(skip)]
     pub caused_by: Option<String>,
 }
@@ -50,7 +51,7 @@ impl ResyncReason {
 }
 
 impl Event {
-    /// The document that a plugin with this `config` (JSON) receives.
+    /// Returns the JSON that a plugin with this `config`, itself JSON, receives.
     pub fn to_json(&self, config: &str) -> String {
         self.render(json_or_null(&self.object), json_or_null(&self.old_object), config)
     }
@@ -59,7 +60,7 @@ impl Event {
         self.render(json_or_null(&self.object), "null", config)
     }
 
-    /// The same without its objects, for readers that will not look at them.
+    /// Returns the JSON with null for both objects, for readers that do not use them.
     pub fn to_json_without_objects(&self) -> String {
         self.render("null", "null", "{}")
     }
@@ -80,12 +81,12 @@ impl Event {
         out.finish()
     }
 
-    /// What the event is about: `Kind namespace/name`, or else its source.
+    /// Returns what the event is about: `Kind namespace/name`, or the source's name if there is no object.
     pub fn subject(&self) -> String {
         self.object.as_ref().map_or_else(|| self.source.to_string(), |object| object.to_string())
     }
 
-    /// Where objects go that name no namespace of their own.
+    /// Returns the default namespace for the event's actions: the object's, or the object itself if it is a Namespace.
     pub fn namespace(&self) -> Option<&str> {
         let object = self.object.as_ref()?;
         if object.api_version == "v1" && object.kind == "Namespace" {
@@ -94,7 +95,7 @@ impl Event {
         object.namespace()
     }
 
-    /// A rule must hear of these whatever its filters say.
+    /// Whether the triggers get the event whatever the filters say: a `Deleting`, or a `Resync` that they asked for.
     pub fn skips_filters(&self) -> bool {
         match self.type_ {
             EventType::Resync => matches!(
@@ -131,7 +132,7 @@ mod tests {
     use crate::model::contract;
 
     #[test]
-    fn its_json_is_exactly_the_contract() {
+    fn an_events_json_is_exactly_the_contract() {
         let object = json!({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "p"}});
         let event = Event {
             rule: "a \"rule\"".into(),

@@ -1,23 +1,23 @@
-//! Why an event could not be handled. The kind alone decides what happens next.
+//! Why an attempt failed. The failure's kind alone decides whether the event is retried.
 
 use std::fmt::Display;
 use std::time::Duration;
 
 use crate::util::text;
 
-const LONGEST_MESSAGE: usize = 8 * 1024;
+const MAX_MESSAGE_BYTES: usize = 8 * 1024;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FailureKind {
-    /// May pass with time: retried for `retryFor`.
+    /// May succeed later. Retried for as long as `retryFor` allows.
     Unavailable,
-    /// A trap, a timeout or a CEL error: three tries.
+    /// A plugin's trap or timeout, or a CEL error. The event gets three attempts.
     Fault,
-    /// The object changed under the result: the trigger runs again on fresh data.
+    /// The object changed after the trigger read it. The trigger runs again on fresh data.
     Conflict,
-    /// Not covered by `allow` or `endpoints`: final.
+    /// Not covered by `allow` or `endpoints`. Not retried.
     Denied,
-    /// Can never work as it stands: final.
+    /// Can never succeed as it is. Not retried.
     Invalid,
 }
 
@@ -26,17 +26,17 @@ pub enum FailureKind {
 pub struct Failure {
     pub kind: FailureKind,
     pub message: String,
-    /// The least wait that the target asked for.
+    /// The minimum delay that the server asked for.
     pub retry_after: Option<Duration>,
-    /// The request may have taken effect although no answer said so.
+    /// The request may have taken effect although no response confirmed it.
     pub in_doubt: bool,
-    /// A `kubeEvent` met a 403. No rule has to declare that action, so this may be the first sign of it.
+    /// A `kubeEvent` got a 403. Rules do not declare that action, so the permission review may not have covered it.
     pub event_forbidden: bool,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
-        let message = text::clip(&message.to_string(), LONGEST_MESSAGE).into_owned();
+        let message = text::clip(&message.to_string(), MAX_MESSAGE_BYTES).into_owned();
         Self { kind, message, retry_after: None, in_doubt: false, event_forbidden: false }
     }
 
@@ -56,9 +56,9 @@ impl Failure {
         Self::new(FailureKind::Invalid, message)
     }
 
-    /// Says where it happened, before what happened.
-    pub fn at(mut self, place: impl Display) -> Self {
-        self.message = format!("{place}: {}", self.message);
+    /// Prefixes the message with where the failure happened.
+    pub fn at(mut self, location: impl Display) -> Self {
+        self.message = format!("{location}: {}", self.message);
         self
     }
 }

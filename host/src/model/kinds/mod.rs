@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use crate::util::text;
 
 /// A kind as one API group and version serves it.
+///
+/// This type is **stored**, in the records of sources and inside every `Selection`. Keep its serialised names, and give
+/// a new field a default.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Resource {
@@ -18,7 +21,7 @@ pub struct Resource {
     pub short_names: ShortNames,
 }
 
-/// Other names for a kind. They are no part of what it is, so they never make two kinds unequal.
+/// A kind's short names. Any two compare equal, so that a stored `Resource`, which has none, equals a discovered one.
 #[derive(Clone, Debug, Default, Eq)]
 pub struct ShortNames(pub Vec<String>);
 
@@ -37,9 +40,9 @@ impl Resource {
         self.api_version == "v1" && self.kind == "Secret"
     }
 
-    /// Whether `name` is its kind, plural or a short name, in any letter case.
+    /// Whether `name` is the kind, plural or a short name, in any letter case.
     pub fn answers_to(&self, name: &str) -> bool {
-        self.has_full_name(name) || self.short_names.0.iter().any(|n| n.eq_ignore_ascii_case(name))
+        self.has_full_name(name) || self.short_names.0.iter().any(|short| short.eq_ignore_ascii_case(name))
     }
 
     fn has_full_name(&self, name: &str) -> bool {
@@ -51,7 +54,7 @@ impl Resource {
         self.group() == other.group() && self.kind == other.kind
     }
 
-    /// `deployments.apps`, as RBAC and kubectl write it.
+    /// Returns the plural with its group, as kubectl writes it: `deployments.apps`.
     pub fn qualified_plural(&self) -> String {
         match self.group() {
             "" => self.plural.clone(),
@@ -59,16 +62,17 @@ impl Resource {
         }
     }
 
-    /// For use without a cluster: a built-in kind as it is, any other by the usual conventions.
+    /// Describes a kind without discovery. A built-in kind is exact. Any other gets a guessed plural, and `namespaced`.
     pub fn assume(api_version: &str, kind: &str, namespaced: bool) -> Arc<Self> {
-        let known = builtin().iter().find(|r| r.group() == group_of(api_version) && r.answers_to(kind));
+        let known =
+            builtin().iter().find(|resource| resource.group() == group_of(api_version) && resource.answers_to(kind));
         let api_version = api_version.to_owned();
         Arc::new(match known {
             Some(known) => Self { api_version, ..Self::clone(known) },
             None => Self {
                 api_version,
                 kind: kind.to_owned(),
-                plural: usual_plural(kind),
+                plural: guess_plural(kind),
                 namespaced,
                 short_names: ShortNames::default(),
             },
@@ -76,6 +80,7 @@ impl Resource {
     }
 }
 
+/// Returns the API group, which is empty for the core group.
 pub fn group_of(api_version: &str) -> &str {
     api_version.split_once('/').map_or("", |(group, _)| group)
 }
@@ -96,7 +101,7 @@ pub fn check_api_version(api_version: &str) -> Result<(), String> {
     }
 }
 
-fn usual_plural(kind: &str) -> String {
+fn guess_plural(kind: &str) -> String {
     let kind = kind.to_lowercase();
     match kind.strip_suffix('y') {
         Some(stem) if !stem.ends_with(['a', 'e', 'o', 'u']) => format!("{stem}ies"),
@@ -112,27 +117,28 @@ pub struct Ambiguous {
     choices: Vec<String>,
 }
 
-/// The kind that `name` means among `resources`, which list each group's preferred version first.
-/// The core group wins, and a full name beats a short one.
+/// Returns the kind that `name` means among `resources`, which list each group's preferred version first.
+/// The core group takes precedence over others, and a full name over a short one.
 pub fn choose(resources: &[Arc<Resource>], name: &str) -> Result<Option<Arc<Resource>>, Ambiguous> {
-    let mut matches: Vec<_> = resources.iter().filter(|r| r.answers_to(name)).collect();
-    if matches.iter().any(|r| r.group().is_empty()) {
-        matches.retain(|r| r.group().is_empty());
+    let mut matches: Vec<_> = resources.iter().filter(|resource| resource.answers_to(name)).collect();
+    if matches.iter().any(|resource| resource.group().is_empty()) {
+        matches.retain(|resource| resource.group().is_empty());
     }
-    if matches.iter().any(|r| r.has_full_name(name)) {
-        matches.retain(|r| r.has_full_name(name));
+    if matches.iter().any(|resource| resource.has_full_name(name)) {
+        matches.retain(|resource| resource.has_full_name(name));
     }
     matches.dedup_by(|later, first| later.same_kind(first));
     match matches.as_slice() {
         [] => Ok(None),
         [only] => Ok(Some(Arc::clone(only))),
-        several => {
-            Err(Ambiguous { name: name.to_owned(), choices: several.iter().map(|r| r.api_version.clone()).collect() })
-        }
+        several => Err(Ambiguous {
+            name: name.to_owned(),
+            choices: several.iter().map(|resource| resource.api_version.clone()).collect(),
+        }),
     }
 }
 
-/// The kinds that every cluster has. A running host asks the cluster instead.
+/// Returns the kinds that every cluster has. A running host uses discovery instead.
 pub fn builtin() -> &'static [Arc<Resource>] {
     static ALL: LazyLock<Vec<Arc<Resource>>> = LazyLock::new(|| {
         let parse = |line: &str| {
@@ -145,18 +151,18 @@ pub fn builtin() -> &'static [Arc<Resource>] {
                 short_names: ShortNames(words.collect()),
             }))
         };
-        include_str!("builtin.txt").lines().filter(|l| !l.starts_with('#')).filter_map(parse).collect()
+        include_str!("builtin.txt").lines().filter(|line| !line.starts_with('#')).filter_map(parse).collect()
     });
     &ALL
 }
 
-/// The built-in kind that a rule means by `name`, if it is one.
+/// Returns the built-in kind that `name` means, if there is one.
 pub fn builtin_named(api_version: Option<&str>, name: &str) -> Option<Arc<Resource>> {
     match api_version {
         None => choose(builtin(), name).ok().flatten(),
         Some(version) => builtin()
             .iter()
-            .any(|r| r.group() == group_of(version) && r.answers_to(name))
+            .any(|resource| resource.group() == group_of(version) && resource.answers_to(name))
             .then(|| Resource::assume(version, name, true)),
     }
 }
@@ -166,7 +172,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_core_group_wins_and_any_name_will_do() {
+    fn the_core_group_takes_precedence_under_any_name() {
         for name in ["Event", "EVENTS", "ev"] {
             assert_eq!(choose(builtin(), name).unwrap().unwrap().api_version, "v1");
         }
@@ -174,7 +180,7 @@ mod tests {
     }
 
     #[test]
-    fn other_ambiguity_names_the_choices() {
+    fn an_ambiguous_kind_lists_its_groups() {
         let all = ["a.dev/v2", "a.dev/v1", "b.dev/v1"].map(|v| Resource::assume(v, "Policy", true));
         assert_eq!(choose(&all[..2], "policies").unwrap().unwrap().api_version, "a.dev/v2");
         assert_eq!(
@@ -184,7 +190,7 @@ mod tests {
     }
 
     #[test]
-    fn an_api_version_cannot_steer_a_url() {
+    fn an_api_version_cannot_change_the_shape_of_a_url() {
         for bad in ["", "apps", "../v1", "apps/..", "a/b/c", "v1?x", "apps/v1#"] {
             assert!(check_api_version(bad).is_err(), "{bad}");
         }

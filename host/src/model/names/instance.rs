@@ -1,4 +1,4 @@
-//! Which rules a host takes, when several hosts read the same ones.
+//! The id of an instance, which decides the rules that it runs when several instances read the same ones.
 
 use std::str::FromStr;
 
@@ -6,12 +6,12 @@ use serde_json::Value;
 
 pub const LABEL: &str = "kreflex.dev/instance";
 
-/// The id of a host. It is empty for a host that was given none.
+/// An instance's id. Empty for an instance that was given none.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Instance(String);
 
 impl Instance {
-    /// The host that a rule with this `metadata` is meant for.
+    /// Returns the instance that a rule with this `metadata` is meant for.
     pub fn of(metadata: &Value) -> Self {
         Self(match &metadata["labels"][LABEL] {
             Value::Null => String::new(),
@@ -29,8 +29,11 @@ impl FromStr for Instance {
     type Err = &'static str;
 
     fn from_str(id: &str) -> Result<Self, Self::Err> {
-        super::is_label_value(id).then(|| Self(id.to_owned())).ok_or(
-            "it must be a label value: up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
-        )
+        if !super::is_label_value(id) {
+            return Err(
+                "it must be a label value: up to 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end",
+            );
+        }
+        Ok(Self(id.to_owned()))
     }
 }

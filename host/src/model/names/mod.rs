@@ -8,20 +8,21 @@ pub use self::shard::{LABEL as SHARD_LABEL, Shard};
 
 /// The limit on a label's value, and on each part of a DNS name.
 pub const MAX_LABEL_BYTES: usize = 63;
+const MAX_SUBDOMAIN_BYTES: usize = 253;
 
-/// Whether `name` suits a rule, whose name goes into field managers, labels and store keys.
+/// Whether `name` is valid for a rule, whose name goes into field managers, labels and store keys.
 pub fn is_name(name: &str) -> bool {
     name.len() <= MAX_LABEL_BYTES && is_word(name, is_lower_case_or_digit, "-.")
 }
 
-/// Whether `name` suits a namespace.
+/// Whether `name` is valid for a namespace.
 pub fn is_dns_label(name: &str) -> bool {
     name.len() <= MAX_LABEL_BYTES && is_word(name, is_lower_case_or_digit, "-")
 }
 
-/// Whether `name` suits most kinds of object, such as a ConfigMap or a ServiceAccount.
+/// Whether `name` is valid for most kinds of object, such as a ConfigMap or a ServiceAccount.
 pub fn is_dns_subdomain(name: &str) -> bool {
-    name.len() <= 253 && name.split('.').all(|part| is_word(part, is_lower_case_or_digit, "-"))
+    name.len() <= MAX_SUBDOMAIN_BYTES && name.split('.').all(|part| is_word(part, is_lower_case_or_digit, "-"))
 }
 
 pub fn is_label_value(value: &str) -> bool {

@@ -1,4 +1,4 @@
-//! The groups in which replicas run rules.
+//! The name of a shard: a group of rules that one replica runs at a time.
 
 use std::fmt;
 use std::str::FromStr;
@@ -6,16 +6,18 @@ use std::str::FromStr;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-pub const LABEL: &str = "kreflex.dev/shard";
-const LONGEST: usize = 31;
+use crate::util::text;
 
-/// Its name goes into those of a Lease, a stream and some subjects.
+pub const LABEL: &str = "kreflex.dev/shard";
+const MAX_NAME_BYTES: usize = 31;
+
+/// A shard's name, which becomes part of the names of a Lease, a NATS stream and NATS subjects.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(try_from = "String")]
 pub struct Shard(String);
 
 impl Shard {
-    /// The shard that a rule with this `metadata` asks for.
+    /// Returns the shard that a rule with this `metadata` asks for.
     pub fn of(metadata: &Value) -> Result<Self, String> {
         match &metadata["labels"][LABEL] {
             Value::Null => Ok(Self::default()),
@@ -40,13 +42,13 @@ impl FromStr for Shard {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let is_plain = name.len() <= LONGEST && super::is_name(name) && !name.contains('.');
-        is_plain.then(|| Self(name.to_owned())).ok_or_else(|| {
-            format!(
-                "`{}` is not a shard name; give the label {LABEL} up to {LONGEST} lower-case letters, digits and `-`",
-                crate::util::text::clip(name, 100)
-            )
-        })
+        if name.len() > MAX_NAME_BYTES || !super::is_dns_label(name) {
+            return Err(format!(
+                "`{}` is not a shard name; give the label {LABEL} up to {MAX_NAME_BYTES} lower-case letters, digits and `-`",
+                text::clip(name, 100)
+            ));
+        }
+        Ok(Self(name.to_owned()))
     }
 }
 

@@ -7,12 +7,13 @@ use serde::de::IgnoredAny;
 use super::ObjectError;
 use crate::util::json::{Malformed, Skimmer, unquote};
 
+/// Each key with the JSON text of its value, in order.
 #[derive(Default)]
 pub struct Fields<'a>(Vec<(Cow<'a, str>, &'a str)>);
 
 /// A Kubernetes object's fields and those of its metadata, found in one pass.
 pub struct Outline<'a> {
-    /// All but `metadata`.
+    /// The top-level fields, without `metadata`.
     pub(super) top: Fields<'a>,
     pub(super) metadata: Fields<'a>,
 }
@@ -35,12 +36,12 @@ impl<'a> Fields<'a> {
         self.iter().find(|(name, _)| *name == key).map(|(_, value)| value)
     }
 
-    /// Whether it is there, and not `null`.
+    /// Whether the field is present and not `null`.
     pub fn has(&self, key: &str) -> bool {
         self.raw(key).is_some_and(|value| value != "null")
     }
 
-    /// A string field; empty where it is absent.
+    /// Returns a string field, or an empty string if the field is absent or `null`.
     pub fn string(&self, key: &str) -> serde_json::Result<String> {
         let json = self.raw(key).unwrap_or("null");
         match unquote(json) {
@@ -53,23 +54,24 @@ impl<'a> Fields<'a> {
         self.0.retain(|(name, _)| name != key);
     }
 
-    /// About how long its text is.
+    /// Estimates the length of the JSON text, in bytes.
     pub fn size(&self) -> usize {
         self.iter().map(|(key, value)| key.len() + value.len() + 4).sum()
     }
 }
 
 impl<'a> Outline<'a> {
-    /// Checks that all of the text is valid JSON.
+    /// Reads an outline, after checking that all of the text is valid JSON.
     pub fn parse(json: &'a str) -> Result<Self, ObjectError> {
         serde_json::from_str::<IgnoredAny>(json)?;
         Self::read(&mut Skimmer::new(json))
             .map_err(|Malformed| ObjectError("an object and its `metadata` must both be maps".into()))
     }
 
-    /// Takes the values on trust, so it is only for what the API server has written.
+    /// Reads an outline without validating the values. Use this only on what the API server has written.
     pub fn read(skimmer: &mut Skimmer<'a>) -> Result<Self, Malformed> {
-        let (mut top, mut metadata) = (Vec::with_capacity(8), Fields::default());
+        let mut top = Vec::with_capacity(8);
+        let mut metadata = Fields::default();
         skimmer.enter(b'{')?;
         while let Some(key) = skimmer.key()? {
             if key == "metadata" {
@@ -89,7 +91,7 @@ mod tests {
 
     use super::*;
 
-    /// Made of the characters that could mislead a skimmer, at every offset within a word.
+    /// Returns text made of the characters that could mislead a skimmer, at every offset within a word.
     fn text(random: &mut fastrand::Rng) -> String {
         let characters: Vec<_> = "\"\\{}[],: \n|;aaaaaaaå💥".chars().collect();
         (0..random.usize(..20)).map(|_| characters[random.usize(..characters.len())]).collect()
@@ -133,7 +135,7 @@ mod tests {
     }
 
     #[test]
-    fn text_from_anywhere_but_the_server_is_checked_whole() {
+    fn parse_validates_the_values_too() {
         assert!(Outline::parse(r#"{"metadata":{},"spec":{"a":tru}}"#).is_err());
         assert!(Outline::parse(r#"{"metadata":{},"spec":{"a":true}}"#).is_ok());
     }

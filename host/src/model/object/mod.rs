@@ -18,21 +18,20 @@ use crate::model::kinds::Resource;
 use crate::util::json::{Skimmer, Writer, unquote};
 use crate::util::text;
 
-/// One object. It always has `apiVersion` and `kind`, and never `managedFields`.
+/// A Kubernetes object. It always has `apiVersion` and `kind`, and never `managedFields`.
 ///
-/// Its JSON, which is also how it is stored, starts with those two and then `metadata`, whose first
-/// field is `resourceVersion`.
+/// The JSON, which is also the **stored** form, starts with those two fields and then `metadata`, whose first field is
+/// `resourceVersion`. So two versions of an object can be compared as text from there on.
 #[derive(Clone, Debug)]
 pub struct Object {
     pub api_version: String,
     pub kind: String,
-    /// Empty if it is cluster-scoped.
+    /// Empty if the object is cluster-scoped.
     pub namespace: String,
     pub name: String,
     pub uid: String,
-    /// Its `resourceVersion`.
     pub resource_version: String,
-    /// Where the text after `resourceVersion` starts.
+    /// The offset in `json` of the text after `resourceVersion`.
     content_start: usize,
     is_terminating: bool,
     json: String,
@@ -64,12 +63,13 @@ impl Object {
         Self::receive_outline(&Outline::parse(json)?, resource, redactor)
     }
 
+    /// Like [`Self::receive`], for an object that has been skimmed already.
     pub fn receive_outline(
         outline: &Outline,
         resource: &Resource,
         redactor: Option<&Redactor>,
     ) -> Result<Self, ObjectError> {
-        let redactor = redactor.filter(|_| resource.is_secret());
+        let redactor = if resource.is_secret() { redactor } else { None };
         Self::build(outline, resource.api_version.clone(), resource.kind.clone(), redactor)
     }
 
@@ -88,10 +88,11 @@ impl Object {
         out.string("apiVersion", &api_version);
         out.string("kind", &kind);
         out.open("metadata");
-        let content_start = metadata.raw("resourceVersion").map_or(0, |resource_version| {
+        let mut content_start = 0;
+        if let Some(resource_version) = metadata.raw("resourceVersion") {
             out.raw("resourceVersion", resource_version);
-            out.len()
-        });
+            content_start = out.len();
+        }
         for (key, value) in metadata.iter() {
             match (key, redactor) {
                 ("resourceVersion", _) => {}
@@ -103,7 +104,7 @@ impl Object {
         for (key, value) in top.iter() {
             match (key, redactor) {
                 ("apiVersion" | "kind", _) => {}
-                ("data" | "stringData", Some(redactor)) => out.raw(key, &redactor.values(value)?),
+                ("data" | "stringData", Some(redactor)) => out.raw(key, &redactor.redact_values(value)?),
                 _ => out.raw(key, value),
             }
         }
@@ -121,18 +122,18 @@ impl Object {
         })
     }
 
-    /// The same object with its values redacted, if it is a Secret.
+    /// Returns a copy with its values redacted, if it is a Secret.
     pub fn redacted(&self, redactor: &Redactor) -> Result<Self, ObjectError> {
         Self::receive(&self.json, &self.resource(), Some(redactor))
     }
 
-    /// The same object as a `metadataOnly` watch would give it.
+    /// Returns the object as a `metadataOnly` watch would receive it.
     pub fn metadata_only(&self) -> Result<Self, ObjectError> {
         let outline = Outline { top: Fields::default(), ..Outline::parse(&self.json)? };
         Self::build(&outline, self.api_version.clone(), self.kind.clone(), None)
     }
 
-    /// Its kind, as far as that can be told without a cluster.
+    /// Returns the object's kind, as far as that is known without discovery.
     pub fn resource(&self) -> Arc<Resource> {
         Resource::assume(&self.api_version, &self.kind, !self.namespace.is_empty())
     }
@@ -142,7 +143,7 @@ impl Object {
     }
 
     pub fn namespace(&self) -> Option<&str> {
-        Some(self.namespace.as_str()).filter(|namespace| !namespace.is_empty())
+        if self.namespace.is_empty() { None } else { Some(&self.namespace) }
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {
@@ -159,27 +160,27 @@ impl Object {
         self.is_terminating
     }
 
-    /// Whether it is being deleted, and is held back by this rule's finalizer.
+    /// Whether the object is being deleted and still has this rule's finalizer.
     pub fn awaits_finalizer(&self, rule: &str) -> bool {
         self.is_terminating() && self.finalizers().contains(&finalizer_of(rule))
     }
 
-    /// Stands for the write that made this version, or else for the object's deletion.
+    /// Returns the id of the write that produced this resource version or, unless `present`, of the object's deletion.
     pub fn write_id(&self, present: bool) -> String {
         write_id(&self.kind, &self.namespace, &self.name, present.then_some(&self.resource_version))
     }
 
-    /// Its version as a number that grows with every write, or 0 if the server's are not numbers.
+    /// Returns the resource version as a number, which grows with every write, or 0 if it is not a number.
     pub fn version_number(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 
-    /// Whether the two differ in nothing but `resourceVersion`.
+    /// Whether the two objects differ in nothing but `resourceVersion`.
     pub fn same_content(&self, other: &Self) -> bool {
         self.content() == other.content()
     }
 
-    /// Equal for any two with the [same content](Self::same_content).
+    /// Returns a checksum that is equal for any two objects with the [same content](Self::same_content).
     pub fn content_checksum(&self) -> u32 {
         crc32fast::hash(self.content())
     }
@@ -188,7 +189,7 @@ impl Object {
         self.json.as_bytes().get(self.content_start..).unwrap_or_default()
     }
 
-    /// Its JSON for the store, without a copy.
+    /// Returns the JSON for the store, without copying it.
     pub fn to_bytes(self: &Arc<Self>) -> Bytes {
         struct Shared(Arc<Object>);
         impl AsRef<[u8]> for Shared {
@@ -199,7 +200,7 @@ impl Object {
         Bytes::from_owner(Shared(self.clone()))
     }
 
-    /// Takes back the JSON of a stored object, reading no further than its metadata.
+    /// Reads back what [`Self::to_bytes`] returned, parsing no further than the metadata.
     pub fn decode(bytes: impl Into<Vec<u8>>) -> Option<Self> {
         let json = String::from_utf8(bytes.into()).ok()?;
         let mut skimmer = Skimmer::new(&json);
@@ -232,15 +233,17 @@ impl fmt::Display for Object {
     }
 }
 
+/// Returns the name of a rule's finalizer.
 pub fn finalizer_of(rule: &str) -> String {
     format!("kreflex.dev/{rule}")
 }
 
+/// Identifies one write to an object, for loop detection. `resource_version` is `None` for a deletion.
 pub fn write_id(kind: &str, namespace: &str, name: &str, resource_version: Option<&str>) -> String {
     format!("{kind} {namespace}/{name}@{}", resource_version.unwrap_or_default())
 }
 
-/// `Kind namespace/name`, or `Kind name`.
+/// Returns `Kind namespace/name`, or `Kind name`.
 pub fn describe(kind: &str, namespace: Option<&str>, name: &str) -> String {
     match namespace {
         Some(namespace) => format!("{kind} {namespace}/{name}"),
@@ -268,7 +271,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_version_alone_is_no_change() {
+    fn a_new_resource_version_alone_is_no_change() {
         let at = |resource_version: &str, n: u8| {
             pod(&format!(r#"{{"metadata":{{"name":"p","resourceVersion":"{resource_version}"}},"n":{n}}}"#))
         };
@@ -277,14 +280,14 @@ mod tests {
     }
 
     #[test]
-    fn only_its_own_deletion_timestamp_makes_it_terminating() {
+    fn only_a_deletion_timestamp_in_metadata_means_terminating() {
         let with = |fields: &str| pod(&format!(r#"{{"metadata":{{"name":"p",{fields}}}}}"#)).is_terminating();
         assert!(with(r#""deletionTimestamp":"2026-01-02T03:04:05Z""#));
         assert!(!with(r#""deletionTimestamp":null"#) && !with(r#""labels":{"deletionTimestamp":"x"}"#));
     }
 
     #[test]
-    fn survives_the_store() {
+    fn decodes_what_it_stored() {
         for metadata in
             [r#""name":"p","deletionTimestamp":"t""#, r#""uid":"u","name":"\"p","resourceVersion":"7","namespace":"n""#]
         {

@@ -8,37 +8,45 @@ use serde_json::Value;
 use super::Object;
 use crate::util::json::Skimmer;
 
-/// Each step is a map key, or a position where it meets a list.
+/// Each step is a map key or, in a list, an index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
 pub struct FieldPath(Vec<String>);
 
 impl FieldPath {
-    /// The JSON text at this path.
+    /// Returns the JSON text at this path.
     pub fn find<'a>(&self, json: &'a str) -> Option<&'a str> {
         let mut skimmer = Skimmer::new(json);
-        self.0.iter().try_for_each(|step| go_to(step, &mut skimmer))?;
+        for step in &self.0 {
+            descend(&mut skimmer, step)?;
+        }
         skimmer.value().ok()
     }
 
+    /// Whether the two objects have different values at this path. A missing field equals `null`.
     pub fn differs(&self, old: &Object, new: &Object) -> bool {
-        let [old, new] = [old, new].map(|object| self.find(object.json()).unwrap_or("null"));
-        // Equal values can be spelled differently in a recording. What cannot be parsed has changed.
-        old != new
-            && !matches!(
-                [old, new].map(serde_json::from_str::<Value>),
-                [Ok(old), Ok(new)] if old == new
-            )
+        let old = self.find(old.json()).unwrap_or("null");
+        let new = self.find(new.json()).unwrap_or("null");
+        if old == new {
+            return false;
+        }
+        // Equal values can be spelled differently in a recording. A value that cannot be parsed counts as changed.
+        match (serde_json::from_str::<Value>(old), serde_json::from_str::<Value>(new)) {
+            (Ok(old), Ok(new)) => old != new,
+            _ => true,
+        }
     }
 }
 
-/// Steps into the next value, as far as its field or item `step`.
-fn go_to(step: &str, skimmer: &mut Skimmer) -> Option<()> {
+/// Enters the next value and stops before its field or item `step`. Returns `None` if there is none.
+fn descend(skimmer: &mut Skimmer, step: &str) -> Option<()> {
     if skimmer.enter(b'[').is_ok() {
-        let mut ahead: usize = step.parse().ok()?;
+        let mut to_skip: usize = step.parse().ok()?;
         while skimmer.has_more_before(b']').ok()? {
-            let Some(fewer) = ahead.checked_sub(1) else { return Some(()) };
-            ahead = fewer;
+            if to_skip == 0 {
+                return Some(());
+            }
+            to_skip -= 1;
             skimmer.value().ok()?;
         }
         return None;
@@ -62,6 +70,7 @@ impl<const N: usize> From<[&str; N]> for FieldPath {
     }
 }
 
+/// Whether `c` can be in a key that is written without brackets and quotes.
 fn is_bare(c: char) -> bool {
     c.is_alphanumeric() || c == '_' || c == '-'
 }
@@ -95,7 +104,11 @@ fn parse(text: &str) -> Option<Vec<String>> {
                 _ => inside.split_once(']').filter(|(index, _)| index.parse::<usize>().is_ok())?,
             },
             None => {
-                let name = rest.strip_prefix('.').or(steps.is_empty().then_some(rest))?;
+                let name = match rest.strip_prefix('.') {
+                    Some(name) => name,
+                    None if steps.is_empty() => rest,
+                    None => return None,
+                };
                 name.split_at(name.find(|c| !is_bare(c)).unwrap_or(name.len()))
             }
         };
@@ -105,16 +118,21 @@ fn parse(text: &str) -> Option<Vec<String>> {
         steps.push(step.to_owned());
         rest = after;
     }
-    Some(steps).filter(|steps| !steps.is_empty())
+    if steps.is_empty() { None } else { Some(steps) }
 }
 
 impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|step| match step {
-            step if step.chars().all(is_bare) => write!(f, ".{step}"),
-            step if step.contains("\"]") => write!(f, "['{step}']"),
-            step => write!(f, "[\"{step}\"]"),
-        })
+        for step in &self.0 {
+            if step.chars().all(is_bare) {
+                write!(f, ".{step}")?;
+            } else if step.contains("\"]") {
+                write!(f, "['{step}']")?;
+            } else {
+                write!(f, "[\"{step}\"]")?;
+            }
+        }
+        Ok(())
     }
 }
 
@@ -133,7 +151,7 @@ mod tests {
     }
 
     #[test]
-    fn finds_keys_and_positions() {
+    fn finds_keys_and_list_items() {
         let json = r#"{"a":{"x.y/z":[{"n":1},{"n":2}]}}"#;
         for text in [r#"a["x.y/z"][1].n"#, ".a['x.y/z'][1].n"] {
             let path = path(text).unwrap();

@@ -1,4 +1,4 @@
-//! Keeps Secret values out of everything downstream.
+//! Redacts Secret values as objects are read, so that they reach no plugin, log or store.
 
 use ring::hmac;
 
@@ -6,7 +6,7 @@ use super::ObjectError;
 use super::fields::Fields;
 use crate::util::json::{Malformed, Skimmer, Writer};
 
-const MARK: &str = "redacted:";
+const REDACTED_PREFIX: &str = "redacted:";
 const DIGEST_BYTES: usize = 12;
 
 /// Replaces each value with a keyed digest: a rotation shows, but a guess cannot be checked. The
@@ -25,24 +25,25 @@ impl Redactor {
             .map_err(|_| anyhow::anyhow!("the system gave no random numbers"))
     }
 
-    pub(super) fn values(&self, map: &str) -> Result<String, ObjectError> {
+    /// Returns the JSON of a Secret's `data` with every value redacted.
+    pub(super) fn redact_values(&self, map: &str) -> Result<String, ObjectError> {
         rewrite(map, |out, key, value| {
             if is_redacted(value) {
                 return out.raw(key, value);
             }
             let digest = hmac::sign(&self.0, value.as_bytes());
-            out.string(key, &format!("{MARK}{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])));
+            out.string(key, &format!("{REDACTED_PREFIX}{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])));
         })
     }
 }
 
-/// Recordings are redacted already, and keep the digests that they have.
+/// Whether a value is a digest already, as in a recording. Such a value is not redacted again.
 fn is_redacted(json: &str) -> bool {
-    let digest = json.trim_matches('"').strip_prefix(MARK);
+    let digest = json.trim_matches('"').strip_prefix(REDACTED_PREFIX);
     digest.is_some_and(|hex| hex.len() == DIGEST_BYTES * 2 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
 }
 
-/// `kubectl apply` leaves a copy of the whole Secret in this annotation.
+/// Removes the annotation in which `kubectl apply` leaves a copy of the whole Secret.
 pub(super) fn without_last_applied(annotations: &str) -> Result<String, ObjectError> {
     rewrite(annotations, |out, key, value| {
         if key != "kubectl.kubernetes.io/last-applied-configuration" {
@@ -51,7 +52,8 @@ pub(super) fn without_last_applied(annotations: &str) -> Result<String, ObjectEr
     })
 }
 
-fn rewrite(map: &str, each: impl Fn(&mut Writer, &str, &str)) -> Result<String, ObjectError> {
+/// Rebuilds a JSON map from what `write_field` writes for each key and JSON value.
+fn rewrite(map: &str, write_field: impl Fn(&mut Writer, &str, &str)) -> Result<String, ObjectError> {
     if map == "null" {
         return Ok(map.to_owned());
     }
@@ -59,7 +61,7 @@ fn rewrite(map: &str, each: impl Fn(&mut Writer, &str, &str)) -> Result<String, 
         .map_err(|Malformed| ObjectError("a Secret's data and annotations must be maps".into()))?;
     let mut out = Writer::with_capacity(64);
     for (key, value) in fields.iter() {
-        each(&mut out, key, value);
+        write_field(&mut out, key, value);
     }
     Ok(out.finish())
 }

@@ -1,109 +1,108 @@
-//! Ties the saved state to one cluster.
+//! Binds the saved state to one cluster, so that a changed kubeconfig cannot send its pending events to another.
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::Health;
-use crate::k8s::{ApiError, Cluster, Identity};
+use super::list_watch::retry_delay;
+use super::stored::StoredBinding;
+use crate::k8s::{ApiError, Cluster};
 use crate::store::{BufferedStore, StoreError, keys};
 use crate::util::digest;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Record {
-    identity: Identity,
-    /// Changes when the state moves to another cluster, so that each feed knows to start over.
-    tenure: String,
-}
-
 #[derive(Clone)]
-enum Standing {
-    Unchecked(Option<Record>),
-    Confirmed(Record),
-    Refused(String),
+enum BindingState {
+    /// The server has not been reached yet. Contains the stored binding, if any.
+    Unchecked(Option<StoredBinding>),
+    Confirmed(StoredBinding),
+    /// The server belongs to another cluster, as this message explains. This state is final.
+    Mismatch(String),
 }
 
 pub struct ClusterBinding {
     cluster: Arc<Cluster>,
     store: Arc<BufferedStore>,
-    may_move: bool,
-    /// Why it could not be checked, for rules that have no watch to say so.
-    problem: parking_lot::Mutex<Option<String>>,
-    standing: watch::Sender<Standing>,
+    may_rebind: bool,
+    /// Why the cluster could not be checked, for the status of rules that have no watch.
+    error: Mutex<Option<String>>,
+    state: watch::Sender<BindingState>,
 }
 
 impl ClusterBinding {
-    /// With `may_move`, state from another cluster is taken over at the start.
-    pub fn open(cluster: Arc<Cluster>, store: Arc<BufferedStore>, may_move: bool) -> Result<Arc<Self>, StoreError> {
-        let standing = watch::Sender::new(Standing::Unchecked(store.get_json(keys::CLUSTER)?));
-        Ok(Arc::new(Self { cluster, store, may_move, standing, problem: Default::default() }))
+    /// With `may_rebind`, the first check binds state from another cluster to this one.
+    pub fn open(cluster: Arc<Cluster>, store: Arc<BufferedStore>, may_rebind: bool) -> Result<Arc<Self>, StoreError> {
+        let state = watch::Sender::new(BindingState::Unchecked(store.get_json(keys::CLUSTER)?));
+        Ok(Arc::new(Self { cluster, store, may_rebind, state, error: Mutex::default() }))
     }
 
-    /// Checks that the server is still that cluster's, and gives the tenure. If it is not, this never returns.
+    /// Checks that the server belongs to the bound cluster, and returns the binding's epoch. On a mismatch this never
+    /// returns, and [`Self::mismatch`] does.
     pub(super) async fn verify(&self) -> Result<String, ApiError> {
         let identity = self.cluster.identity().await?;
-        let standing = self.standing.borrow().clone();
-        let (saved, may_move) = match standing {
-            Standing::Unchecked(saved) => (saved, self.may_move),
-            Standing::Confirmed(saved) => (Some(saved), false),
-            Standing::Refused(_) => return std::future::pending().await,
+        let state = self.state.borrow().clone();
+        let (saved, may_rebind) = match state {
+            BindingState::Unchecked(saved) => (saved, self.may_rebind),
+            BindingState::Confirmed(saved) => (Some(saved), false),
+            BindingState::Mismatch(_) => return std::future::pending().await,
         };
         let record = match &saved {
             Some(saved) if !identity.differs_from(&saved.identity) => {
-                Record { identity: identity.completed_by(&saved.identity), tenure: saved.tenure.clone() }
+                StoredBinding { identity: identity.completed_by(&saved.identity), epoch: saved.epoch.clone() }
             }
-            Some(saved) if !may_move => {
-                self.standing.send_replace(Standing::Refused(format!(
+            Some(saved) if !may_rebind => {
+                self.state.send_replace(BindingState::Mismatch(format!(
                     "the saved state belongs to another cluster (last seen at {}) than the one now at {}; use another --state, or pass --rebaseline to start over on this one",
                     saved.identity.server, identity.server
                 )));
                 return std::future::pending().await;
             }
-            _ => Record { identity, tenure: digest::nonce() },
+            _ => StoredBinding { identity, epoch: digest::nonce() },
         };
         if saved.as_ref() != Some(&record) {
             self.store.write(|batch| batch.put_json(keys::CLUSTER.to_owned(), &record));
         }
-        self.standing.send_replace(Standing::Confirmed(record.clone()));
-        Ok(record.tenure)
+        self.state.send_replace(BindingState::Confirmed(record.clone()));
+        Ok(record.epoch)
     }
 
-    /// Keeps trying until the check has been made.
+    /// Retries the check until it succeeds. An informer checks whenever it connects, so only a rule without a watch
+    /// needs this.
     pub async fn confirm(&self) {
         let mut failures = 0;
         while self.health() != Health::Ready
             && let Err(error) = self.verify().await
         {
-            if self.problem.lock().replace(error.to_string()).is_none() {
+            if self.error.lock().replace(error.to_string()).is_none() {
                 tracing::warn!("waiting: {error}");
             }
             failures += 1;
-            tokio::time::sleep(super::list_watch::wait_after(failures, Some(&error))).await;
+            tokio::time::sleep(retry_delay(failures, Some(&error))).await;
         }
     }
 
     pub(super) fn health(&self) -> Health {
-        match *self.standing.borrow() {
-            Standing::Confirmed(_) => Health::Ready,
-            _ => self.problem.lock().clone().map_or(Health::Starting, Health::Waiting),
+        match *self.state.borrow() {
+            BindingState::Confirmed(_) => Health::Ready,
+            _ => self.error.lock().clone().map_or(Health::Starting, Health::Waiting),
         }
     }
 
-    /// Returns once it is safe to act on saved events.
+    /// Waits until the cluster is confirmed, after which it is safe to deliver saved events.
     pub async fn confirmed(&self) {
         // The sender is in `self`, so the channel cannot close.
-        let _ = self.standing.subscribe().wait_for(|standing| matches!(standing, Standing::Confirmed(_))).await;
+        let _ = self.state.subscribe().wait_for(|state| matches!(state, BindingState::Confirmed(_))).await;
     }
 
-    /// Returns if the server turns out to be another cluster's.
+    /// Waits until the server turns out to belong to another cluster, and returns the error message.
     pub async fn mismatch(&self) -> String {
-        let mut standing = self.standing.subscribe();
+        let mut state = self.state.subscribe();
         loop {
-            if let Standing::Refused(message) = &*standing.borrow_and_update() {
+            if let BindingState::Mismatch(message) = &*state.borrow_and_update() {
                 return message.clone();
             }
-            let _ = standing.changed().await;
+            let _ = state.changed().await;
         }
     }
 }

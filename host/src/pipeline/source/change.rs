@@ -1,34 +1,51 @@
-//! What has happened to one object of a feed.
+//! A change to one of an informer's objects.
 
 use std::cell::LazyCell;
 use std::sync::Arc;
 
 use crate::model::object::Object;
 
-type Old = Option<Arc<Object>>;
+type OldObject = Option<Arc<Object>>;
 
 pub struct Change {
     pub object: Arc<Object>,
     /// Whether the object is still in the selection.
     pub present: bool,
-    /// Whether it was worked out from a list.
+    /// Whether the change was found by comparing a list with the stored objects, rather than sent by a watch.
     pub recovered: bool,
-    /// Set where it is known, without the old object, that this is the same one with other content.
+    /// Whether checksums have shown that the object has the same UID as the old one, and other content.
     pub is_edit: bool,
-    old: LazyCell<Old, Box<dyn FnOnce() -> Old>>,
+    old: LazyCell<OldObject, Box<dyn FnOnce() -> OldObject>>,
 }
 
 impl Change {
-    pub fn new(old: Old, object: Arc<Object>, present: bool, recovered: bool) -> Self {
-        Self { object, present, recovered, is_edit: false, old: LazyCell::new(Box::new(|| old)) }
+    /// A watch reported the object as added or modified.
+    pub fn present(old: OldObject, object: Arc<Object>) -> Self {
+        Self { object, present: true, recovered: false, is_edit: false, old: LazyCell::new(Box::new(|| old)) }
     }
 
-    /// A live one. Most stop at a filter, and then `read_old` need never be called.
-    pub fn edit(object: Arc<Object>, read_old: impl FnOnce() -> Old + 'static) -> Self {
+    /// A watch reported the object as deleted.
+    pub fn absent(old: OldObject, object: Arc<Object>) -> Self {
+        Self { present: false, ..Self::present(old, object) }
+    }
+
+    /// A watch reported an edit. `read_old` is called on demand, since most edits stop at a filter that does not
+    /// need the old object.
+    pub fn edit(object: Arc<Object>, read_old: impl FnOnce() -> OldObject + 'static) -> Self {
         Self { object, present: true, recovered: false, is_edit: true, old: LazyCell::new(Box::new(read_old)) }
     }
 
-    /// What the feed had under this name, if anything.
+    /// A list contained an object that is new or differs from the stored one.
+    pub fn listed(old: OldObject, object: Arc<Object>) -> Self {
+        Self { recovered: true, ..Self::present(old, object) }
+    }
+
+    /// A complete list did not contain this stored object.
+    pub fn unlisted(object: Arc<Object>) -> Self {
+        Self { recovered: true, ..Self::absent(Some(object.clone()), object) }
+    }
+
+    /// Returns the object that the informer had under the same key, if any.
     pub fn old(&self) -> Option<&Arc<Object>> {
         self.old.as_ref()
     }

@@ -1,4 +1,4 @@
-//! Shows that an object has changed without asking the store, for about 30 bytes an object.
+//! Detects that an object was edited without reading the store, at about 30 bytes of memory for each object.
 
 use std::collections::HashMap;
 use std::hash::BuildHasher;
@@ -6,20 +6,25 @@ use std::hash::BuildHasher;
 use super::Change;
 use crate::model::object::Object;
 
-/// Of the stored objects that this process has seen. It proves only difference: where checksums are
-/// equal or missing, the objects themselves are compared.
+/// The content checksums of the stored objects that this process has seen. They can only prove a difference: if a
+/// checksum is equal or missing, the objects themselves are compared.
 #[derive(Default)]
 pub struct Checksums(HashMap<u64, u32>);
 
 impl Checksums {
-    /// Takes an object that is or is about to be the stored one, and says whether its content is new for certain.
-    pub fn note(&mut self, object: &Object) -> bool {
+    /// Saves the checksum of a stored object.
+    pub fn insert(&mut self, object: &Object) {
+        self.replace_and_compare(object);
+    }
+
+    /// Saves the checksum of an object that is about to be stored. Returns whether it replaced a different one.
+    pub fn replace_and_compare(&mut self, object: &Object) -> bool {
         let checksum = object.content_checksum();
         self.0.insert(self.key_of(object), checksum).is_some_and(|known| known != checksum)
     }
 
-    /// An edit has been noted already, which is how it came to be known as one.
-    pub fn follow(&mut self, change: &Change) {
+    pub fn apply(&mut self, change: &Change) {
+        // An edit was detected by `replace_and_compare`, which has saved its checksum.
         if change.is_edit {
             return;
         }
@@ -27,7 +32,7 @@ impl Checksums {
             self.0.remove(&self.key_of(old));
         }
         if change.present {
-            self.note(&change.object);
+            self.insert(&change.object);
         }
     }
 
@@ -43,8 +48,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_edit_is_shown_exactly_when_comparing_the_objects_would() {
-        let (mut checksums, mut stored) = (Checksums::default(), HashMap::<String, Arc<Object>>::new());
+    fn checksums_detect_the_same_edits_as_comparing_the_objects() {
+        let mut checksums = Checksums::default();
+        let mut stored = HashMap::<String, Arc<Object>>::new();
         let mut random = fastrand::Rng::with_seed(1);
         for version in 0..2000 {
             let [name, uid, content] = [(); 3].map(|()| random.u8(..3));
@@ -55,13 +61,17 @@ mod tests {
             let is_edit = old.as_ref().is_some_and(|old| old.uid == object.uid && !old.same_content(&object));
             let present = random.u8(..5) > 0;
             if present {
-                assert_eq!(checksums.note(&object), is_edit);
+                assert_eq!(checksums.replace_and_compare(&object), is_edit);
+                stored.insert(object.name.clone(), object.clone());
             }
-            stored.extend(present.then(|| (object.name.clone(), object.clone())));
-            checksums.follow(&match is_edit && present {
-                true => Change::edit(object, || panic!("the old object was read")),
-                false => Change::new(old, object, present, false),
-            });
+            let change = if !present {
+                Change::absent(old, object)
+            } else if is_edit {
+                Change::edit(object, || panic!("the old object was read"))
+            } else {
+                Change::present(old, object)
+            };
+            checksums.apply(&change);
             assert_eq!(checksums.0.len(), stored.len());
         }
     }

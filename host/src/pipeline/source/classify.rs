@@ -1,4 +1,4 @@
-//! Decides which event a change to an object becomes. Live watches and offline runs both ask here.
+//! Decides which event a change to an object becomes. Live watches and offline runs share this.
 
 use crate::model::contract::EventType;
 use crate::model::object::Object;
@@ -29,7 +29,7 @@ pub fn classify(rule: &str, watch: &Watch, transition: Transition, object: &Obje
         Transition::Deleted => Some(EventType::Deleted),
         Transition::Unselected => Some(EventType::Left),
         Transition::Updated { old: Some(old) } if old.same_content(object) => None,
-        // The object cannot go until the rule has had this event, so it replaces any other.
+        // The deletion cannot finish until the rule has had `Deleting`, so that replaces any other event.
         _ if object.awaits_finalizer(rule) => Some(EventType::Deleting),
         Transition::Appeared => Some(EventType::Added),
         Transition::Listed => Some(EventType::Existing),
@@ -40,7 +40,7 @@ pub fn classify(rule: &str, watch: &Watch, transition: Transition, object: &Obje
 }
 
 impl Transition<'_> {
-    /// The transition that an event of this type reports, if it is one that a watch gives.
+    /// Returns the transition that an event of this type reports, or `None` if the type names no transition.
     pub fn reported_by(type_: EventType, old: Option<&Object>) -> Option<Transition<'_>> {
         match type_ {
             EventType::Added => Some(Transition::Appeared),

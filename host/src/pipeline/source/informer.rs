@@ -1,4 +1,6 @@
-//! What is known of one selection: its cursor, its last known objects, and who listens.
+//! An informer's state: its cursor, its last known objects, and who receives its changes.
+//!
+//! `list_watch.rs` talks to the server and updates this state.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -6,80 +8,21 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
 use super::checksums::Checksums;
+use super::registry::SourceId;
+use super::stored::StoredInformer;
 use super::subscription::Subscription;
-use super::{Change, Context, EventSink, Health};
-use crate::k8s::Selection;
+use super::{Change, Context, EventSink, Health, InformerSpec};
 use crate::model::object::Object;
-use crate::rule::Globs;
 use crate::store::{Batch, StoreError, keys};
 use crate::util::clock::Millis;
-use crate::util::json::Writer;
 use crate::util::{clock, digest};
 
-/// How many stored objects are handled before other work gets a turn.
-pub const CHUNK: usize = 64;
+/// How many objects are handled before the task yields to others.
+pub const CHUNK_OBJECTS: usize = 64;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct InformerSpec {
-    pub selection: Arc<Selection>,
-    /// Namespaces and names. A feed that keeps Secret values stores no object outside these.
-    pub only: Option<(Globs, Globs)>,
-}
-
-impl InformerSpec {
-    pub fn new(selection: Selection, namespaces: &Globs, names: &Globs) -> Self {
-        let namespaces = if selection.namespace.is_some() { Globs::default() } else { namespaces.clone() };
-        Self { only: selection.secret_data.then(|| (namespaces, names.clone())), selection: Arc::new(selection) }
-    }
-    pub fn id(&self) -> String {
-        digest::id(&[&serde_json::json!(self).to_string()])
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Position {
-    /// Names this baseline's objects in the store.
-    generation: String,
-    /// The cluster's tenure when the baseline was taken.
-    pub tenure: Option<String>,
-    /// Where to resume. `None` until a list has completed, and again while one is under way.
-    pub cursor: Option<String>,
-    /// The newest version seen. The server's can only be older if it has been restored.
-    pub newest: u64,
-    /// Set once versions may have been used twice, to keep event ids apart.
-    pub salt: String,
-}
-
-impl Position {
-    fn fresh(salt: String) -> Self {
-        Self { generation: digest::nonce(), tenure: None, cursor: None, newest: 0, salt }
-    }
-
-    pub fn objects(&self) -> String {
-        keys::objects(&self.generation)
-    }
-
-    fn key_of(&self, place: &str) -> String {
-        keys::object(&self.generation, place)
-    }
-
-    /// Not by serde: it is saved with every change, whose object has just warmed the [`Writer`]'s code.
-    fn to_json(&self) -> String {
-        let mut out = Writer::with_capacity(160);
-        out.string("generation", &self.generation);
-        self.tenure.iter().for_each(|tenure| out.string("tenure", tenure));
-        self.cursor.iter().for_each(|cursor| out.string("cursor", cursor));
-        out.raw("newest", &self.newest.to_string());
-        out.string("salt", &self.salt);
-        out.finish()
-    }
-}
-
-/// A change is saved in one batch with the events that it causes and the cursor that follows it,
-/// so after a crash each change is either journaled for every subscriber or heard again.
+/// One list-and-watch, shared by every source and read cache with the same [`InformerSpec`].
 pub struct Informer {
     pub id: String,
     pub spec: InformerSpec,
@@ -88,249 +31,316 @@ pub struct Informer {
 }
 
 pub struct State {
-    pub position: Position,
-    pub subscriptions: BTreeMap<(Arc<str>, Arc<str>), Subscription>,
-    /// Whether the stored objects are as the cluster has them now. Newcomers wait for that, or they
-    /// would hear of changes from before their time.
-    pub current: bool,
+    pub stored: StoredInformer,
+    pub subscriptions: BTreeMap<SourceId, Subscription>,
+    /// The rules that use the informer as a read cache, by name.
+    pub readers: BTreeMap<Arc<str>, Arc<dyn EventSink>>,
+    /// Whether the stored objects have caught up with the cluster. A new subscription waits for this, or it would
+    /// receive changes from before it existed.
+    pub synced: bool,
     pub health: Health,
+    /// The server responded with 404, so the kind has to be resolved again.
     pub kind_missing: bool,
-    /// The rules that read from it.
-    pub viewers: BTreeMap<Arc<str>, Arc<dyn EventSink>>,
-    /// The newest version that we have written ourselves.
-    pub written: u64,
-    /// What we have deleted and it still shows, by place, with when.
-    pub deleted: HashMap<String, Instant>,
-    /// When the server last showed that the watch works, or else when the feed was opened.
-    pub heard: Instant,
+    /// The highest resource version that the host's own writes have produced.
+    pub written_resource_version: u64,
+    /// When the host deleted each object that the informer still has, by object key.
+    pub expected_deletions: HashMap<String, Instant>,
+    /// When the server last showed that the watch works, or else when the informer was opened.
+    pub last_contact: Instant,
     pub checksums: Checksums,
-    /// Kept only by a feed of Namespaces.
-    names: Option<Arc<BTreeSet<String>>>,
+    /// The names of the objects, in an informer of Namespaces only.
+    namespaces: Option<Arc<BTreeSet<String>>>,
+}
+
+/// When [`Informer::advance_subscriptions`] next has work, if nothing else changes.
+pub enum NextWork {
+    Now,
+    At(Millis),
+    None,
+}
+
+impl StoredInformer {
+    fn new(salt: String) -> Self {
+        Self { generation: digest::nonce(), binding_epoch: None, cursor: None, max_resource_version: 0, salt }
+    }
+
+    /// Returns the prefix of the store keys of the informer's objects.
+    pub fn objects_prefix(&self) -> String {
+        keys::objects(&self.generation)
+    }
+
+    fn store_key(&self, object_key: &str) -> String {
+        keys::object(&self.generation, object_key)
+    }
 }
 
 impl Informer {
+    /// Loads the informer's state from the store, or starts with none.
     pub fn open(context: Arc<Context>, spec: InformerSpec) -> Result<Arc<Self>, StoreError> {
         let id = spec.id();
-        let position = context.store.get_json(&keys::informer(&id))?.unwrap_or_else(|| Position::fresh(String::new()));
-        let mut names = None;
+        let stored =
+            context.store.get_json(&keys::informer(&id))?.unwrap_or_else(|| StoredInformer::new(String::new()));
+        let mut namespaces = None;
         if spec.selection.resource.qualified_plural() == "namespaces" {
-            let names = Arc::make_mut(names.insert(Arc::<BTreeSet<String>>::default()));
-            context.store.each(&position.objects(), false, |key, _| {
+            let mut names = BTreeSet::new();
+            context.store.each(&stored.objects_prefix(), false, |key, _| {
                 names.insert(key.trim_start_matches('/').to_owned());
                 Ok(())
             })?;
+            namespaces = Some(Arc::new(names));
         }
         let state = State {
-            position,
+            stored,
             subscriptions: BTreeMap::new(),
-            current: false,
+            readers: BTreeMap::new(),
+            synced: false,
             health: Health::Starting,
             kind_missing: false,
-            viewers: BTreeMap::new(),
-            written: 0,
-            deleted: HashMap::new(),
-            heard: Instant::now(),
+            written_resource_version: 0,
+            expected_deletions: HashMap::new(),
+            last_contact: Instant::now(),
             checksums: Checksums::default(),
-            names,
+            namespaces,
         };
         Ok(Arc::new(Self { id, spec, context, state: Mutex::new(state) }))
     }
 
-    /// The names of its Namespaces, while they are known to be current.
+    /// Returns the names in an informer of Namespaces, or `None` while it is not synced.
     pub fn namespaces(&self) -> Option<Arc<BTreeSet<String>>> {
         let state = self.state.lock();
-        state.names.clone().filter(|_| state.current)
+        if state.synced { state.namespaces.clone() } else { None }
     }
 
-    pub fn position(&self) -> Position {
-        self.state.lock().position.clone()
+    pub fn stored(&self) -> StoredInformer {
+        self.state.lock().stored.clone()
     }
 
-    pub fn update(&self, change: impl FnOnce(&mut Position)) {
+    /// Changes the informer's record and saves it.
+    pub fn update(&self, change: impl FnOnce(&mut StoredInformer)) {
         let mut state = self.state.lock();
-        change(&mut state.position);
-        self.context.store.write(|batch| self.save(&state.position, batch));
+        change(&mut state.stored);
+        self.context.store.write(|batch| self.save(&state.stored, batch));
     }
 
-    fn save(&self, position: &Position, batch: &mut Batch) {
-        batch.put(keys::informer(&self.id), position.to_json());
+    fn save(&self, stored: &StoredInformer, batch: &mut Batch) {
+        batch.put_json(keys::informer(&self.id), stored);
     }
 
-    pub fn keeps(&self, object: &Object) -> bool {
-        self.spec
-            .only
-            .as_ref()
-            .is_none_or(|(namespaces, names)| namespaces.matches(&object.namespace) && names.matches(&object.name))
+    /// Returns the last known object with this [`object_key`].
+    pub fn get(&self, object_key: &str) -> Result<Option<Arc<Object>>, StoreError> {
+        let store_key = self.state.lock().stored.store_key(object_key);
+        self.load(&store_key)
     }
 
-    pub fn known(&self, place: &str) -> Result<Option<Arc<Object>>, StoreError> {
-        let key = self.state.lock().position.key_of(place);
-        self.stored(&key)
+    fn load(&self, store_key: &str) -> Result<Option<Arc<Object>>, StoreError> {
+        self.context.store.get(store_key)?.map(|bytes| self.decode(store_key, bytes)).transpose()
     }
 
-    /// Records a live object if it is a known one with new content, and says whether it was.
-    pub fn record_if_edit(self: &Arc<Self>, object: &Arc<Object>, place: &str) -> bool {
+    fn decode(&self, store_key: &str, bytes: Bytes) -> Result<Arc<Object>, StoreError> {
+        self.context.store.decoded(store_key, Object::decode(bytes).map(Arc::new))
+    }
+
+    /// Takes an object that a watch event added or modified. If its checksum shows an edit of a known object, returns
+    /// a change that reads the old object from the store only on demand. Pass that change to [`Self::record`].
+    pub fn detect_edit(self: &Arc<Self>, object: &Arc<Object>) -> Option<Change> {
         let mut state = self.state.lock();
-        let is_edit = state.checksums.note(object);
-        if is_edit {
-            let (feed, key) = (self.clone(), state.position.key_of(place));
-            drop(state);
-            // After a failure the ledger saves nothing more, so nothing is acted on.
-            self.record(&Change::edit(object.clone(), move || feed.stored(&key).ok()?));
+        if !state.checksums.replace_and_compare(object) {
+            return None;
         }
-        is_edit
+        let informer = self.clone();
+        let store_key = state.stored.store_key(&key_of(object));
+        // After a failed read the store saves nothing more, so an event that lacks its old object is never delivered.
+        Some(Change::edit(object.clone(), move || informer.load(&store_key).ok()?))
     }
 
-    fn stored(&self, key: &str) -> Result<Option<Arc<Object>>, StoreError> {
-        self.context.store.get(key)?.map(|bytes| self.decode(key, bytes)).transpose()
-    }
-
-    fn decode(&self, key: &str, bytes: Bytes) -> Result<Arc<Object>, StoreError> {
-        self.context.store.decoded(key, Object::decode(bytes).map(Arc::new))
-    }
-
-    /// Saves a change and tells the subscribers. A live one also moves the cursor.
+    /// Saves a change and passes it to the subscriptions and readers.
+    ///
+    /// ```text
+    /// lock the state
+    ///   batch += the object, or its removal
+    ///   batch += journal entries    Subscription::on_change -> EventSink::enqueue
+    ///   batch += requeues           EventSink::on_cache_change
+    ///   batch += the cursor         moved only by a watch event, not by a list
+    ///   stage the batch
+    /// unlock
+    /// ```
+    ///
+    /// The batch is committed as a whole. After a crash, a change is therefore either in the journal of every
+    /// subscriber, or received from the server again.
     pub fn record(&self, change: &Change) {
+        let object = &change.object;
+        let object_key = key_of(object);
         let mut batch = Batch::default();
         let mut guard = self.state.lock();
         let state = &mut *guard;
-        let key = state.position.key_of(&place_of(&change.object));
+
+        let store_key = state.stored.store_key(&object_key);
         if change.present {
-            batch.put(key, change.object.to_bytes());
+            batch.put(store_key, object.to_bytes());
         } else {
-            batch.delete(key);
+            batch.delete(store_key);
         }
         for subscription in state.subscriptions.values() {
-            subscription.hear(change, &state.position.salt, &mut batch);
+            subscription.on_change(change, &state.stored.salt, &mut batch);
         }
-        state.viewers.values().for_each(|viewer| viewer.clone().on_cache_change(&self.id, change, &mut batch));
-        if !state.deleted.is_empty() && (!change.present || change.object.is_terminating()) {
-            state.deleted.remove(&place_of(&change.object));
+        for reader in state.readers.values() {
+            reader.clone().on_cache_change(&self.id, change, &mut batch);
         }
-        state.checksums.follow(change);
-        state.position.newest = state.position.newest.max(change.object.version_number());
+        if !change.present || object.is_terminating() {
+            state.expected_deletions.remove(&object_key);
+        }
+        state.checksums.apply(change);
+        state.stored.max_resource_version = state.stored.max_resource_version.max(object.version_number());
         if !change.recovered {
-            state.position.cursor = Some(change.object.resource_version.clone());
+            state.stored.cursor = Some(object.resource_version.clone());
         }
-        self.save(&state.position, &mut batch);
+        self.save(&state.stored, &mut batch);
         self.context.store.stage(batch);
 
-        if let Some(names) = state.names.as_mut().filter(|names| names.contains(&change.object.name) != change.present)
+        if let Some(namespaces) = &mut state.namespaces
+            && namespaces.contains(&object.name) != change.present
         {
-            let names = Arc::make_mut(names);
-            if !names.remove(&change.object.name) {
-                names.insert(change.object.name.clone());
+            if change.present {
+                Arc::make_mut(namespaces).insert(object.name.clone());
+            } else {
+                Arc::make_mut(namespaces).remove(&object.name);
             }
-            self.context.announce();
+            self.context.notify_changed();
         }
     }
 
-    /// Forgets every object, without a word to the subscribers, who join again after the next list.
-    pub fn start_over(&self) {
+    /// Forgets every object without giving any event. The subscriptions take a new baseline after the next list.
+    pub fn reset(&self) {
         let mut state = self.state.lock();
         self.context.store.write(|batch| {
-            batch.put(keys::trash(&state.position.objects()), "");
-            state.position = Position { tenure: state.position.tenure.take(), ..Position::fresh(digest::nonce()) };
-            self.save(&state.position, batch);
-            state.subscriptions.values_mut().for_each(|subscription| subscription.leave_baseline(batch));
+            batch.put(keys::trash(&state.stored.objects_prefix()), "");
+            let binding_epoch = state.stored.binding_epoch.take();
+            state.stored = StoredInformer { binding_epoch, ..StoredInformer::new(digest::nonce()) };
+            self.save(&state.stored, batch);
+            for subscription in state.subscriptions.values_mut() {
+                subscription.reset(batch);
+            }
         });
-        (state.current, state.written, state.checksums) = (false, 0, Checksums::default());
-        state.names = state.names.as_ref().map(|_| Arc::default());
+        state.synced = false;
+        state.written_resource_version = 0;
+        state.checksums = Checksums::default();
+        if let Some(namespaces) = &mut state.namespaces {
+            *namespaces = Arc::default();
+        }
     }
 
+    /// Removes the informer's record and objects from the store.
     pub fn discard(&self, batch: &mut Batch) {
-        batch.put(keys::trash(&self.state.lock().position.objects()), "");
+        batch.put(keys::trash(&self.state.lock().stored.objects_prefix()), "");
         batch.delete(keys::informer(&self.id));
     }
 
-    pub fn note_heard(&self) {
-        self.state.lock().heard = Instant::now();
+    pub fn record_contact(&self) {
+        self.state.lock().last_contact = Instant::now();
     }
 
-    pub fn set_current(&self) {
-        if !std::mem::replace(&mut self.state.lock().current, true) {
-            self.context.announce();
+    pub fn set_synced(&self) {
+        let was_synced = std::mem::replace(&mut self.state.lock().synced, true);
+        if !was_synced {
+            self.context.notify_changed();
         }
     }
 
-    /// The server's authorizer has said no. The review of each rule's rights logs that, with the fix.
-    pub fn set_forbidden(&self, problem: String) {
-        let mut state = self.state.lock();
-        (state.health, state.kind_missing) = (Health::Waiting(problem), false);
-        self.context.announce();
+    pub fn set_ready(&self) {
+        self.set_health(Health::Ready, false);
     }
 
-    /// Logs each change of health once, for every rule that it affects.
-    pub fn set_health(&self, health: Health, kind_missing: bool) {
+    pub fn set_failing(&self, message: String) {
+        self.set_health(Health::Waiting(message), false);
+    }
+
+    pub fn set_kind_missing(&self, message: String) {
+        self.set_health(Health::Waiting(message), true);
+    }
+
+    /// Records a 403 without logging it. Each rule's permission review logs it, with the fix.
+    pub fn set_forbidden(&self, message: String) {
+        let mut state = self.state.lock();
+        state.health = Health::Waiting(message);
+        state.kind_missing = false;
+        self.context.notify_changed();
+    }
+
+    /// Logs each change of health once for every subscription.
+    fn set_health(&self, health: Health, kind_missing: bool) {
         let mut state = self.state.lock();
         if state.health == health {
             return;
         }
-        for (rule, _) in state.subscriptions.keys() {
+        for SourceId { rule, .. } in state.subscriptions.keys() {
             match &health {
-                Health::Waiting(problem) => tracing::warn!(%rule, "waiting: {problem}"),
+                Health::Waiting(message) => tracing::warn!(%rule, "waiting: {message}"),
                 Health::Ready => tracing::info!(%rule, "watching {}", self.spec.selection),
                 Health::Starting => {}
             }
         }
-        (state.health, state.kind_missing) = (health, kind_missing);
-        self.context.announce();
+        state.health = health;
+        state.kind_missing = kind_missing;
+        self.context.notify_changed();
     }
 
-    /// Does the subscribers' work on stored objects, a chunk at a time between live changes.
-    pub async fn serve_subscribers(&self) -> Result<(), StoreError> {
+    /// Runs the subscriptions' sweeps, a chunk at a time between watch events. Returns only if the store fails.
+    pub async fn run_sweeps(self: Arc<Self>) -> Result<(), StoreError> {
         let mut changes = self.context.changes.subscribe();
         loop {
             self.context.store.wait_for_capacity().await;
             changes.mark_unchanged();
-            match self.advance_subscribers()? {
-                Some(due) if due <= clock::now() => tokio::task::yield_now().await,
-                Some(due) => drop(tokio::time::timeout(clock::until(due), changes.changed()).await),
-                None => drop(changes.changed().await),
+            match self.advance_subscriptions()? {
+                NextWork::At(due) if due > clock::now() => {
+                    let _ = tokio::time::timeout(clock::until(due), changes.changed()).await;
+                }
+                NextWork::Now | NextWork::At(_) => tokio::task::yield_now().await,
+                NextWork::None => {
+                    let _ = changes.changed().await;
+                }
             }
         }
     }
 
-    /// Gives the time at which there is more to do.
-    pub fn advance_subscribers(&self) -> Result<Option<Millis>, StoreError> {
+    /// Starts the baselines and sweeps that are due, and runs one chunk of one sweep.
+    pub fn advance_subscriptions(&self) -> Result<NextWork, StoreError> {
         let mut guard = self.state.lock();
-        let State { position, subscriptions, current, .. } = &mut *guard;
+        let State { stored, subscriptions, synced, .. } = &mut *guard;
         let store = &self.context.store;
-        for subscription in subscriptions.values_mut() {
-            if *current {
-                subscription.begin_due_work(position.newest, store);
+        if *synced {
+            for subscription in subscriptions.values_mut() {
+                subscription.start_due_work(stored.max_resource_version, store);
             }
         }
-        if let Some(subscription) =
-            subscriptions.values_mut().filter(|s| s.sweep().is_some()).min_by_key(|s| s.chunks_swept)
+
+        // The subscription that has swept the least goes next, so that a long sweep does not starve the others.
+        let sweeping = subscriptions.values_mut().filter(|subscription| subscription.sweep().is_some());
+        if let Some(subscription) = sweeping.min_by_key(|subscription| subscription.chunks_swept)
+            && let Some(sweep) = subscription.sweep()
         {
-            let root = position.objects();
-            let (prefix, after) = subscription.sweep().unwrap_or_default();
-            let page = store.page(&format!("{root}{prefix}"), &format!("{root}{after}"), CHUNK, true)?;
-            let objects =
-                page.into_iter().map(|(key, bytes)| self.decode(&key, bytes)).collect::<Result<Vec<_>, _>>()?;
-            store.write(|batch| subscription.sweep_over(&objects, batch));
-            return Ok(Some(0));
+            let root = stored.objects_prefix();
+            let prefix = format!("{root}{}", sweep.prefix);
+            let after = format!("{root}{}", sweep.after);
+            let mut objects = Vec::new();
+            for (store_key, bytes) in store.page(&prefix, &after, CHUNK_OBJECTS, true)? {
+                objects.push(self.decode(&store_key, bytes)?);
+            }
+            store.write(|batch| subscription.sweep_chunk(&objects, batch));
+            return Ok(NextWork::Now);
         }
-        Ok(subscriptions.values().filter_map(Subscription::next_resync).min().filter(|_| *current))
+
+        match subscriptions.values().filter_map(Subscription::next_resync).min() {
+            Some(due) if *synced => Ok(NextWork::At(due)),
+            _ => Ok(NextWork::None),
+        }
     }
 }
 
-/// An object's key within its feed.
-pub fn place_of(object: &Object) -> String {
-    [&object.namespace, "/", &object.name].concat()
+/// Returns an object's key within an informer. `namespace` is empty if the object is cluster-scoped.
+pub fn object_key(namespace: &str, name: &str) -> String {
+    [namespace, "/", name].concat()
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_position_survives_the_store() {
-        let fresh = Position::fresh(String::new());
-        let (tenure, cursor) = (Some("t".to_owned()), Some("\"7\"".to_owned()));
-        for position in [Position { tenure, cursor, newest: u64::MAX, salt: "s".into(), ..fresh.clone() }, fresh] {
-            assert_eq!(serde_json::from_str::<Position>(&position.to_json()).unwrap(), position);
-        }
-    }
+pub fn key_of(object: &Object) -> String {
+    object_key(&object.namespace, &object.name)
 }

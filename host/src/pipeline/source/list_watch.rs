@@ -1,33 +1,41 @@
-//! Keeps a feed in step with the server: list, watch, and recover.
+//! An informer's list-and-watch loop, which keeps it in step with the API server.
+//!
+//! kube's `watcher` is not used because it always starts with a list, and cannot resume from a saved cursor. A list
+//! shows only the latest state, whereas a resumed watch replays every change made while the host was stopped.
 
 use std::collections::HashSet;
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::informer::{CHUNK, Informer, place_of};
-use super::{Change, Health};
-use crate::k8s::{ApiError, Item, WatchEvent};
-use crate::model::object::{FieldPath, Object};
+use super::Change;
+use super::informer::{CHUNK_OBJECTS, Informer, key_of, object_key};
+use crate::k8s::{ApiError, UnreadableObject, WatchEvent};
+use crate::model::object::Object;
 use crate::store::StoreError;
 use crate::util::{clock, digest, memory, text};
 
-const FIRST_WAIT: Duration = Duration::from_millis(200);
-const LONGEST_WAIT: Duration = Duration::from_secs(5);
-/// A resumed watch that has been quiet this long has no more history to replay.
-const QUIET: Duration = Duration::from_millis(500);
-/// A watch that ends sooner, with nothing said, counts as a failure.
-const SHORTEST_WATCH: Duration = Duration::from_millis(900);
-/// A list of this many objects leaves enough free memory behind to be worth handing back.
-const LONG_LIST: usize = 500;
+const MIN_RETRY_DELAY: Duration = Duration::from_millis(200);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(5);
+/// The limit on a delay that the server asks for.
+const MAX_REQUESTED_DELAY: Duration = Duration::from_secs(60);
+/// How many failures in a row may be routine, such as an expired cursor, before they are reported.
+const MAX_UNREPORTED_FAILURES: u32 = 2;
+/// A resumed watch that is silent for this long has no more history to replay.
+const REPLAY_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
+/// A watch that ends sooner, with no event, counts as a failure.
+const MIN_WATCH_DURATION: Duration = Duration::from_millis(900);
+/// After a list of this many objects, freed memory is returned to the operating system.
+const LARGE_LIST_OBJECTS: usize = 500;
 
-/// How long to wait before asking the server again.
-pub fn wait_after(failures: u32, error: Option<&ApiError>) -> Duration {
-    clock::backoff(failures, FIRST_WAIT, LONGEST_WAIT)
-        .max(error.and_then(ApiError::retry_after).unwrap_or_default().min(Duration::from_secs(60)))
+/// Returns how long to wait before the next request, after this many failures in a row.
+pub fn retry_delay(failures: u32, error: Option<&ApiError>) -> Duration {
+    let requested = error.and_then(ApiError::retry_after).unwrap_or_default().min(MAX_REQUESTED_DELAY);
+    clock::backoff(failures, MIN_RETRY_DELAY, MAX_RETRY_DELAY).max(requested)
 }
 
 #[derive(Debug, thiserror::Error)]
-enum Stop {
+enum ListWatchError {
     #[error(transparent)]
     Api(#[from] ApiError),
     #[error(transparent)]
@@ -38,270 +46,327 @@ enum Stop {
     Restored,
 }
 
-pub async fn follow(feed: &Arc<Informer>) -> Result<(), StoreError> {
-    let mut follower = Follower { feed, failures: 0 };
-    let selection = &feed.spec.selection;
+/// Runs the informer until the store fails.
+///
+/// ```text
+/// +-> verify the cluster --- no cursor ---> list and compare ---+
+/// |           |                                                 |
+/// |           +-- cursor --> check for an etcd restore <--+     |
+/// |                               |                       |     |
+/// |                               v       ends, no events |     |
+/// |         ends with events +-> watch -------------------+     |
+/// |                          +---+ | ^--------------------------+
+/// |                                | an error, here or in any other step
+/// +---------- back off <-----------+   404 or 410: drop the cursor
+///                                      etcd restored: reset the informer
+/// ```
+pub async fn run(informer: Arc<Informer>) -> Result<(), StoreError> {
+    let mut list_watch = ListWatch { informer, failures: 0 };
     loop {
-        let Err(stop) = follower.connect().await;
-        follower.failures += 1;
-        feed.state.lock().current = false;
-        let mut refusal = None;
-        let problem = match stop {
-            Stop::Store(error) => return Err(error),
-            Stop::Restored => {
-                tracing::warn!("{stop}; taking a new baseline of {selection}, and reporting no changes from before it");
-                feed.start_over();
-                None
-            }
-            Stop::EmptyWatch => Some(stop.to_string()).filter(|_| follower.failures > 2),
-            Stop::Api(error) => {
-                if matches!(error.code(), Some(404 | 410)) {
-                    feed.update(|position| position.cursor = None);
-                }
-                let error = refusal.insert(error);
-                match error.code() {
-                    Some(410) if follower.failures <= 2 => {
-                        tracing::info!("the server's history of {selection} has expired; listing them and comparing");
-                        None
-                    }
-                    Some(403) if error.forbidden().is_some() => {
-                        feed.set_forbidden(format!("{error}; grant the verbs list and watch on {selection}"));
-                        None
-                    }
-                    Some(404) => Some(format!(
-                        "the cluster does not serve the kind {} ({}); install its CRD",
-                        selection.resource.kind, selection.resource.api_version
-                    )),
-                    None => Some(error.to_string()),
-                    Some(_) => Some(format!("cannot watch {selection}: {error}")),
-                }
-            }
-        };
-        if let Some(problem) = problem {
-            feed.set_health(Health::Waiting(problem), refusal.as_ref().is_some_and(|error| error.code() == Some(404)));
-        }
-        tokio::time::sleep(wait_after(follower.failures, refusal.as_ref())).await;
+        let Err(error) = list_watch.connect().await;
+        let delay = list_watch.recover(error)?;
+        tokio::time::sleep(delay).await;
     }
 }
 
-struct Follower<'a> {
-    feed: &'a Arc<Informer>,
+struct ListWatch {
+    informer: Arc<Informer>,
+    /// Failures since the watch last worked.
     failures: u32,
 }
 
-impl Follower<'_> {
-    async fn connect(&mut self) -> Result<std::convert::Infallible, Stop> {
-        let tenure = Some(self.feed.context.binding.verify().await?);
-        let known = self.feed.position().tenure;
-        if known != tenure {
-            if known.is_some() {
-                self.feed.start_over();
+/// How a watch that ended without an error went.
+#[derive(PartialEq)]
+enum WatchEnd {
+    WithEvents,
+    Silent,
+}
+
+/// The keys of the objects in a list, as digests to save memory.
+#[derive(Default)]
+struct ListedKeys(HashSet<u128>);
+
+impl ListedKeys {
+    /// Returns whether the key is new.
+    fn insert(&mut self, object_key: &str) -> bool {
+        self.0.insert(digest::number(&[object_key]))
+    }
+
+    fn contains(&self, object_key: &str) -> bool {
+        self.0.contains(&digest::number(&[object_key]))
+    }
+}
+
+impl ListWatch {
+    async fn connect(&mut self) -> Result<Infallible, ListWatchError> {
+        let epoch = self.informer.context.binding.verify().await?;
+        let stored_epoch = self.informer.stored().binding_epoch;
+        if stored_epoch.as_ref() != Some(&epoch) {
+            if stored_epoch.is_some() {
+                self.informer.reset();
             }
-            self.feed.update(|position| position.tenure = tenure);
+            self.informer.update(|stored| stored.binding_epoch = Some(epoch));
         }
-        let mut head = match self.feed.position().cursor {
-            Some(_) => self.checked_head().await?,
+        let mut latest = match self.informer.stored().cursor {
+            Some(_) => self.check_latest_resource_version().await?,
             None => self.relist().await?,
         };
         loop {
-            // A watch from a version in the future says nothing at all, not even in bookmarks.
-            if !self.watch(head).await? {
-                head = self.checked_head().await?;
+            // Silence can mean a restore: a watch from a resource version in the future gets not even bookmarks.
+            if self.watch(latest).await? == WatchEnd::Silent {
+                latest = self.check_latest_resource_version().await?;
             }
         }
     }
 
-    async fn checked_head(&self) -> Result<u64, Stop> {
-        let head = self.feed.context.cluster.latest_resource_version(&self.feed.spec.selection).await?;
-        self.check_not_restored(head)?;
-        Ok(head)
+    /// Prepares the informer for the next connection, and reports the error. Returns how long to wait.
+    fn recover(&mut self, error: ListWatchError) -> Result<Duration, StoreError> {
+        self.failures += 1;
+        self.informer.state.lock().synced = false;
+        match error {
+            ListWatchError::Store(error) => return Err(error),
+            ListWatchError::Api(error) => {
+                self.recover_from_api_error(&error);
+                return Ok(retry_delay(self.failures, Some(&error)));
+            }
+            ListWatchError::Restored => {
+                let selection = &self.informer.spec.selection;
+                tracing::warn!(
+                    "{error}; taking a new baseline of {selection}, and reporting no changes from before it"
+                );
+                self.informer.reset();
+            }
+            ListWatchError::EmptyWatch => {
+                if self.failures > MAX_UNREPORTED_FAILURES {
+                    self.informer.set_failing(error.to_string());
+                }
+            }
+        }
+        Ok(retry_delay(self.failures, None))
     }
 
-    fn check_not_restored(&self, version: u64) -> Result<(), Stop> {
-        if (1..self.feed.position().newest).contains(&version) { Err(Stop::Restored) } else { Ok(()) }
+    fn recover_from_api_error(&self, error: &ApiError) {
+        let informer = &self.informer;
+        let selection = &informer.spec.selection;
+        if matches!(error.code(), Some(404 | 410)) {
+            informer.update(|stored| stored.cursor = None);
+        }
+        match error.code() {
+            Some(410) if self.failures <= MAX_UNREPORTED_FAILURES => {
+                tracing::info!("the server's history of {selection} has expired; listing them and comparing");
+            }
+            Some(403) if error.forbidden().is_some() => {
+                informer.set_forbidden(format!("{error}; grant the verbs list and watch on {selection}"));
+            }
+            Some(404) => informer.set_kind_missing(format!(
+                "the cluster does not serve the kind {} ({}); install its CRD",
+                selection.resource.kind, selection.resource.api_version
+            )),
+            Some(_) => informer.set_failing(format!("cannot watch {selection}: {error}")),
+            None => informer.set_failing(error.to_string()),
+        }
     }
 
-    /// Compares a fresh list with the stored objects. Only a list that completes shows what has gone.
-    async fn relist(&self) -> Result<u64, Stop> {
-        let Informer { context, spec, .. } = &**self.feed;
-        let root = self.feed.position().objects();
-        let is_first = context.store.page(&root, "", 1, false)?.is_empty();
-        let mut seen = HashSet::new();
-        let mut from = String::new();
-        let mut version = None;
-        loop {
-            let page = context.cluster.list_objects(&spec.selection, &from, &context.redactor).await?;
+    /// Returns the server's latest resource version, or an error if that shows a restore.
+    async fn check_latest_resource_version(&self) -> Result<u64, ListWatchError> {
+        let latest = self.informer.context.cluster.latest_resource_version(&self.informer.spec.selection).await?;
+        self.check_not_restored(latest)?;
+        Ok(latest)
+    }
+
+    /// A `latest` of 0 means that the server's resource versions are not numbers, and proves nothing.
+    fn check_not_restored(&self, latest: u64) -> Result<(), ListWatchError> {
+        if latest != 0 && latest < self.informer.stored().max_resource_version {
+            return Err(ListWatchError::Restored);
+        }
+        Ok(())
+    }
+
+    /// Lists the objects and records how they differ from the stored ones. Returns the list's resource version.
+    async fn relist(&self) -> Result<u64, ListWatchError> {
+        let Informer { context, spec, .. } = &*self.informer;
+        let prefix = self.informer.stored().objects_prefix();
+        let store_was_empty = context.store.page(&prefix, "", 1, false)?.is_empty();
+        let mut listed = ListedKeys::default();
+        let mut resource_version = None;
+        let mut pager = context.cluster.list(&spec.selection, &context.redactor);
+        while let Some(page) = pager.next_page().await? {
             if page.resource_version.is_empty() {
                 return Err(ApiError::garbled("a list has no resourceVersion").into());
             }
-            self.feed.note_heard();
-            if version.is_none() {
+            self.informer.record_contact();
+            if resource_version.is_none() {
                 self.check_not_restored(page.resource_version.parse().unwrap_or(0))?;
-                version = Some(page.resource_version);
+                resource_version = Some(page.resource_version);
             }
             let mut items = page.items.into_iter();
             while items.len() > 0 {
                 context.store.wait_for_capacity().await;
-                for item in items.by_ref().take(CHUNK) {
+                for item in items.by_ref().take(CHUNK_OBJECTS) {
                     match item {
-                        Item::Unread(json) => drop(seen.insert(digest::number(&[&self.take(&json, true, true)?]))),
-                        Item::Read(object) => {
-                            // Then the store need not be asked what it knew.
-                            let is_new = seen.insert(digest::number(&[&place_of(&object)])) && is_first;
-                            if is_new && self.feed.keeps(&object) {
-                                self.feed.record(&Change::new(None, Arc::new(object), true, true));
-                            } else {
-                                self.take_object(object, true, true)?;
+                        Ok(object) => {
+                            let key = key_of(&object);
+                            // A first list needs no read from the store, unless the server repeats an object.
+                            let is_unknown = listed.insert(&key) && store_was_empty;
+                            if spec.keeps(&object) {
+                                let old = if is_unknown { None } else { self.informer.get(&key)? };
+                                self.record_listed(old, object)?;
                             }
+                        }
+                        Err(unreadable) => {
+                            // The object still exists, so it must not be reported as deleted.
+                            listed.insert(&object_key(&unreadable.namespace, &unreadable.name));
+                            self.log_skipped(&unreadable);
                         }
                     }
                 }
                 tokio::task::yield_now().await;
             }
-            from = page.continue_token;
-            if from.is_empty() {
-                break;
-            }
         }
 
-        if !is_first {
-            self.record_departures(&root, &seen).await?;
+        if !store_was_empty {
+            self.record_unlisted(&prefix, &listed).await?;
         }
-        let head = self.move_cursor(version.unwrap_or_default());
-        // Subscribers join at this very version, before the watch can bring anything newer.
-        self.feed.set_current();
-        self.feed.advance_subscribers()?;
-        if seen.len() >= LONG_LIST {
+        let latest = self.move_cursor(resource_version.unwrap_or_default());
+        // Subscriptions join at the list's own resource version, before the watch can bring anything newer.
+        self.informer.set_synced();
+        self.informer.advance_subscriptions()?;
+        if listed.0.len() >= LARGE_LIST_OBJECTS {
             memory::release_soon();
         }
-        Ok(head)
+        Ok(latest)
     }
 
-    /// Takes every stored object that a whole list did not show for gone.
-    async fn record_departures(&self, root: &str, seen: &HashSet<u128>) -> Result<(), Stop> {
-        let store = &self.feed.context.store;
+    /// Records an object from a list, unless it equals the stored one.
+    fn record_listed(&self, old: Option<Arc<Object>>, object: Object) -> Result<(), ListWatchError> {
+        if let Some(old) = &old
+            && old.uid == object.uid
+        {
+            if object.version_number() < old.version_number() {
+                return Err(ListWatchError::Restored);
+            }
+            if old.resource_version == object.resource_version && old.same_content(&object) {
+                self.informer.state.lock().checksums.insert(&object);
+                return Ok(());
+            }
+        }
+        self.informer.record(&Change::listed(old, Arc::new(object)));
+        Ok(())
+    }
+
+    /// After a complete list, records each stored object that was not in it as absent.
+    async fn record_unlisted(&self, prefix: &str, listed: &ListedKeys) -> Result<(), StoreError> {
+        let store = &self.informer.context.store;
         let mut after = String::new();
         loop {
             store.wait_for_capacity().await;
-            let keys = store.page(root, &after, CHUNK * 4, false)?;
-            let Some((last, _)) = keys.last() else { return Ok(()) };
+            let page = store.page(prefix, &after, CHUNK_OBJECTS * 4, false)?;
+            let Some((last, _)) = page.last() else { return Ok(()) };
             after.clone_from(last);
-            for place in
-                keys.iter().map(|(key, _)| &key[root.len()..]).filter(|place| !seen.contains(&digest::number(&[place])))
-            {
-                if let Some(object) = self.feed.known(place)? {
-                    self.feed.record(&Change::new(Some(object.clone()), object, false, true));
+            for (store_key, _) in &page {
+                let key = &store_key[prefix.len()..];
+                if !listed.contains(key)
+                    && let Some(object) = self.informer.get(key)?
+                {
+                    self.informer.record(&Change::unlisted(object));
                 }
             }
             tokio::task::yield_now().await;
         }
     }
 
-    fn move_cursor(&self, version: String) -> u64 {
-        let number = version.parse().unwrap_or(0);
-        self.feed.update(|position| (position.cursor, position.newest) = (Some(version), position.newest.max(number)));
-        number
-    }
-
-    /// Follows one connection to its end, and says whether anything came over it.
-    async fn watch(&mut self, head: u64) -> Result<bool, Stop> {
-        let Informer { context, spec, .. } = &**self.feed;
-        let mut stream =
-            context.cluster.watch(&spec.selection, &self.feed.position().cursor.unwrap_or_default()).await?;
-        let started = Instant::now();
-        let mut heard = 0usize;
-        let mut settled = false;
+    /// Reads one watch connection to its end. The informer is synced once it reaches the resource version `latest`,
+    /// or the replay of history stops.
+    async fn watch(&mut self, latest: u64) -> Result<WatchEnd, ListWatchError> {
+        let informer = self.informer.clone();
+        let Informer { context, spec, .. } = &*informer;
+        let cursor = informer.stored().cursor.unwrap_or_default();
+        let mut stream = context.cluster.watch(&spec.selection, &cursor, &context.redactor).await?;
+        let opened_at = Instant::now();
+        let mut received = 0usize;
+        let mut is_replaying = true;
         // After a failure, an open connection alone does not show that the watch works.
         if self.failures == 0 {
-            self.feed.set_health(Health::Ready, false);
+            informer.set_ready();
         }
         loop {
             context.store.wait_for_capacity().await;
-            let line = match settled {
-                true => stream.next_line().await?,
-                false => match tokio::time::timeout(QUIET, stream.next_line()).await {
-                    Ok(line) => line?,
-                    Err(_) => {
-                        settled = self.settle();
-                        continue;
-                    }
-                },
+            let event = if is_replaying {
+                let Ok(event) = tokio::time::timeout(REPLAY_IDLE_TIMEOUT, stream.next_event()).await else {
+                    is_replaying = false;
+                    self.set_caught_up();
+                    continue;
+                };
+                event?
+            } else {
+                stream.next_event().await?
             };
-            let Some(line) = line else { break };
-            match spec.selection.read_change(&line, &context.redactor) {
-                Some((object, present)) => drop(self.take_object(object, present, false)?),
-                None => match WatchEvent::parse(&String::from_utf8_lossy(&line))? {
-                    WatchEvent::Present(json) => drop(self.take(json, true, false)?),
-                    WatchEvent::Absent(json) => drop(self.take(json, false, false)?),
-                    WatchEvent::Bookmark(version) => drop(self.move_cursor(version)),
-                },
+            let Some(event) = event else { break };
+            self.record_event(event)?;
+            informer.record_contact();
+            received += 1;
+            if is_replaying && informer.stored().max_resource_version >= latest {
+                is_replaying = false;
+                self.set_caught_up();
             }
-            self.feed.note_heard();
-            heard += 1;
-            if !settled && self.feed.position().newest >= head {
-                settled = self.settle();
-            }
-            if heard.is_multiple_of(CHUNK) {
+            if received.is_multiple_of(CHUNK_OBJECTS) {
                 tokio::task::yield_now().await;
             }
         }
-        if heard == 0 && started.elapsed() < SHORTEST_WATCH {
-            return Err(Stop::EmptyWatch);
+        if received == 0 && opened_at.elapsed() < MIN_WATCH_DURATION {
+            return Err(ListWatchError::EmptyWatch);
         }
-        self.feed.note_heard();
+        informer.record_contact();
         self.failures = 0;
-        Ok(heard > 0)
+        Ok(if received == 0 { WatchEnd::Silent } else { WatchEnd::WithEvents })
     }
 
-    fn settle(&mut self) -> bool {
+    fn set_caught_up(&mut self) {
         self.failures = 0;
-        self.feed.set_current();
-        self.feed.set_health(Health::Ready, false);
-        true
+        self.informer.set_synced();
+        self.informer.set_ready();
     }
 
-    /// Takes one object from a list or a watch, and gives its place in the feed.
-    fn take(&self, json: &str, present: bool, listed: bool) -> Result<String, Stop> {
-        match self.feed.spec.selection.read(json, &self.feed.context.redactor) {
-            Ok(object) => self.take_object(object, present, listed),
-            Err(error) => {
-                let field = |name| FieldPath::from(["metadata", name]).find(json).unwrap_or_default().trim_matches('"');
-                let place = format!("{}/{}", field("namespace"), field("name"));
-                let object = format!(
-                    "{} {}",
-                    self.feed.spec.selection.resource.kind,
-                    text::clip(place.trim_start_matches('/'), 400)
-                );
-                tracing::error!(%object, "skipping an object that cannot be read: {error}");
-                Ok(place)
-            }
-        }
-    }
-
-    fn take_object(&self, object: Object, present: bool, listed: bool) -> Result<String, Stop> {
-        let place = place_of(&object);
-        if !self.feed.keeps(&object) {
-            if !listed {
+    fn record_event(&self, event: WatchEvent) -> Result<(), StoreError> {
+        let informer = &self.informer;
+        match event {
+            WatchEvent::Present(object) | WatchEvent::Absent(object) if !informer.spec.keeps(&object) => {
                 self.move_cursor(object.resource_version);
             }
-            return Ok(place);
-        }
-        let object = Arc::new(object);
-        if present && !listed && self.feed.record_if_edit(&object, &place) {
-            return Ok(place);
-        }
-        let old = self.feed.known(&place)?;
-        match old.as_deref().filter(|old| listed && old.uid == object.uid).map(Object::version_number) {
-            Some(known) if object.version_number() < known => return Err(Stop::Restored),
-            Some(_)
-                if old.as_ref().is_some_and(|old| {
-                    old.resource_version == object.resource_version && old.same_content(&object)
-                }) =>
-            {
-                self.feed.state.lock().checksums.note(&object);
+            WatchEvent::Present(object) => {
+                let object = Arc::new(object);
+                let change = match informer.detect_edit(&object) {
+                    Some(edit) => edit,
+                    None => Change::present(informer.get(&key_of(&object))?, object),
+                };
+                informer.record(&change);
             }
-            _ => self.feed.record(&Change::new(old, object, present, listed)),
+            WatchEvent::Absent(object) => {
+                let old = informer.get(&key_of(&object))?;
+                informer.record(&Change::absent(old, Arc::new(object)));
+            }
+            WatchEvent::Bookmark(resource_version) => {
+                self.move_cursor(resource_version);
+            }
+            WatchEvent::Unreadable(unreadable) => self.log_skipped(&unreadable),
         }
-        Ok(place)
+        Ok(())
+    }
+
+    /// Saves a new cursor, and returns it as a number.
+    fn move_cursor(&self, resource_version: String) -> u64 {
+        let number = resource_version.parse().unwrap_or(0);
+        self.informer.update(|stored| {
+            stored.cursor = Some(resource_version);
+            stored.max_resource_version = stored.max_resource_version.max(number);
+        });
+        number
+    }
+
+    fn log_skipped(&self, unreadable: &UnreadableObject) {
+        let key = object_key(&unreadable.namespace, &unreadable.name);
+        let kind = &self.informer.spec.selection.resource.kind;
+        let object = format!("{kind} {}", text::clip(key.trim_start_matches('/'), 400));
+        tracing::error!(%object, "skipping an object that cannot be read: {unreadable}");
     }
 }

@@ -1,18 +1,39 @@
-//! Turns changes in the cluster into events.
+//! The first stage of the pipeline: turns changes in the cluster, schedules and webhook calls into events.
 //!
-//! A [`feed`] is one list-and-watch with its cursor and last known objects. Each source of each
-//! rule holds a [`subscription`] to the feeds that it needs. All of that is saved, so a rule that
-//! fails to load goes on collecting its events.
+//! ```text
+//! API server -> list_watch -> Informer -+-> Subscription -> EventSink (the rule's journal)
+//!                                       +-> ReadCache    -> queries and `own`
+//! ```
+//!
+//! An informer is one list-and-watch, with its cursor and last known objects. Each watch source of each rule has a
+//! subscription to every informer that it needs, and [`Sources`] is the registry of them all. All of this is
+//! [`stored`], so a rule that fails to load goes on collecting its events.
+//!
+//! # Lock order
+//!
+//! 1. The registry, in [`Sources`].
+//! 2. An informer's state. Under it, a subscription may lock the state of its informer of Namespaces, which is
+//!    cluster-scoped and so never locks a third.
+//! 3. The journal's locks, which the methods of [`EventSink`] take.
+//! 4. The store's buffer.
+//!
+//! Code that has one of these locks may take only later ones. So an [`EventSink`] must not call [`Sources`], and the
+//! journal must release its locks before it does. No lock is kept across an `await`.
 
 mod binding;
 mod change;
 mod checksums;
 mod classify;
+mod configure;
 mod informer;
 mod list_watch;
 mod read_cache;
 mod registry;
+mod resolve;
 mod schedule;
+mod spec;
+mod status;
+mod stored;
 mod subscription;
 mod webhook;
 
@@ -24,9 +45,9 @@ use tokio::sync::watch;
 pub use self::binding::ClusterBinding;
 pub use self::change::Change;
 pub use self::classify::{Transition, classify};
-pub use self::informer::InformerSpec;
 pub use self::registry::Sources;
 pub use self::schedule::{event_without_object, run_schedule};
+pub use self::spec::InformerSpec;
 pub use self::webhook::{is_authentic, webhook_data};
 use crate::k8s::{Cluster, Selection};
 use crate::model::contract::EventType;
@@ -34,20 +55,20 @@ use crate::model::event::Event;
 use crate::model::object::Redactor;
 use crate::store::{Batch, BufferedStore};
 
-/// An event as its source hands it over.
+/// An event as its source passes it to an [`EventSink`].
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct SourceEvent {
     pub event: Event,
-    /// Where its object can be read again, if it has one.
+    /// The selection through which the event's object can be read again, if there is an object.
     pub origin: Option<Arc<Selection>>,
     /// Set while it is not known whether the object was deleted or only left the selection.
     pub departure: Option<PendingRemoval>,
-    /// One of many from a first list or a resync, which give way to live changes.
+    /// Whether the event is one of many from a baseline or a resync. Live changes are delivered first.
     pub bulk: bool,
 }
 
-/// Which outcomes of a departure the source wants.
+/// Which of `Deleted` and `Left` the source wants, for an event that may turn out to be either.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct PendingRemoval {
     pub deleted: bool,
@@ -65,47 +86,50 @@ impl PendingRemoval {
     }
 }
 
-/// Takes a rule's events.
+/// Receives a rule's events. The methods may run under an informer's or the registry's lock, and must not block.
 pub trait EventSink: Send + Sync {
-    /// Must not wait. What it adds to `batch` is saved together with the watch's cursor.
-    fn enqueue(self: Arc<Self>, arrival: SourceEvent, batch: &mut Batch);
+    /// Takes an event. Whatever is added to `batch` is committed together with the informer's cursor.
+    fn enqueue(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch);
 
-    /// The same for a Modified that lacks its old object, which `edit` can read from the store.
-    fn enqueue_edit(self: Arc<Self>, mut arrival: SourceEvent, edit: &Change, batch: &mut Batch) {
-        arrival.event.old_object = edit.old().cloned();
-        self.enqueue(arrival, batch);
+    /// Takes a `Modified` event that lacks its old object, which [`Change::old`] reads from the store on demand.
+    fn enqueue_edit(self: Arc<Self>, mut source_event: SourceEvent, edit: &Change, batch: &mut Batch) {
+        source_event.event.old_object = edit.old().cloned();
+        self.enqueue(source_event, batch);
     }
 
-    /// Follows every Deleted or Left, also one that the source does not want an event for.
-    fn on_object_gone(self: Arc<Self>, _departure: SourceEvent, _batch: &mut Batch) {}
+    /// Called for every `Deleted` or `Left`: after `enqueue`, or alone if the source does not want the event.
+    fn on_object_gone(self: Arc<Self>, _removal: SourceEvent, _batch: &mut Batch) {}
 
-    /// Something has changed in a view that the rule holds.
-    fn on_cache_change(self: Arc<Self>, _view: &str, _change: &Change, _batch: &mut Batch) {}
+    /// Called for every change in one of the rule's read caches.
+    fn on_cache_change(self: Arc<Self>, _cache_id: &str, _change: &Change, _batch: &mut Batch) {}
 
-    fn depends_on(&self, _view: &str) -> bool {
+    /// Whether the rule still needs the changes of a read cache, which keeps an idle cache running.
+    fn depends_on(&self, _cache_id: &str) -> bool {
         false
     }
 }
 
+/// Ordered from best to worst.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Health {
     Ready,
     Starting,
+    /// Retrying after the error with this message.
     Waiting(String),
 }
 
-/// What all feeds share.
+/// What all informers share.
 struct Context {
     cluster: Arc<Cluster>,
     store: Arc<BufferedStore>,
     redactor: Redactor,
     binding: Arc<ClusterBinding>,
-    /// Signals that a feed, a subscription or a set of namespaces is no longer as it was.
+    /// Signals a change to the registry, an informer's health, a subscription or a set of namespaces.
     changes: watch::Sender<()>,
 }
 
 impl Context {
-    fn announce(&self) {
+    fn notify_changed(&self) {
         self.changes.send_replace(());
     }
 }

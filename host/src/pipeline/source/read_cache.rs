@@ -1,65 +1,82 @@
-//! Feeds that are started on demand, to answer a rule's reads and to say when those go stale.
+//! Read caches: informers that are started on demand, to serve a rule's reads and to report when those become stale.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::informer::{CHUNK, Informer, InformerSpec};
+use super::informer::{CHUNK_OBJECTS, Informer, object_key};
 use super::registry::{Registry, Sources};
-use super::{EventSink, Health};
+use super::{EventSink, Health, InformerSpec};
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::store::{Batch, StoreError, keys};
 
-/// A view that has not been read for this long, and that nothing depends on, is stopped.
-const IDLE: Duration = Duration::from_secs(600);
-/// A deletion that a view has not shown by now is not going to be.
-const LONGEST_EXPECTATION: Duration = Duration::from_secs(60);
+/// A read cache that nothing depends on is stopped after this long without a read.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(600);
+/// How long an informer is expected to report one of the host's own deletions, and is not fresh until it does.
+const EXPECTED_DELETION_TTL: Duration = Duration::from_secs(60);
+/// How often a reader looks whether the list has completed. The end of a relist may come with no notification.
+const LIST_POLL_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(super) struct Held {
-    pub feed: Arc<Informer>,
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct CacheId {
+    rule: Arc<str>,
+    informer_id: String,
+}
+
+/// One rule's use of an informer as a read cache, which keeps the informer running.
+pub(super) struct CacheHandle {
+    pub informer: Arc<Informer>,
     sink: Arc<dyn EventSink>,
-    used: Instant,
+    last_read: Instant,
 }
 
 pub struct ReadCache(Arc<Informer>);
 
-fn key_of(rule: &str, feed: &str) -> String {
-    keys::rule_meta(rule, &format!("view/{feed}"))
+impl CacheHandle {
+    fn is_idle(&self) -> bool {
+        self.last_read.elapsed() > IDLE_TIMEOUT && !self.sink.depends_on(&self.informer.id)
+    }
+}
+
+fn store_key(rule: &str, informer_id: &str) -> String {
+    keys::rule_meta(rule, &format!("view/{informer_id}"))
 }
 
 impl Sources {
-    /// The feed for `spec`, once it has a baseline. From then on `sink` hears of its changes.
+    /// Returns the rule's read cache for `spec`, once its list has completed. `sink` receives the cache's changes.
     pub async fn read_cache(
         &self,
         rule: &Arc<str>,
         spec: InformerSpec,
         sink: &Arc<dyn EventSink>,
     ) -> Result<ReadCache, Failure> {
-        let name = (rule.clone(), spec.id());
-        if !self.registry.lock().views.contains_key(&name) {
-            self.edit(|registry, batch| self.hold(registry, rule, spec, sink, batch))?;
+        let id = CacheId { rule: rule.clone(), informer_id: spec.id() };
+        if !self.registry.lock().read_caches.contains_key(&id) {
+            self.edit(|registry, batch| self.add_read_cache(registry, rule, spec, sink, batch))?;
         }
-        let feed = self.registry.lock().views.get_mut(&name).map(|held| {
-            held.used = Instant::now();
-            held.feed.clone()
-        });
-        let feed = feed.ok_or_else(|| Failure::unavailable("the host is stopping"))?;
+        let informer = match self.registry.lock().read_caches.get_mut(&id) {
+            Some(handle) => {
+                handle.last_read = Instant::now();
+                handle.informer.clone()
+            }
+            None => return Err(Failure::unavailable("the host is stopping")),
+        };
         let mut changes = self.context.changes.subscribe();
         loop {
-            let (listed, health) = {
-                let state = feed.state.lock();
-                (state.position.cursor.is_some(), state.health.clone())
-            };
-            match health {
-                _ if listed => return Ok(ReadCache(feed)),
-                Health::Waiting(problem) => return Err(Failure::unavailable(problem)),
-                // The timeout is for a list that follows a lost cursor, whose end nobody announces.
-                _ => drop(tokio::time::timeout(Duration::from_secs(1), changes.changed()).await),
+            {
+                let state = informer.state.lock();
+                if state.stored.cursor.is_some() {
+                    return Ok(ReadCache(informer.clone()));
+                }
+                if let Health::Waiting(message) = &state.health {
+                    return Err(Failure::unavailable(message));
+                }
             }
+            let _ = tokio::time::timeout(LIST_POLL_INTERVAL, changes.changed()).await;
         }
     }
 
-    fn hold(
+    fn add_read_cache(
         &self,
         registry: &mut Registry,
         rule: &Arc<str>,
@@ -67,93 +84,106 @@ impl Sources {
         sink: &Arc<dyn EventSink>,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
-        let feed = self.feed(registry, spec)?;
-        batch.put_json(key_of(rule, &feed.id), &feed.spec);
-        feed.state.lock().viewers.insert(rule.clone(), sink.clone());
-        registry.views.insert((rule.clone(), feed.id.clone()), Held { feed, sink: sink.clone(), used: Instant::now() });
+        let informer = self.informer(registry, spec)?;
+        batch.put_json(store_key(rule, &informer.id), &informer.spec);
+        informer.state.lock().readers.insert(rule.clone(), sink.clone());
+        let id = CacheId { rule: rule.clone(), informer_id: informer.id.clone() };
+        registry.read_caches.insert(id, CacheHandle { informer, sink: sink.clone(), last_read: Instant::now() });
         Ok(())
     }
 
     pub(super) fn restore_read_caches(&self, rule: &Arc<str>, sink: &Arc<dyn EventSink>) -> Result<(), StoreError> {
-        let saved = self.context.store.all_json(&key_of(rule, ""))?;
+        let saved = self.context.store.all_json(&store_key(rule, ""))?;
         self.edit(|registry, batch| {
-            saved.into_iter().try_for_each(|(_, spec)| self.hold(registry, rule, spec, sink, batch))
-        })
-    }
-
-    /// Stops the rule's views: all of them, or those that it has no more use for.
-    pub fn drop_read_caches(&self, rule: &str, all: bool) -> Result<(), StoreError> {
-        self.edit(|registry, batch| {
-            let unused = |held: &Held| held.used.elapsed() > IDLE && !held.sink.depends_on(&held.feed.id);
-            for (_, held) in registry.views.extract_if(.., |(owner, _), held| **owner == *rule && (all || unused(held)))
-            {
-                held.feed.state.lock().viewers.remove(rule);
-                batch.delete(key_of(rule, &held.feed.id));
+            for (_, spec) in saved {
+                self.add_read_cache(registry, rule, spec, sink, batch)?;
             }
             Ok(())
         })
     }
 
-    /// Tells the feeds of a write of ours, so that reads avoid them until they have shown it.
-    /// `version` is `None` after a delete.
+    /// Stops the rule's idle read caches, or `all` of its read caches.
+    pub fn drop_read_caches(&self, rule: &str, all: bool) -> Result<(), StoreError> {
+        self.edit(|registry, batch| {
+            let dropped =
+                registry.read_caches.extract_if(.., |id, handle| *id.rule == *rule && (all || handle.is_idle()));
+            for (id, handle) in dropped {
+                handle.informer.state.lock().readers.remove(rule);
+                batch.delete(store_key(rule, &id.informer_id));
+            }
+            Ok(())
+        })
+    }
+
+    /// Tells the informers of one of the host's own writes, so that reads bypass them until they have received it.
+    /// `resource_version` is `None` after a deletion.
     pub fn expect_write(
         &self,
         kind: &str,
         namespace: &str,
         name: &str,
-        version: Option<&str>,
+        resource_version: Option<&str>,
     ) -> Result<(), StoreError> {
-        let registry = self.registry.lock();
-        for (feed, _) in registry.feeds.values() {
-            let selection = &feed.spec.selection;
+        let key = object_key(namespace, name);
+        let written = resource_version.and_then(|version| version.parse().ok()).unwrap_or(0);
+        for informer in self.registry.lock().informers() {
+            let selection = &informer.spec.selection;
             if selection.resource.kind != kind
                 || selection.has_selectors()
-                || selection.namespace.as_ref().is_some_and(|own| own != namespace)
+                || selection.namespace.as_ref().is_some_and(|selected| selected != namespace)
             {
                 continue;
             }
-            let place = format!("{namespace}/{name}");
-            let still_shown = version.is_none() && feed.known(&place)?.is_some_and(|object| !object.is_terminating());
-            let mut state = feed.state.lock();
-            state.written = state.written.max(version.and_then(|version| version.parse().ok()).unwrap_or(0));
-            state.deleted.retain(|_, at| at.elapsed() < LONGEST_EXPECTATION);
-            state.deleted.extend(still_shown.then(|| (place, Instant::now())));
+            let awaits_deletion =
+                resource_version.is_none() && informer.get(&key)?.is_some_and(|object| !object.is_terminating());
+            let mut state = informer.state.lock();
+            state.written_resource_version = state.written_resource_version.max(written);
+            state.expected_deletions.retain(|_, deleted_at| deleted_at.elapsed() < EXPECTED_DELETION_TTL);
+            if awaits_deletion {
+                state.expected_deletions.insert(key.clone(), Instant::now());
+            }
         }
         Ok(())
     }
 }
 
 impl ReadCache {
+    /// Returns the informer's id, which [`EventSink::on_cache_change`] is called with.
     pub fn id(&self) -> &str {
         &self.0.id
     }
 
-    /// Whether it is connected and shows all our writes. If not, the server must be asked instead.
+    /// Whether the cache is synced and has received all of the host's writes. If not, read from the server instead.
     pub fn is_fresh(&self) -> bool {
         let state = self.0.state.lock();
-        state.current
-            && state.position.newest >= state.written
-            && state.deleted.values().all(|at| at.elapsed() > LONGEST_EXPECTATION)
+        state.synced
+            && state.stored.max_resource_version >= state.written_resource_version
+            && state.expected_deletions.values().all(|deleted_at| deleted_at.elapsed() > EXPECTED_DELETION_TTL)
     }
 
     pub fn get(&self, namespace: Option<&str>, name: &str) -> Result<Option<Object>, StoreError> {
-        Ok(self.0.known(&format!("{}/{name}", namespace.unwrap_or_default()))?.map(Arc::unwrap_or_clone))
+        Ok(self.0.get(&object_key(namespace.unwrap_or_default(), name))?.map(Arc::unwrap_or_clone))
     }
 
-    /// Shows `visit` each object of a namespace, or of all.
+    /// Calls `visit` with each object in `namespace`, or in all namespaces.
     pub async fn each(
         &self,
         namespace: Option<&str>,
         mut visit: impl FnMut(Object) -> Result<(), Failure>,
     ) -> Result<(), Failure> {
         let store = &self.0.context.store;
-        let prefix = self.0.position().objects() + &namespace.map(|name| format!("{name}/")).unwrap_or_default();
+        let mut prefix = self.0.stored().objects_prefix();
+        if let Some(namespace) = namespace {
+            prefix += &object_key(namespace, "");
+        }
         let mut after = String::new();
         loop {
-            let page = store.page(&prefix, &after, CHUNK, true)?;
+            let page = store.page(&prefix, &after, CHUNK_OBJECTS, true)?;
             let Some((last, _)) = page.last() else { return Ok(()) };
             after.clone_from(last);
-            page.into_iter().try_for_each(|(key, bytes)| visit(store.decoded(&key, Object::decode(bytes))?))?;
+            for (key, bytes) in page {
+                visit(store.decoded(&key, Object::decode(bytes))?)?;
+            }
             tokio::task::yield_now().await;
         }
     }

@@ -1,12 +1,14 @@
-//! One source's view of one feed: which changes become which events.
+//! One source's subscription to one informer, which turns the informer's objects and changes into events.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use super::informer::{Informer, place_of};
+use super::informer::{Informer, key_of, object_key};
+use super::registry::SourceId;
+use super::spec::scope_digest;
+use super::stored::{StoredSubscription, Sweep};
 use super::{Change, EventSink, PendingRemoval, SourceEvent, Transition, classify};
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
@@ -17,60 +19,40 @@ use crate::store::{Batch, BufferedStore, CommitSeq, StoreError, keys};
 use crate::util::clock::Millis;
 use crate::util::{clock, digest};
 
+/// What the subscriptions of one source share.
 pub struct Subscriber {
-    pub rule: Arc<str>,
-    pub source: Arc<str>,
+    pub id: SourceId,
     pub watch: Watch,
     pub sink: Arc<dyn EventSink>,
-    /// The Namespaces that match `namespaceSelector`.
-    pub namespaces: Option<Arc<Informer>>,
+    /// The informer of the Namespaces that match `namespaceSelector`.
+    pub namespace_informer: Option<Arc<Informer>>,
+    /// The CRD was installed after the source started.
+    pub predates_crd: bool,
 }
 
+/// A subscription *joins* by taking its informer's objects as its baseline, and receives changes from then on.
+///
+/// ```text
+///              informer is synced                 last chunk
+/// not joined ----------------------> sweeping ----------------> idle
+///     ^                                 ^                        |
+///     | Informer::reset,                +------------------------+
+///     | or another scope                 a namespace matches or stops matching (Added, Left),
+///                                        the rule reloads, or the period ends (Resync)
+/// ```
 pub struct Subscription {
     subscriber: Arc<Subscriber>,
-    origin: Arc<Selection>,
-    key: String,
-    saved: Saved,
-    /// Saved once it has joined.
-    joined_by: CommitSeq,
+    selection: Arc<Selection>,
+    store_key: String,
+    stored: StoredSubscription,
+    /// The commit that saves `stored.joined`.
+    join_commit: CommitSeq,
     pub chunks_swept: u64,
 }
 
-#[derive(Default, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Saved {
-    /// A digest of the selectors that the feed does not apply. Another one means a new baseline.
-    scope: String,
-    /// Whether it has its baseline, and hears of changes.
-    joined: bool,
-    /// Its kind came after it did, so the objects that it first finds are new.
-    came_first: bool,
-    /// The namespaces whose objects it has been told of, if it selects namespaces by label.
-    members: BTreeSet<String>,
-    sweep: Option<Sweep>,
-    next_resync: Option<Millis>,
-    /// Its rule has been reloaded, and is yet to be shown its objects again.
-    reloaded: bool,
-}
-
-/// A pass over the feed's stored objects that gives an event for each.
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Sweep {
-    #[serde(rename = "type")]
-    type_: EventType,
-    /// Why a Resync is given.
-    reason: Option<ResyncReason>,
-    nonce: String,
-    prefix: String,
-    after: String,
-    /// An object that is newer has changed since the sweep began, and had its turn then.
-    newest: u64,
-}
-
 impl Sweep {
-    fn new(type_: EventType, prefix: String, newest: u64) -> Self {
-        Self { type_, reason: None, nonce: digest::nonce(), prefix, after: String::new(), newest }
+    fn new(type_: EventType, prefix: String, max_resource_version: u64) -> Self {
+        Self { type_, reason: None, nonce: digest::nonce(), prefix, after: String::new(), max_resource_version }
     }
 
     fn resync(reason: ResyncReason) -> Self {
@@ -78,233 +60,263 @@ impl Sweep {
     }
 
     fn has_yet_to_reach(&self, object: &Object) -> bool {
-        let place = place_of(object);
-        place.starts_with(&self.prefix) && place > self.after && object.version_number() <= self.newest
+        let key = key_of(object);
+        key.starts_with(&self.prefix) && key > self.after && object.version_number() <= self.max_resource_version
     }
 }
 
 impl Subscription {
-    /// Picks up where it left off, unless its selectors have changed.
-    pub fn open(
-        subscriber: Arc<Subscriber>,
-        feed: &Informer,
-        came_first: bool,
-        batch: &mut Batch,
-    ) -> Result<Self, StoreError> {
-        let key = keys::subscription(&subscriber.rule, &subscriber.source, &feed.id);
-        let (watch, origin) = (&subscriber.watch, feed.spec.selection.clone());
-        let by_namespace = origin.resource.namespaced;
-        let scope = json!([
-            watch.names,
-            Some(&watch.namespaces).filter(|_| by_namespace && origin.namespace.is_none()),
-            Some(&watch.namespace_selector).filter(|_| by_namespace)
-        ]);
-        let scope = digest::id(&[&scope.to_string()]);
-        let mut saved = feed
-            .context
-            .store
-            .get_json::<Saved>(&key)?
-            .filter(|saved| saved.scope == scope)
-            .unwrap_or(Saved { scope, came_first, ..Saved::default() });
-        saved.next_resync =
-            watch.resync.map(|period| clock::after(period.0).min(saved.next_resync.unwrap_or(Millis::MAX)));
-        batch.put_json(key.clone(), &saved);
-        Ok(Self { subscriber, origin, key, saved, joined_by: CommitSeq::default(), chunks_swept: 0 })
+    /// Resumes the stored subscription, or starts a new one if there is none with the same scope.
+    pub fn open(subscriber: Arc<Subscriber>, informer: &Informer, batch: &mut Batch) -> Result<Self, StoreError> {
+        let store_key = keys::subscription(&subscriber.id.rule, &subscriber.id.name, &informer.id);
+        let selection = informer.spec.selection.clone();
+        let scope = scope_digest(&subscriber.watch, &selection);
+        let mut stored = match informer.context.store.get_json::<StoredSubscription>(&store_key)? {
+            Some(stored) if stored.scope == scope => stored,
+            _ => StoredSubscription { scope, predates_crd: subscriber.predates_crd, ..StoredSubscription::default() },
+        };
+        // Neither a restart nor a longer period postpones a resync that is already scheduled.
+        let scheduled = stored.next_resync.unwrap_or(Millis::MAX);
+        stored.next_resync = subscriber.watch.resync.map(|period| clock::after(period.0).min(scheduled));
+        let subscription =
+            Self { subscriber, selection, store_key, stored, join_commit: CommitSeq::default(), chunks_swept: 0 };
+        subscription.save(batch);
+        Ok(subscription)
+    }
+
+    fn save(&self, batch: &mut Batch) {
+        batch.put_json(self.store_key.clone(), &self.stored);
     }
 
     pub fn discard(self, batch: &mut Batch) {
-        batch.delete(self.key);
+        batch.delete(self.store_key);
     }
 
-    pub fn leave_baseline(&mut self, batch: &mut Batch) {
-        self.saved = Saved {
-            scope: std::mem::take(&mut self.saved.scope),
-            next_resync: self.saved.next_resync,
-            ..Saved::default()
+    /// Drops the baseline, so that the subscription joins again.
+    pub fn reset(&mut self, batch: &mut Batch) {
+        self.stored = StoredSubscription {
+            scope: std::mem::take(&mut self.stored.scope),
+            next_resync: self.stored.next_resync,
+            ..StoredSubscription::default()
         };
-        batch.put_json(self.key.clone(), &self.saved);
+        self.save(batch);
     }
 
-    pub fn note_reload(&mut self, batch: &mut Batch) {
-        // A baseline that is still to be taken, or to be gone through, shows the objects anyway.
-        let is_new =
-            self.saved.sweep.as_ref().is_some_and(|sweep| sweep.type_ == EventType::Existing && sweep.after.is_empty());
-        self.saved.reloaded = self.saved.joined && !is_new;
-        batch.put_json(self.key.clone(), &self.saved);
+    pub fn schedule_reload_resync(&mut self, batch: &mut Batch) {
+        // No resync is needed if the baseline's sweep is still to begin, since that covers every object.
+        let is_about_to_sweep =
+            self.sweep().is_some_and(|sweep| sweep.type_ == EventType::Existing && sweep.after.is_empty());
+        self.stored.reloaded = self.stored.joined && !is_about_to_sweep;
+        self.save(batch);
     }
 
-    /// Whether a crash now would cost it nothing.
-    pub fn has_baseline(&self, store: &BufferedStore) -> bool {
-        self.saved.joined && store.is_saved(self.joined_by)
+    /// Whether the baseline is committed, so that a crash would lose no change.
+    pub fn has_saved_baseline(&self, store: &BufferedStore) -> bool {
+        self.stored.joined && store.is_saved(self.join_commit)
     }
 
     pub fn next_resync(&self) -> Option<Millis> {
-        self.saved.next_resync.filter(|_| self.saved.joined)
+        if self.stored.joined { self.stored.next_resync } else { None }
     }
 
-    /// The prefix of the sweep under way, and how far it has got.
-    pub fn sweep(&self) -> Option<(String, String)> {
-        self.saved.sweep.as_ref().map(|sweep| (sweep.prefix.clone(), sweep.after.clone()))
+    /// Returns the sweep in progress.
+    pub fn sweep(&self) -> Option<&Sweep> {
+        self.stored.sweep.as_ref()
     }
 
-    /// Joins, follows a namespace in or out, or begins a resync. The feed must be current.
-    pub fn begin_due_work(&mut self, newest: u64, store: &BufferedStore) {
-        let matching = self.subscriber.namespaces.as_ref().map(|feed| feed.namespaces());
-        let (saved, watch) = (&mut self.saved, &self.subscriber.watch);
-        let joining = !saved.joined;
-        if saved.sweep.is_some() || (joining && matches!(matching, Some(None))) {
+    /// Joins, or starts the next sweep that is due. The informer must be synced, at `resource_version`.
+    pub fn start_due_work(&mut self, resource_version: u64, store: &BufferedStore) {
+        if self.stored.sweep.is_some() {
             return;
         }
-        let matching = matching.flatten();
-        let moved = matching.as_ref().and_then(|names| names.symmetric_difference(&saved.members).next().cloned());
-        if joining {
-            let type_ = if saved.came_first { EventType::Added } else { EventType::Existing };
-            saved.joined = true;
-            saved.members = matching.as_deref().cloned().unwrap_or_default();
-            saved.sweep =
-                (watch.wants(type_) || watch.has_finalizer()).then(|| Sweep::new(type_, String::new(), newest));
-            saved.next_resync = watch.resync.map(|period| clock::after(period.0));
-        } else if let Some(namespace) = moved {
-            let left = saved.members.remove(&namespace);
-            saved.sweep = Some(Sweep::new(
-                if left { EventType::Left } else { EventType::Added },
-                format!("{namespace}/"),
-                newest,
-            ));
-            saved.members.extend((!left).then_some(namespace));
-        } else if std::mem::take(&mut saved.reloaded) {
-            saved.sweep = Some(Sweep::resync(ResyncReason::Reload));
-        } else if let Some(period) = watch.resync.filter(|_| saved.next_resync.is_some_and(|due| due <= clock::now())) {
-            saved.sweep = Some(Sweep::resync(ResyncReason::Period));
-            saved.next_resync = Some(clock::after(period.0));
-        } else {
-            return;
-        }
-        let commit = store.write(|batch| batch.put_json(self.key.clone(), &self.saved));
-        if joining {
-            self.joined_by = commit;
+        let namespace_informer = self.subscriber.namespace_informer.as_ref();
+        let matching = namespace_informer.and_then(|informer| informer.namespaces());
+        if !self.stored.joined {
+            if namespace_informer.is_some() && matching.is_none() {
+                // The baseline has to wait until the matching namespaces are known.
+                return;
+            }
+            self.join(matching.as_deref().cloned().unwrap_or_default(), resource_version);
+            self.join_commit = store.write(|batch| self.save(batch));
             store.flush_now();
+        } else if let Some(sweep) = self.take_due_sweep(matching.as_deref(), resource_version) {
+            self.stored.sweep = Some(sweep);
+            store.write(|batch| self.save(batch));
         }
     }
 
-    /// Takes the next of the sweep's objects. None means that it is over.
-    pub fn sweep_over(&mut self, objects: &[Arc<Object>], batch: &mut Batch) {
-        objects.iter().for_each(|object| self.sweep_one(object, batch));
-        self.saved.sweep =
-            self.saved.sweep.take().zip(objects.last()).map(|(sweep, last)| Sweep { after: place_of(last), ..sweep });
-        self.chunks_swept += 1;
-        batch.put_json(self.key.clone(), &self.saved);
+    fn join(&mut self, namespaces: BTreeSet<String>, resource_version: u64) {
+        let watch = &self.subscriber.watch;
+        let type_ = if self.stored.predates_crd { EventType::Added } else { EventType::Existing };
+        self.stored.joined = true;
+        self.stored.namespaces = namespaces;
+        // A rule with a finalizer needs the sweep in any case, to find the objects that are being deleted.
+        if watch.wants(type_) || watch.has_finalizer() {
+            self.stored.sweep = Some(Sweep::new(type_, String::new(), resource_version));
+        }
+        self.stored.next_resync = watch.resync.map(|period| clock::after(period.0));
     }
 
-    fn sweep_one(&self, object: &Arc<Object>, batch: &mut Batch) {
-        let Some(sweep) = self.saved.sweep.as_ref().filter(|sweep| sweep.has_yet_to_reach(object)) else {
-            return;
-        };
-        let covered = if sweep.type_ == EventType::Left {
-            self.subscriber.watch.matches_name(object)
-        } else {
-            self.covers(object)
-        };
-        let Subscriber { rule, watch, .. } = &*self.subscriber;
-        let transition = Transition::reported_by(sweep.type_, None);
-        if covered && let Some(type_) = transition.and_then(|transition| classify(rule, watch, transition, object)) {
-            let data = match sweep.reason {
+    /// Returns the next sweep that is due, and marks its cause as handled. `matching` is the namespaces that now match
+    /// `namespaceSelector`, if there is one and they are known.
+    fn take_due_sweep(&mut self, matching: Option<&BTreeSet<String>>, resource_version: u64) -> Option<Sweep> {
+        let stored = &mut self.stored;
+        let changed_namespace =
+            matching.and_then(|names| names.symmetric_difference(&stored.namespaces).next().cloned());
+        if let Some(namespace) = changed_namespace {
+            let prefix = object_key(&namespace, "");
+            if stored.namespaces.remove(&namespace) {
+                return Some(Sweep::new(EventType::Left, prefix, resource_version));
+            }
+            stored.namespaces.insert(namespace);
+            return Some(Sweep::new(EventType::Added, prefix, resource_version));
+        }
+        if stored.reloaded {
+            stored.reloaded = false;
+            return Some(Sweep::resync(ResyncReason::Reload));
+        }
+        if let Some(period) = self.subscriber.watch.resync
+            && stored.next_resync.is_some_and(|due| due <= clock::now())
+        {
+            stored.next_resync = Some(clock::after(period.0));
+            return Some(Sweep::resync(ResyncReason::Period));
+        }
+        None
+    }
+
+    /// Sweeps the next objects. An empty chunk ends the sweep.
+    pub fn sweep_chunk(&mut self, objects: &[Arc<Object>], batch: &mut Batch) {
+        for object in objects {
+            self.sweep_object(object, batch);
+        }
+        match (&mut self.stored.sweep, objects.last()) {
+            (Some(sweep), Some(last)) => sweep.after = key_of(last),
+            _ => self.stored.sweep = None,
+        }
+        self.chunks_swept += 1;
+        self.save(batch);
+    }
+
+    fn sweep_object(&self, object: &Arc<Object>, batch: &mut Batch) {
+        let Some(sweep) = self.sweep() else { return };
+        let Subscriber { id, watch, .. } = &*self.subscriber;
+        // The namespace of a `Left` sweep is already out of scope.
+        let in_scope = if sweep.type_ == EventType::Left { watch.matches_name(object) } else { self.in_scope(object) };
+        if in_scope
+            && sweep.has_yet_to_reach(object)
+            && let Some(transition) = Transition::reported_by(sweep.type_, None)
+            && let Some(type_) = classify(&id.rule, watch, transition, object)
+        {
+            let mut swept = self.new_event(type_, object, &sweep.nonce);
+            swept.bulk = true;
+            swept.event.data = match sweep.reason {
                 Some(reason) if type_ == EventType::Resync => reason.to_data(),
                 _ => Value::Null,
             };
-            let event = Event { type_, object: Some(object.clone()), data, ..Event::default() };
-            self.emit(event, &sweep.nonce, true, batch);
+            self.emit(swept, batch);
         }
     }
 
-    fn covers(&self, object: &Object) -> bool {
+    /// Whether the object passes the selectors that the informer does not apply.
+    fn in_scope(&self, object: &Object) -> bool {
         self.subscriber.watch.matches_name(object)
-            && (self.subscriber.namespaces.is_none() || self.saved.members.contains(&object.namespace))
+            && (self.subscriber.namespace_informer.is_none() || self.stored.namespaces.contains(&object.namespace))
     }
 
-    pub fn hear(&self, change: &Change, salt: &str, batch: &mut Batch) {
-        if !self.saved.joined {
+    /// Turns a change into events. `salt` goes into their ids.
+    ///
+    /// ```text
+    /// not joined                               -> nothing: the baseline will include the change
+    /// a sweep has yet to reach the old object  -> first its Existing, Added or Left, then go on
+    /// out of scope                             -> nothing
+    /// an edit that needs no comparison         -> Modified, with the old object read on demand
+    /// absent, and the informer has selectors   -> Left or Deleted, to be looked up later
+    /// absent                                   -> Deleted
+    /// no old object                            -> Added
+    /// an old object with another UID           -> Deleted, then Added
+    /// otherwise                                -> Modified, if the watch counts the difference
+    /// ```
+    ///
+    /// [`classify`] turns `Added` or `Modified` into `Deleting` for an object that awaits the rule's finalizer.
+    pub fn on_change(&self, change: &Change, salt: &str, batch: &mut Batch) {
+        if !self.stored.joined {
             return;
         }
-        // An object is introduced before anything is said of its changes.
-        let introducing = self.saved.sweep.as_ref().is_some_and(|sweep| sweep.type_ != EventType::Resync);
-        if introducing && let Some(old) = change.old() {
-            self.sweep_one(old, batch);
+        if self.sweep().is_some_and(|sweep| sweep.type_ != EventType::Resync)
+            && let Some(old) = change.old()
+        {
+            self.sweep_object(old, batch);
         }
-        if !self.covers(&change.object) {
+        let object = &change.object;
+        if !self.in_scope(object) {
             return;
         }
-        let Subscriber { rule, watch, sink, .. } = &*self.subscriber;
-        let awaits_finalizer = change.present && change.object.awaits_finalizer(rule);
-        if change.is_edit && !awaits_finalizer && watch.changed.is_empty() {
+
+        let Subscriber { id, watch, sink, .. } = &*self.subscriber;
+        if change.is_edit && watch.changed.is_empty() && !object.awaits_finalizer(&id.rule) {
             if watch.wants(EventType::Modified) {
-                let event =
-                    Event { type_: EventType::Modified, object: Some(change.object.clone()), ..Event::default() };
-                sink.clone().enqueue_edit(self.arrival_of(event, &change.object, salt), change, batch);
+                sink.clone().enqueue_edit(self.new_event(EventType::Modified, object, salt), change, batch);
             }
             return;
         }
-        let mut emit = |transition, object: &Arc<Object>| {
-            let Some(type_) = classify(rule, watch, transition, object) else { return };
-            let old_object = if type_ == EventType::Modified { change.old().cloned() } else { None };
-            let event = Event {
-                type_,
-                object: Some(object.clone()),
-                old_object,
-                recovered: change.recovered,
-                ..Event::default()
-            };
-            self.emit(event, salt, false, batch);
+
+        let mut report = |transition, object: &Arc<Object>| {
+            let Some(type_) = classify(&id.rule, watch, transition, object) else { return };
+            let mut changed = self.new_event(type_, object, salt);
+            changed.event.recovered = change.recovered;
+            if type_ == EventType::Modified {
+                changed.event.old_object = change.old().cloned();
+            }
+            self.emit(changed, batch);
         };
+        if !change.present {
+            let transition = if self.selection.has_selectors() { Transition::Unselected } else { Transition::Deleted };
+            return report(transition, object);
+        }
         match change.old() {
-            _ if !change.present && self.origin.has_selectors() => emit(Transition::Unselected, &change.object),
-            _ if !change.present => emit(Transition::Deleted, &change.object),
-            None => emit(Transition::Appeared, &change.object),
-            Some(old) if old.uid != change.object.uid => {
-                emit(Transition::Deleted, old);
-                emit(Transition::Appeared, &change.object);
+            None => report(Transition::Appeared, object),
+            Some(old) if old.uid != object.uid => {
+                report(Transition::Deleted, old);
+                report(Transition::Appeared, object);
             }
-            Some(old) => emit(Transition::Updated { old: Some(old) }, &change.object),
+            Some(old) => report(Transition::Updated { old: Some(old) }, object),
         }
     }
 
-    /// Here `Left` stands for any departure. Which it was is looked up later, off the watch's path.
-    fn emit(&self, event: Event, salt: &str, bulk: bool, batch: &mut Batch) {
+    /// Passes an event to the sink, if the watch wants it.
+    fn emit(&self, mut source_event: SourceEvent, batch: &mut Batch) {
         let Subscriber { watch, sink, .. } = &*self.subscriber;
-        let departure = (event.type_ == EventType::Left)
-            .then(|| PendingRemoval { deleted: watch.wants(EventType::Deleted), left: watch.wants(EventType::Left) });
-        let wanted = departure.map_or_else(|| watch.wants(event.type_), |wanted| wanted.deleted || wanted.left);
-        let Some(object) = event.object.clone().filter(|_| wanted || event.is_removal()) else {
-            return;
-        };
-        let arrival = SourceEvent { departure, bulk, ..self.arrival_of(event, &object, salt) };
-        let parting = arrival.event.is_removal().then(|| arrival.clone());
-        if wanted {
-            sink.clone().enqueue(arrival, batch);
+        let mut is_wanted = watch.wants(source_event.event.type_);
+        if source_event.event.type_ == EventType::Left {
+            // The server reports a deletion and an object that stops matching alike. Telling them apart takes a
+            // request, which delivery makes so that the watch does not wait.
+            let removal = PendingRemoval { deleted: watch.wants(EventType::Deleted), left: is_wanted };
+            is_wanted = removal.deleted || removal.left;
+            source_event.departure = Some(removal);
         }
-        if let Some(departure) = parting {
-            sink.clone().on_object_gone(departure, batch);
+        if source_event.event.is_removal() {
+            if is_wanted {
+                sink.clone().enqueue(source_event.clone(), batch);
+            }
+            sink.clone().on_object_gone(source_event, batch);
+        } else if is_wanted {
+            sink.clone().enqueue(source_event, batch);
         }
     }
 
-    fn arrival_of(&self, event: Event, object: &Object, salt: &str) -> SourceEvent {
-        let Subscriber { rule, source, .. } = &*self.subscriber;
+    /// Builds an event whose id is the same each time that the same change is received.
+    fn new_event(&self, type_: EventType, object: &Arc<Object>, salt: &str) -> SourceEvent {
+        let SourceId { rule, name: source } = &self.subscriber.id;
         let event = Event {
-            id: digest::id(&[
-                rule,
-                source,
-                event.type_.name(),
-                &object.uid,
-                &object.name,
-                &object.resource_version,
-                salt,
-            ]),
+            id: digest::id(&[rule, source, type_.name(), &object.uid, &object.name, &object.resource_version, salt]),
+            type_,
             rule: rule.clone(),
             source: source.clone(),
             time: clock::now_as_text(),
             attempt: 1,
-            ..event
+            object: Some(object.clone()),
+            ..Event::default()
         };
-        SourceEvent { event, origin: Some(self.origin.clone()), departure: None, bulk: false }
+        SourceEvent { event, origin: Some(self.selection.clone()), departure: None, bulk: false }
     }
 }

@@ -1,4 +1,4 @@
-//! Rules that are read from ConfigMaps through the API, in the host's own namespace.
+//! Reads rules through the API from the ConfigMaps in the host's own namespace, and reports how they loaded.
 
 mod events;
 mod follow;
@@ -9,8 +9,8 @@ pub use self::follow::Follower;
 pub use self::snapshot::Snapshot;
 use crate::k8s::ApiError;
 
-/// Names the missing right, where the server's own message leaves the fix to be guessed.
-fn explain(error: &ApiError, verb: &str, resource: &str, namespace: &str) -> String {
+/// Describes an error. For a 403, adds the missing permission and the fix.
+fn describe_error(error: &ApiError, verb: &str, resource: &str, namespace: &str) -> String {
     match error.code() {
         Some(403) => format!(
             "the host may not `{verb}` {resource} in the namespace {namespace} ({error}); add that verb to a Role of its account there"

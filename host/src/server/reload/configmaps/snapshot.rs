@@ -5,21 +5,22 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use serde::Deserialize;
+use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::k8s::ApiError;
+use crate::model::object::Object;
 use crate::plugin::has_plugin_extension;
 use crate::rule::pack::is_part;
 use crate::rule::{RuleFiles, is_rule_file};
 
 const SCHEME: &str = "configmap:";
 
+/// The ConfigMaps by name.
 #[derive(Clone, Default, PartialEq)]
 pub struct Snapshot(pub(super) BTreeMap<String, Arc<Entry>>);
 
+/// One ConfigMap, with each key of `data` and `binaryData` as a file.
 #[derive(PartialEq, Eq)]
 pub(super) struct Entry {
     pub name: String,
@@ -28,46 +29,35 @@ pub(super) struct Entry {
 }
 
 impl Entry {
-    /// Also gives its resource version.
-    pub fn parse(json: &[u8]) -> Result<(Self, String), ApiError> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct ConfigMap {
-            metadata: Metadata,
-            data: Option<BTreeMap<String, String>>,
-            binary_data: Option<BTreeMap<String, Option<String>>>,
+    pub fn parse(object: &Object) -> Result<Self, ApiError> {
+        let ConfigMap { data, binary_data, .. } = serde_json::from_str(object.json()).map_err(ApiError::garbled)?;
+        let mut files = BTreeMap::new();
+        for (key, text) in data.unwrap_or_default() {
+            files.insert(key, Bytes::from(text));
         }
-        #[derive(Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Metadata {
-            name: String,
-            uid: String,
-            resource_version: String,
+        for (key, binary) in binary_data.unwrap_or_default() {
+            files.insert(key, Bytes::from(binary.0));
         }
-
-        let ConfigMap { metadata, data, binary_data } = serde_json::from_slice(json).map_err(ApiError::garbled)?;
-        let mut files: BTreeMap<_, Bytes> = data.into_iter().flatten().map(|(key, text)| (key, text.into())).collect();
-        for (key, encoded) in binary_data.into_iter().flatten() {
-            files.insert(key, BASE64_STANDARD.decode(encoded.unwrap_or_default()).map_err(ApiError::garbled)?.into());
-        }
-        Ok((Self { name: metadata.name, uid: metadata.uid, files }, metadata.resource_version))
+        Ok(Self { name: object.name.clone(), uid: object.uid.clone(), files })
     }
 
-    pub fn size(&self) -> usize {
+    pub fn size_bytes(&self) -> usize {
         self.files.values().map(Bytes::len).sum()
     }
 
-    pub fn holds_only_parts(&self) -> bool {
+    /// Whether every file is a part of a pack's plugins.
+    pub fn has_only_parts(&self) -> bool {
         self.files.keys().all(|key| is_part(key))
     }
 }
 
 impl Snapshot {
+    /// Whether `path` names a file in a ConfigMap rather than on disk.
     pub fn covers(path: &Path) -> bool {
         path.to_str().is_some_and(|path| path.starts_with(SCHEME))
     }
 
-    /// About ConfigMaps that were selected, and yet hold nothing that a host reads.
+    /// Returns a warning for each selected ConfigMap that contains no file that the host reads.
     pub fn warnings(&self) -> impl Iterator<Item = String> {
         let is_read = |key: &String| is_part(key) || is_rule_file(key.as_ref()) || has_plugin_extension(key.as_ref());
         self.0.values().filter(move |entry| !entry.files.keys().any(is_read)).map(|entry| {
@@ -75,13 +65,15 @@ impl Snapshot {
         })
     }
 
-    /// The ConfigMap and the key that a path leads to. `../OTHER/KEY` leads into another ConfigMap.
+    /// Returns the ConfigMap and the key that a path leads to. `../OTHER/KEY` leads into another ConfigMap.
     pub(super) fn locate<'a>(&self, path: &'a Path) -> Option<(&Entry, &'a str)> {
         let mut names = Vec::new();
         for name in path.to_str()?.strip_prefix(SCHEME)?.split('/') {
             match name {
                 "" | "." => {}
-                ".." => drop(names.pop()?),
+                ".." => {
+                    names.pop()?;
+                }
                 name => names.push(name),
             }
         }
@@ -99,11 +91,14 @@ impl RuleFiles for Snapshot {
             .collect()
     }
 
-    /// No value passes 1 MiB, which is within every limit.
+    /// Ignores the limit, because Kubernetes keeps a ConfigMap to 1 MiB, which is below every limit.
     fn read(&mut self, path: &Path, _limit: usize) -> io::Result<Bytes> {
         let (entry, key) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;
-        // Parts are named by their content, so it does not matter which ConfigMap has one.
-        let elsewhere = || self.0.values().filter(|_| is_part(key)).find_map(|other| other.files.get(key));
-        Ok(entry.files.get(key).or_else(elsewhere).ok_or(io::ErrorKind::NotFound)?.clone())
+        let mut file = entry.files.get(key);
+        // Parts are named by their content, so a copy in any ConfigMap will do.
+        if file.is_none() && is_part(key) {
+            file = self.0.values().find_map(|other| other.files.get(key));
+        }
+        Ok(file.ok_or(io::ErrorKind::NotFound)?.clone())
     }
 }

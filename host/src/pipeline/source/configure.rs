@@ -1,0 +1,136 @@
+//! Adds, changes and removes a rule's watch sources, and their subscriptions to informers.
+
+use std::sync::Arc;
+
+use tokio_util::task::AbortOnDropHandle;
+
+use super::informer::Informer;
+use super::registry::{Registry, SourceId, Sources, WatchSource};
+use super::stored::StoredSource;
+use super::subscription::{Subscriber, Subscription};
+use super::{EventSink, InformerSpec};
+use crate::rule::Watch;
+use crate::store::{Batch, StoreError, keys};
+
+impl Sources {
+    /// Restores a rule's sources and read caches from the store. The rule itself need not load.
+    pub fn restore(self: &Arc<Self>, rule: &Arc<str>, sink: &Arc<dyn EventSink>) -> Result<(), StoreError> {
+        self.restore_read_caches(rule, sink)?;
+        let saved = self.context.store.all_json::<StoredSource>(&keys::source(rule, ""))?;
+        self.edit(|registry, batch| {
+            for (name, stored) in saved {
+                self.install(registry, SourceId { rule: rule.clone(), name: name.into() }, stored, sink, batch)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Gives a rule exactly the `wanted` sources, by name. A source that has not changed is left running.
+    pub fn configure(
+        self: &Arc<Self>,
+        rule: &Arc<str>,
+        wanted: &[(Arc<str>, Watch)],
+        sink: &Arc<dyn EventSink>,
+    ) -> Result<(), StoreError> {
+        self.edit(|registry, batch| {
+            let is_removed = |id: &SourceId| id.rule == *rule && !wanted.iter().any(|(name, _)| *name == id.name);
+            for (id, source) in registry.sources.extract_if(.., |id, _| is_removed(id)) {
+                for informer in &source.informers {
+                    unsubscribe(informer, &id, batch);
+                }
+                batch.delete(id.store_key());
+            }
+            for (name, watch) in wanted {
+                let id = SourceId { rule: rule.clone(), name: name.clone() };
+                let stored = match registry.sources.get(&id).map(|source| &source.stored) {
+                    Some(old) if old.watch == *watch => continue,
+                    Some(old) if is_same_kind(&old.watch, watch) => {
+                        StoredSource { watch: watch.clone(), ..old.clone() }
+                    }
+                    _ => StoredSource { watch: watch.clone(), resource: None, awaits_crd: false },
+                };
+                self.install(registry, id, stored, sink, batch)?;
+            }
+            Ok(())
+        })
+    }
+
+    /// Schedules a `Resync` for each of the rule's objects, with the reason `reload`.
+    pub fn resync(&self, rule: &str) {
+        for (id, source) in self.registry.lock().sources_of(rule) {
+            for informer in &source.informers {
+                if let Some(subscription) = informer.state.lock().subscriptions.get_mut(id) {
+                    self.context.store.write(|batch| subscription.schedule_reload_resync(batch));
+                }
+            }
+        }
+        self.context.notify_changed();
+    }
+
+    /// Adds a source to the registry and the store, replacing any earlier version of it.
+    pub(super) fn install(
+        self: &Arc<Self>,
+        registry: &mut Registry,
+        id: SourceId,
+        mut stored: StoredSource,
+        sink: &Arc<dyn EventSink>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let mut informers = Vec::new();
+        let mut namespace_informer = None;
+        if let Some(resource) = &stored.resource {
+            if let Some(spec) = InformerSpec::for_namespaces(&stored.watch, resource) {
+                namespace_informer = Some(self.informer(registry, spec)?);
+            }
+            for spec in InformerSpec::for_objects(&stored.watch, resource) {
+                informers.push(self.informer(registry, spec)?);
+            }
+        }
+
+        let subscriber = Arc::new(Subscriber {
+            id: id.clone(),
+            watch: stored.watch.clone(),
+            sink: sink.clone(),
+            namespace_informer: namespace_informer.clone(),
+            predates_crd: stored.awaits_crd,
+        });
+        for informer in &informers {
+            let subscription = Subscription::open(subscriber.clone(), informer, batch)?;
+            informer.state.lock().subscriptions.insert(id.clone(), subscription);
+        }
+        if let Some(old) = registry.sources.remove(&id) {
+            for informer in &old.informers {
+                if !informers.iter().any(|kept| kept.id == informer.id) {
+                    unsubscribe(informer, &id, batch);
+                }
+            }
+        }
+
+        if stored.resource.is_some() {
+            // The subscriptions have stored this fact. One that is added later takes an ordinary baseline.
+            stored.awaits_crd = false;
+        }
+        batch.put_json(id.store_key(), &stored);
+        let resolver = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_resolved(id.clone())));
+        let source = WatchSource {
+            stored,
+            sink: sink.clone(),
+            informers,
+            namespace_informer,
+            resolve_error: None,
+            _resolver: resolver,
+        };
+        registry.sources.insert(id, source);
+        Ok(())
+    }
+}
+
+fn is_same_kind(old: &Watch, new: &Watch) -> bool {
+    old.kind == new.kind && old.api_version() == new.api_version()
+}
+
+fn unsubscribe(informer: &Informer, id: &SourceId, batch: &mut Batch) {
+    if let Some(subscription) = informer.state.lock().subscriptions.remove(id) {
+        subscription.discard(batch);
+    }
+}

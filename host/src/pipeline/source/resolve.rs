@@ -1,0 +1,94 @@
+//! Resolves each source's kind through discovery, and waits for a CRD that is not installed.
+
+use std::sync::Arc;
+
+use super::Context;
+use super::list_watch::retry_delay;
+use super::registry::{Registry, SourceId, Sources};
+use super::stored::StoredSource;
+use crate::k8s::KindError;
+use crate::model::kinds::Resource;
+use crate::store::{Batch, StoreError};
+
+impl Sources {
+    /// Resolves a source's kind at the start, and again whenever the cluster stops serving it.
+    pub(super) async fn keep_resolved(self: Arc<Self>, id: SourceId) {
+        let Context { cluster, binding, changes, .. } = &*self.context;
+        let mut changes = changes.subscribe();
+        let mut failures = 0;
+        loop {
+            changes.mark_unchanged();
+            let Some(source) = self.unresolved_source(&id) else {
+                failures = 0;
+                let _ = changes.changed().await;
+                continue;
+            };
+            if let Some(resource) = &source.resource {
+                cluster.forget(resource);
+            }
+            let resolved = match binding.verify().await {
+                Ok(_) => cluster.resolve(source.watch.api_version(), &source.watch.kind).await,
+                Err(error) => Err(error.into()),
+            };
+            failures += 1;
+            let delay = match &resolved {
+                Err(KindError::Api(error)) => retry_delay(failures, Some(error)),
+                _ => retry_delay(failures, None),
+            };
+            if self.edit(|registry, batch| self.apply_resolution(registry, &id, resolved, batch)).is_err() {
+                return;
+            }
+            tokio::time::sleep(delay).await;
+        }
+    }
+
+    /// Returns the source if none of its informers has a served kind. Otherwise clears the source's error.
+    fn unresolved_source(&self, id: &SourceId) -> Option<StoredSource> {
+        let mut registry = self.registry.lock();
+        let source = registry.sources.get_mut(id)?;
+        if source.informers.iter().all(|informer| informer.state.lock().kind_missing) {
+            return Some(source.stored.clone());
+        }
+        source.resolve_error = None;
+        None
+    }
+
+    fn apply_resolution(
+        self: &Arc<Self>,
+        registry: &mut Registry,
+        id: &SourceId,
+        resolved: Result<Arc<Resource>, KindError>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let Some(source) = registry.sources.get_mut(id) else { return Ok(()) };
+        let rule = &id.rule;
+        match resolved {
+            Ok(resource) if source.stored.resource.as_ref() == Some(&resource) => source.resolve_error = None,
+            Ok(resource) => {
+                let watch = &source.stored.watch;
+                let selects_namespaces = !watch.namespaces.is_empty() || !watch.namespace_selector.is_empty();
+                if selects_namespaces && !resource.namespaced {
+                    tracing::warn!(%rule, "{} is cluster-scoped, so the source's `namespaces` and `namespaceSelector` are ignored", resource.kind);
+                }
+                let stored = StoredSource { resource: Some(resource), ..source.stored.clone() };
+                let sink = source.sink.clone();
+                self.install(registry, id.clone(), stored, &sink, batch)?;
+            }
+            Err(error) => {
+                let stored = &mut source.stored;
+                if matches!(error, KindError::Missing { .. }) && stored.resource.is_none() && !stored.awaits_crd {
+                    stored.awaits_crd = true;
+                    batch.put_json(id.store_key(), &*stored);
+                    let store = self.context.store.clone();
+                    batch.then(move || store.flush_now());
+                }
+                let message = error.to_string();
+                if source.resolve_error.as_ref() != Some(&message) {
+                    tracing::warn!(%rule, "waiting: {message}");
+                }
+                source.resolve_error = Some(message);
+            }
+        }
+        Ok(())
+    }
+}
