@@ -2,7 +2,7 @@
 
 #[cfg(test)]
 mod seeded;
-#[path = "../../../sdk/rust/src/skim.rs"]
+#[path = "../../../host/src/util/json/skim.rs"]
 mod skim;
 
 use std::fmt;
