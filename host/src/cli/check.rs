@@ -1,4 +1,4 @@
-//! `kreflex check`
+//! `kreflex check`: loads every rule, and asks the cluster about its kinds and permissions.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,16 +14,16 @@ use crate::rule::{Rule, rbac};
 use crate::util::output::print;
 use crate::util::text::{count, one_line};
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of rules and plugins
+    /// The directory of rules and plugins
     dir: PathBuf,
     /// Check only what needs no cluster
     #[arg(long, env = "KREFLEX_OFFLINE", value_parser = clap::builder::BoolishValueParser::new())]
     offline: bool,
-    /// Review this service account's rights instead of your own
+    /// Review this service account's permissions instead of your own
     #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME")]
     service_account: Option<ServiceAccount>,
     /// Cover only the rules that a host with this id takes [default: every rule]
@@ -37,75 +37,90 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Verdict {
     let loaded = loading::load_for(args.instance_id.as_ref(), &args.dir, &args.cache.runtime(&args.dir)?).await?;
-    let report = |label: &str, message: &str| print(format_args!("{label}: {}", one_line(message)));
-    loaded.errors.iter().for_each(|error| report("error", &error.to_string()));
-    let mut examiner = match args.offline {
-        true => None,
-        false => Some(Examiner::connect(args.connection, args.service_account).await?),
-    };
+    for error in &loaded.errors {
+        report("error", error);
+    }
+    let mut checker =
+        if args.offline { None } else { Some(ClusterChecker::connect(args.connection, args.service_account).await?) };
 
     let mut failed = loaded.errors.len();
     for rule in &loaded.rules {
-        let problems = match &mut examiner {
-            Some(examiner) => examiner.problems(rule).await?,
+        let errors = match &mut checker {
+            Some(checker) => checker.check(rule).await?,
             None => Vec::new(),
         };
-        problems.iter().for_each(|problem| {
-            report("error", &format!("{}:{}: rule `{}`: {problem}", rule.file.display(), rule.line, rule.name))
-        });
-        if problems.is_empty() {
-            report("ok", &format!("{} ({})", rule.name, rule.file.display()));
+        if errors.is_empty() {
+            report("ok", format!("{} ({})", rule.name, rule.file.display()));
+        } else {
+            failed += 1;
         }
-        failed += usize::from(!problems.is_empty());
+        for error in errors {
+            report("error", format!("{}:{}: rule `{}`: {error}", rule.file.display(), rule.line, rule.name));
+        }
     }
-    // The host may well run where these are set, so they are no errors here.
-    let unusable = loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(true).map(|error| error.to_string()));
-    loaded.warnings.iter().cloned().chain(unusable).for_each(|notice| report("warning", &notice));
+    for warning in &loaded.warnings {
+        report("warning", warning);
+    }
+    // These are only warnings, as the host may run on a machine that has the variables and files.
+    for warning in loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(true)) {
+        report("warning", warning);
+    }
     print(format_args!("{} checked, {failed} with errors", count(loaded.rules.len() + loaded.errors.len(), "rule")));
-    if let Some(Examiner { fixes, .. }) = examiner.filter(|examiner| !examiner.fixes.is_empty()) {
-        print(format_args!("\nTo grant what is missing, apply this:\n{}", fixes.trim_end()));
+    if let Some(checker) = checker
+        && !checker.manifests.is_empty()
+    {
+        print(format_args!("\nTo grant what is missing, apply this:\n{}", checker.manifests.trim_end()));
     }
     Ok(failed == 0)
 }
 
-/// Checks rules against a cluster.
-struct Examiner {
-    cluster: Arc<Cluster>,
-    reviewer: Arc<Reviewer>,
-    began: Instant,
-    /// The roles that would give the rules so far what they lack.
-    fixes: String,
+fn report(label: &str, message: impl std::fmt::Display) {
+    print(format_args!("{label}: {}", one_line(&message.to_string())));
 }
 
-impl Examiner {
+/// Checks rules against a cluster.
+struct ClusterChecker {
+    cluster: Arc<Cluster>,
+    reviewer: Arc<Reviewer>,
+    /// Access reviews since this time are reused for later rules.
+    began: Instant,
+    /// Roles and bindings that grant what the rules checked so far lack.
+    manifests: String,
+}
+
+impl ClusterChecker {
     async fn connect(connection: Connection, account: Option<ServiceAccount>) -> anyhow::Result<Self> {
-        let cluster = Cluster::connect(connection, TIMEOUT)
+        let cluster = Cluster::connect(connection, REQUEST_TIMEOUT)
             .await
             .map_err(|error| anyhow::anyhow!("{error:#}, or check with --offline"))?;
         let reviewer = Reviewer::new(cluster.clone(), account);
-        Ok(Self { cluster, reviewer, began: Instant::now(), fixes: String::new() })
+        Ok(Self { cluster, reviewer, began: Instant::now(), manifests: String::new() })
     }
 
-    async fn problems(&mut self, rule: &Rule) -> anyhow::Result<Vec<String>> {
-        let (mut kinds, mut problems) = (Kinds::new(), Vec::new());
+    /// Returns the rule's errors. Fails if the cluster cannot be asked.
+    async fn check(&mut self, rule: &Rule) -> anyhow::Result<Vec<String>> {
+        let mut kinds = Kinds::new();
+        let mut errors = Vec::new();
         for name in rbac::kinds_of(rule) {
-            match self.cluster.resolve(name.0, name.1).await {
-                Ok(resource) => drop(kinds.insert(name, resource)),
+            match self.cluster.resolve(name.api_version, name.kind).await {
+                Ok(resource) => {
+                    kinds.insert(name, resource);
+                }
                 Err(KindError::Api(error)) if error.code().is_none_or(|code| code == 401) => anyhow::bail!(error),
-                Err(error) => problems.push(error.to_string()),
+                Err(error) => errors.push(error.to_string()),
             }
         }
-        let needed = rbac::needs(rule, &kinds, false);
-        let missing = self.reviewer.missing(&needed, self.began, self.began).await.map_err(|error| {
-            anyhow::anyhow!("cannot review rights: {error}; use credentials that may, or check with --offline")
+        let required = rbac::required_by(rule, &kinds);
+        let missing = self.reviewer.missing(&required, self.began, self.began).await.map_err(|error| {
+            anyhow::anyhow!("cannot review permissions: {error}; use credentials that may, or check with --offline")
         })?;
         if !missing.is_empty() {
             let subject = self.reviewer.subject(self.began).await;
             let MissingPermissions { message, manifest } =
-                MissingPermissions::new(&rule.name, subject.as_ref(), &needed, &missing);
-            problems.push(message);
-            self.fixes.extend(manifest);
+                MissingPermissions::new(&rule.name, subject.as_ref(), &required, &missing);
+            errors.push(message);
+            self.manifests += &manifest.unwrap_or_default();
         }
-        Ok(problems)
+        Ok(errors)
     }
 }

@@ -1,23 +1,25 @@
-//! `kreflex pack`
+//! `kreflex pack`: prints a directory of rules and plugins as ConfigMaps.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 
 use crate::cli::Verdict;
 use crate::cli::args::loading::CacheOption;
+use crate::model::names::is_dns_label;
 use crate::plugin::PluginFile;
 use crate::rule;
 use crate::rule::pack::{ConfigMap, RuleFile};
-use crate::rule::{Rule, RuleDirectory, pack, yaml};
+use crate::rule::{Diagnostic, Rule, RuleDirectory, pack, yaml};
 use crate::util::text::count;
+use crate::util::text_file;
 use crate::util::units::Size;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of rules and plugins
+    /// The directory of rules and plugins
     dir: PathBuf,
     /// The ConfigMap's name. What does not fit goes into NAME.part-1, NAME.part-2 and so on
     #[arg(long, env = "KREFLEX_NAME", value_parser = dns_label)]
@@ -30,18 +32,16 @@ pub struct Args {
 }
 
 fn dns_label(name: &str) -> Result<String, &'static str> {
-    let is_label = (1..=63).contains(&name.len())
-        && name.trim_matches('-') == name
-        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-');
-    is_label
-        .then(|| name.to_owned())
-        .ok_or("use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end")
+    if !is_dns_label(name) {
+        return Err("use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end");
+    }
+    Ok(name.to_owned())
 }
 
-/// What the rules of one file need.
+/// The rules of one file, and the plugins that they use.
 #[derive(Default)]
-struct Used {
-    /// One within each rule.
+struct FileRules {
+    /// The line of each rule's name.
     lines: Vec<usize>,
     plugins: BTreeMap<String, PluginFile>,
 }
@@ -50,30 +50,39 @@ pub async fn run(args: Args) -> Verdict {
     let runtime = args.cache.runtime(&args.dir)?;
     let scan = rule::scan(&mut RuleDirectory::open(&args.dir)?);
     scan.require_rules(&args.dir)?;
-    scan.warnings.iter().for_each(|notice| tracing::warn!("{notice}"));
-    let mut errors: Vec<_> = scan.errors.into_iter().map(|broken| broken.to_string()).collect();
-    let (rule_count, mut files) = (scan.rules.len(), BTreeMap::<PathBuf, Used>::new());
-    for draft in scan.rules {
-        let used = files.entry(draft.file.clone()).or_default();
-        used.lines.push(draft.line);
-        used.plugins.extend(draft.plugin_files.clone());
-        draft.warnings.iter().cloned().chain(left_behind(&draft)).for_each(|notice| tracing::warn!("{notice}"));
-        errors.extend(draft.load(&runtime).await.err().map(|error| error.to_string()));
+    for warning in &scan.warnings {
+        tracing::warn!("{warning}");
     }
-    errors.iter().for_each(|error| tracing::error!("{error}"));
+    let rule_count = scan.rules.len();
+    let mut errors = scan.errors;
+    let mut rules_by_file = BTreeMap::<PathBuf, FileRules>::new();
+    for rule in scan.rules {
+        let file_rules = rules_by_file.entry(rule.file.clone()).or_default();
+        file_rules.lines.push(rule.line);
+        file_rules.plugins.extend(rule.plugin_files.clone());
+        for warning in rule.warnings.iter().cloned().chain(unpacked_file_warnings(&rule)) {
+            tracing::warn!("{warning}");
+        }
+        if let Err(error) = rule.load(&runtime).await {
+            errors.push(error);
+        }
+    }
+    for error in &errors {
+        tracing::error!("{error}");
+    }
     anyhow::ensure!(errors.is_empty(), "nothing was packed, as {} did not load", count(errors.len(), "rule"));
 
-    let files = files.into_iter().map(|(file, Used { lines, plugins })| {
-        let inside = file.strip_prefix(&args.dir).ok().filter(|inside| *inside != "").map(Path::as_os_str);
-        let path = inside.or(file.file_name()).unwrap_or_default().to_string_lossy().into_owned();
+    let mut files = BTreeMap::new();
+    for (file, FileRules { lines, plugins }) in rules_by_file {
         let bytes = std::fs::read(&file).with_context(|| format!("cannot read {}", file.display()))?;
-        let text = yaml::decode(&bytes).map_err(|problem| anyhow!(problem.in_file(file.display())))?;
-        Ok((path, RuleFile { text: rules_alone(&text, &lines), plugins }))
-    });
-    let maps = pack::lay_out(&args.name, &files.collect::<anyhow::Result<_>>()?)?;
+        let text = text_file::read(&bytes[..]).map_err(|_| Diagnostic::not_utf8(&file, &bytes))?;
+        let contents = without_other_documents(&file, &text, &lines).map_or(bytes, String::into_bytes);
+        files.insert(path_in_pack(&file, &args.dir), RuleFile { contents: contents.into(), plugins });
+    }
+    let maps = pack::lay_out(&args.name, &files)?;
 
     let manifests: String = maps.iter().map(|map| map.to_yaml(args.namespace.as_deref())).collect();
-    // Half a pack must not pass for a whole one.
+    // A failed write must fail the command, or part of a pack could be applied as if it were whole.
     std::io::stdout().write_all(manifests.as_bytes()).context("cannot write the ConfigMaps")?;
     let size = Size(maps.iter().map(ConfigMap::size).sum::<usize>().next_multiple_of(1024) as u64);
     tracing::info!("packed {} into {} ({size})", count(rule_count, "rule"), count(maps.len(), "ConfigMap"));
@@ -87,37 +96,49 @@ pub async fn run(args: Args) -> Verdict {
     Ok(true)
 }
 
-/// Files that an endpoint reads may be secrets, which have no place in a ConfigMap.
-fn left_behind(rule: &Rule) -> impl Iterator<Item = String> {
-    let folder = rule.file.parent().filter(|folder| folder.is_absolute());
-    let files = rule.endpoints.values().flat_map(|endpoint| endpoint.files());
-    files.filter(move |file| file.is_relative() || folder.is_some_and(|folder| file.starts_with(folder))).map(|file| {
-        format!(
-            "rule `{}` reads {}, which is not packed; mount it into the host's pod and give its absolute path",
-            rule.name,
-            file.display()
-        )
-    })
+/// Returns the path of `file` within `root`, or its name if `root` is the file itself.
+fn path_in_pack(file: &Path, root: &Path) -> String {
+    let path = match file.strip_prefix(root) {
+        Ok(inside) if inside != "" => inside.as_os_str(),
+        _ => file.file_name().unwrap_or_default(),
+    };
+    path.to_string_lossy().into_owned()
 }
 
-/// Leaves out the documents that hold none of `lines`, since one may be a Secret. Line numbers stay.
-fn rules_alone(text: &str, lines: &[usize]) -> String {
-    let documents = yaml::documents(text);
+/// Warns of the files beside the rule that its endpoints read. They may be secrets, so they are not packed.
+fn unpacked_file_warnings(rule: &Rule) -> impl Iterator<Item = String> {
+    let directory = rule.file.parent().filter(|directory| directory.is_absolute());
+    let files = rule.endpoints.values().flat_map(|endpoint| endpoint.files());
+    files.filter(move |file| file.is_relative() || directory.is_some_and(|directory| file.starts_with(directory))).map(
+        |file| {
+            format!(
+                "rule `{}` reads {}, which is not packed; mount it into the host's pod and give its absolute path",
+                rule.name,
+                file.display()
+            )
+        },
+    )
+}
+
+/// Removes the documents that contain none of the rules' `lines`, since such a document may be a Secret. The
+/// rules keep their line numbers. Returns `None` if every document is a rule.
+fn without_other_documents(file: &Path, text: &str, lines: &[usize]) -> Option<String> {
+    let documents = yaml::documents(file, text);
     if documents.len() == lines.len() {
-        return text.to_owned();
+        return None;
     }
-    let breaks = |text: &str| text.matches(['\n', '\r']).count();
-    let (mut kept, mut next_line) = (String::new(), 1);
+    let mut kept = String::new();
+    let mut next_line = 1;
     for document in documents {
-        let first = document.problem(1, "").line;
+        let first = document.file_line(1);
         let end = first + document.text.split_inclusive(['\n', '\r']).count();
         if lines.iter().any(|line| (first..end).contains(line)) {
             kept.extend(std::iter::repeat_n('\n', first.saturating_sub(next_line)));
             kept += &document.text;
-            next_line = first + breaks(&document.text);
+            next_line = first + document.text.matches(['\n', '\r']).count();
         }
     }
-    kept
+    Some(kept)
 }
 
 #[cfg(test)]
@@ -126,8 +147,11 @@ mod tests {
 
     #[test]
     fn other_documents_are_left_out_and_lines_keep_their_numbers() {
+        let packed = |text: &str, lines: &[usize]| {
+            without_other_documents(Path::new("r.yaml"), text, lines).unwrap_or_else(|| text.to_owned())
+        };
         let text = "secret: 1\n---\nrule: 1\n---\nsecret: 2\n---\n# note\nrule: 2";
-        assert_eq!(rules_alone(text, &[3, 8]), "\n---\nrule: 1\n\n\n---\n# note\nrule: 2");
-        assert_eq!(rules_alone("# note\r\n---\r\nrule: 1\r\n", &[3]), "# note\r\n---\r\nrule: 1\r\n");
+        assert_eq!(packed(text, &[3, 8]), "\n---\nrule: 1\n\n\n---\n# note\nrule: 2");
+        assert_eq!(packed("# note\r\n---\r\nrule: 1\r\n", &[3]), "# note\r\n---\r\nrule: 1\r\n");
     }
 }

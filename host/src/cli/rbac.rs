@@ -1,11 +1,11 @@
-//! `kreflex rbac`
+//! `kreflex rbac`: prints the roles and bindings that a directory of rules needs.
 
 use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 
-use super::args::lookup::Lookup;
+use super::args::lookup::KindLookup;
 use crate::cli::Verdict;
 use crate::k8s::{Connection, check_segment};
 use crate::model::names::Instance;
@@ -16,7 +16,7 @@ use crate::util::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of rules and plugins
+    /// The directory of rules and plugins
     dir: PathBuf,
     /// The service account that the host runs as
     #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME")]
@@ -46,35 +46,38 @@ fn role_name(text: &str) -> Result<String, String> {
 
 pub async fn run(args: Args) -> Verdict {
     let scan = rule::scan_for(args.instance_id.as_ref(), &mut RuleDirectory::open(&args.dir)?);
-    let mut needed = Permissions::new();
-    match args.configmaps {
-        true => needed.extend(rbac::for_config_maps(&args.service_account.namespace)),
-        false => scan.require_rules(&args.dir)?,
+    let mut required = Permissions::new();
+    if args.configmaps {
+        required.extend(rbac::for_config_maps(&args.service_account.namespace));
+    } else {
+        scan.require_rules(&args.dir)?;
     }
     if args.leases {
-        needed.extend(rbac::for_leases(&args.service_account.namespace));
+        required.extend(rbac::for_leases(&args.service_account.namespace));
     }
-    // Roles that left a rule out would take its rights away when applied.
-    if let Some(broken) = scan.errors.first() {
-        anyhow::bail!("{broken}");
+    // Applying roles that leave out an invalid rule would revoke that rule's permissions.
+    if let Some(error) = scan.errors.first() {
+        anyhow::bail!("{error}");
     }
-    scan.warnings.iter().for_each(|notice| tracing::warn!("{notice}"));
+    for warning in &scan.warnings {
+        tracing::warn!("{warning}");
+    }
 
-    let mut lookup = Lookup::new((!args.offline).then_some(args.connection));
+    let mut lookup = KindLookup::new((!args.offline).then_some(args.connection));
     for rule in &scan.rules {
         let mut kinds = Kinds::new();
         for name in rbac::kinds_of(rule) {
-            let found = lookup.find(name.0, name.1).await;
+            let found = lookup.find(name.api_version, name.kind).await;
             kinds.insert(name, found.with_context(|| format!("{}: rule `{}`", rule.file.display(), rule.name))?);
         }
-        needed.extend(rbac::needs(rule, &kinds, false));
+        required.extend(rbac::required_by(rule, &kinds));
     }
     let subject = Subject::Account(args.service_account);
     let name = args.name.unwrap_or_else(|| subject.role_name());
-    if needed.is_empty() {
-        tracing::info!("these rules need no rights");
+    if required.is_empty() {
+        tracing::info!("these rules need no permissions");
     } else {
-        print(rbac::manifest(&rbac::least(&needed), &subject, &name)?.trim_end());
+        print(rbac::manifest(&rbac::minimize(&required), &subject, &name)?.trim_end());
     }
     Ok(true)
 }

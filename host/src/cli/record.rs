@@ -1,4 +1,4 @@
-//! `kreflex record`
+//! `kreflex record`: writes the events of a cluster to a file, for tests and replays.
 
 use std::fs::File;
 use std::io::{ErrorKind, Write};
@@ -23,14 +23,14 @@ use crate::util::text;
 use crate::util::units::Period;
 
 const WATCH_TIMEOUT: Duration = Duration::from_secs(60);
-const HEALTH_POLL: Duration = Duration::from_millis(20);
+const HEALTH_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Record what the watches of the rules in this folder give, before any filter
+    /// Record what the watches of the rules in this directory give, before any filter
     #[arg(required_unless_present = "kinds", conflicts_with_all = ["kinds", "namespaces", "selector", "existing"])]
     dir: Option<PathBuf>,
-    /// Record for only this rule of the folder; may be repeated
+    /// Record for only this rule of the directory; may be repeated
     #[arg(long = "rule", value_name = "NAME", conflicts_with = "kinds")]
     rules: Vec<String>,
     /// Record this kind instead, such as pods or argoproj.io/v1alpha1/Workflow; may be repeated
@@ -60,24 +60,27 @@ pub struct Args {
 
 pub async fn run(args: Args) -> Verdict {
     let watches = match &args.dir {
-        Some(folder) => watches_in(folder, &args.rules)?,
+        Some(directory) => watches_in(directory, &args.rules)?,
         None => vec![watches_for_kinds(&args)?],
     };
     let cluster = Cluster::connect(args.connection.clone(), WATCH_TIMEOUT).await?;
-    // A rule may wait for its kind to be installed. One that was typed just now is more likely misspelt.
-    for (_, watch) in watches.iter().filter(|_| args.dir.is_none()).flat_map(|(_, watches)| watches) {
-        cluster.resolve(watch.api_version(), &watch.kind).await.map_err(|error| anyhow!("{error}"))?;
+    // A rule may wait for its CRD to be installed, but an unknown --kind is more likely misspelt.
+    if args.dir.is_none() {
+        for (_, watch) in watches.iter().flat_map(|(_, watches)| watches) {
+            cluster.resolve(watch.api_version(), &watch.kind).await.map_err(|error| anyhow!("{error}"))?;
+        }
     }
-    let mut output = open(args.output.as_deref())?;
-    // Each of these would otherwise leave the scratch store behind.
-    let (mut interrupt, mut terminate, mut hangup) =
-        (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let mut output = open_output(args.output.as_deref())?;
+    // Unhandled, these signals would end the process and leave the recorder's temporary store behind.
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut hangup = signal(SignalKind::hangup())?;
     let recorder = Recorder::start(cluster, watches)?;
 
     let mut written = 0;
     let ended = tokio::select! {
-        ended = copy(&recorder, &args, &mut output, &mut written) => ended,
-        () = wait_out(&recorder, args.duration) => Ok(()),
+        ended = write_events(&recorder, &args, &mut output, &mut written) => ended,
+        () = wait_for_duration(&recorder, args.duration) => Ok(()),
         _ = interrupt.recv() => Ok(()),
         _ = terminate.recv() => Ok(()),
         _ = hangup.recv() => Ok(()),
@@ -85,24 +88,25 @@ pub async fn run(args: Args) -> Verdict {
     tracing::info!("recorded {}", text::count(written, "event"));
     ended?;
     match recorder.health().max() {
-        Some(Health::Waiting(problem)) => bail!("the recording is incomplete: {problem}"),
+        Some(Health::Waiting(cause)) => bail!("the recording is incomplete: {cause}"),
         _ => Ok(true),
     }
 }
 
+/// Returns the watches of the `chosen` rules, or of all rules if none is chosen.
 /// Plugins are not compiled, since no filter runs.
-fn watches_in(folder: &Path, chosen: &[String]) -> anyhow::Result<Vec<Watches>> {
-    let scan = rule::scan(&mut RuleDirectory::open(folder)?);
-    scan.require_rules(folder)?;
+fn watches_in(directory: &Path, chosen: &[String]) -> anyhow::Result<Vec<Watches>> {
+    let scan = rule::scan(&mut RuleDirectory::open(directory)?);
+    scan.require_rules(directory)?;
     let is_chosen = |name: &str| chosen.is_empty() || chosen.iter().any(|chosen| chosen == name);
-    if let Some(broken) = scan.errors.iter().find(|broken| is_chosen(broken.rule.as_deref().unwrap_or_default())) {
-        bail!("{broken}");
+    if let Some(error) = scan.errors.iter().find(|error| is_chosen(error.rule.as_deref().unwrap_or_default())) {
+        bail!("{error}");
     }
-    let known: Vec<_> = scan.rules.iter().map(|draft| &*draft.name).collect();
+    let known: Vec<_> = scan.rules.iter().map(|rule| &*rule.name).collect();
     if let Some(rule) = chosen.iter().find(|rule| !known.contains(&rule.as_str())) {
         bail!(text::unknown("rule", rule, &known));
     }
-    let watches: Vec<Watches> = (scan.rules.iter().filter(|draft| is_chosen(&draft.name)))
+    let watches: Vec<Watches> = (scan.rules.iter().filter(|rule| is_chosen(&rule.name)))
         .map(|rule| (rule.name.clone(), rule.named_watches()))
         .collect();
     ensure!(watches.iter().any(|(_, watches)| !watches.is_empty()), "the rules watch nothing; name a kind with --kind");
@@ -110,8 +114,10 @@ fn watches_in(folder: &Path, chosen: &[String]) -> anyhow::Result<Vec<Watches>> 
 }
 
 fn watches_for_kinds(args: &Args) -> anyhow::Result<Watches> {
-    let events: Vec<_> =
-        [Added, Modified, Deleted, Left].into_iter().chain(args.existing.then_some(Existing)).collect();
+    let mut events = vec![Added, Modified, Deleted, Left];
+    if args.existing {
+        events.push(Existing);
+    }
     let mut watches = Vec::new();
     for (position, named) in args.kinds.iter().enumerate() {
         let (api_version, kind) = named.rsplit_once('/').unwrap_or(("", named));
@@ -128,7 +134,7 @@ fn watches_for_kinds(args: &Args) -> anyhow::Result<Watches> {
     Ok(("record".into(), watches))
 }
 
-fn open(path: Option<&Path>) -> anyhow::Result<Box<dyn Write>> {
+fn open_output(path: Option<&Path>) -> anyhow::Result<Box<dyn Write>> {
     let Some(path) = path.filter(|path| *path != "-") else {
         return Ok(Box::new(std::io::stdout()));
     };
@@ -136,14 +142,19 @@ fn open(path: Option<&Path>) -> anyhow::Result<Box<dyn Write>> {
     Ok(Box::new(file.with_context(|| format!("cannot write to {}", path.display()))?))
 }
 
-async fn copy(recorder: &Recorder, args: &Args, output: &mut dyn Write, written: &mut usize) -> anyhow::Result<()> {
+async fn write_events(
+    recorder: &Recorder,
+    args: &Args,
+    output: &mut dyn Write,
+    written: &mut usize,
+) -> anyhow::Result<()> {
     while args.count.is_none_or(|count| *written < count.get()) {
         let mut event = recorder.next().await?;
         if args.dir.is_none() {
-            // An event that names no rule is played to them all.
+            // An event that names no rule is replayed to every rule.
             (event.rule, event.source) = (Arc::default(), Arc::default());
         }
-        // Outside a string a line break is only white space, and inside one it is escaped.
+        // Replacing line breaks is safe: JSON has raw ones only between tokens.
         match output.write_all((event.to_json("{}").replace('\n', " ") + "\n").as_bytes()) {
             Err(error) if error.kind() == ErrorKind::BrokenPipe => break,
             result => result.context("cannot write the recording")?,
@@ -153,10 +164,10 @@ async fn copy(recorder: &Recorder, args: &Args, output: &mut dyn Write, written:
     Ok(())
 }
 
-/// Says when changes begin to be recorded, and returns once `duration` has passed since.
-async fn wait_out(recorder: &Recorder, duration: Option<Period>) {
+/// Logs when the watches have started, and returns `duration` after that.
+async fn wait_for_duration(recorder: &Recorder, duration: Option<Period>) {
     while recorder.health().any(|health| health == Health::Starting) {
-        tokio::time::sleep(HEALTH_POLL).await;
+        tokio::time::sleep(HEALTH_POLL_INTERVAL).await;
     }
     tracing::info!("recording; stop with Ctrl-C");
     match duration {

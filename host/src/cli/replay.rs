@@ -10,13 +10,13 @@ use tokio::sync::mpsc;
 use super::Verdict;
 use super::args::loading;
 use crate::authoring::offline;
+use crate::authoring::offline::splitter::EventError;
 use crate::authoring::offline::{Fixtures, Recording, Splitter};
 use crate::model::event::{Event, log_event};
 use crate::model::names::Instance;
 use crate::pipeline::context::EventContext;
 use crate::plugin::Runtime;
 use crate::rule::Rule;
-use crate::rule::yaml::Problem;
 use crate::util::output;
 use crate::util::text::count;
 
@@ -42,7 +42,7 @@ pub async fn run(folder: &Path, instance: &Instance, events: &Path, runtime: &Ar
     let (fixtures, mut recording, mut tally) = (Arc::<Fixtures>::default(), Recording::default(), Tally::default());
     while let Some(item) = input.recv().await {
         let routed = item.and_then(|(line, json)| {
-            route(&loaded.rules, &mut recording, &json).map_err(|cause| Problem::new(line, cause))
+            route(&loaded.rules, &mut recording, &json).map_err(|cause| EventError::new(line, cause))
         });
         match routed {
             Ok(routed) => {
@@ -100,7 +100,7 @@ async fn play(scope: Arc<EventContext>, fixtures: &Fixtures, tally: &mut Tally) 
 }
 
 /// Events are played as they come, so that kubectl can be piped in.
-fn read_in_background(path: &Path) -> anyhow::Result<mpsc::Receiver<Result<(usize, String), Problem>>> {
+fn read_in_background(path: &Path) -> anyhow::Result<mpsc::Receiver<Result<(usize, String), EventError>>> {
     let reader: Box<dyn BufRead + Send> = if path == "-" {
         Box::new(BufReader::new(std::io::stdin()))
     } else {

@@ -1,6 +1,6 @@
-//! `kreflex test`
+//! `kreflex test`: runs the cases in `*.test.yaml` files.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
@@ -12,13 +12,13 @@ use crate::util::output;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A folder to search for *.test.yaml files, or one such file
+    /// A directory to search for *.test.yaml files, or one such file
     #[arg(default_value = ".", value_name = "PATH")]
     path: PathBuf,
     /// Run only the cases that have this in their name
     #[arg(long, value_name = "TEXT")]
     case: Option<String>,
-    /// Rewrite the expectations that do not hold to what happens now
+    /// Rewrite unmet expectations to what happens now, and save their files as UTF-8
     #[arg(long)]
     update: bool,
     /// Also write the results to this file as JUnit XML
@@ -34,12 +34,13 @@ pub async fn run(Args { path, case, update, junit, cache }: Args) -> Verdict {
     let mut files = Vec::new();
     while let Some(file) = suite.next().await {
         file.print(true);
-        files.extend((!file.cases.is_empty()).then_some(file));
+        if !file.cases.is_empty() {
+            files.push(file);
+        }
     }
     if let Some(report) = junit {
-        let folder = report.parent().map_or(Ok(()), std::fs::create_dir_all);
-        let written = folder.and_then(|()| std::fs::write(&report, test::junit::render(&files)));
-        written.with_context(|| format!("cannot write {}", report.display()))?;
+        write_report(&report, &test::junit::render(&files))
+            .with_context(|| format!("cannot write {}", report.display()))?;
     }
     match case {
         Some(part) if files.is_empty() => bail!("no case in {} has `{part}` in its name", path.display()),
@@ -47,4 +48,11 @@ pub async fn run(Args { path, case, update, junit, cache }: Args) -> Verdict {
         _ => output::print(test::totals(&files)),
     }
     Ok(test::all_good(&files))
+}
+
+fn write_report(path: &Path, xml: &str) -> std::io::Result<()> {
+    if let Some(directory) = path.parent() {
+        std::fs::create_dir_all(directory)?;
+    }
+    std::fs::write(path, xml)
 }

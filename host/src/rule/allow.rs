@@ -1,12 +1,12 @@
-//! What a rule may do in Kubernetes.
+//! Allow entries: what a rule may do in Kubernetes, whatever permissions the host has.
 
 use std::fmt;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::Globs;
 use super::watch::check_kind;
+use super::{Globs, RuleError};
 use crate::model::kinds::Resource;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
@@ -32,15 +32,17 @@ impl fmt::Display for Verb {
 pub struct Allow {
     /// A kind, plural or short name, in any letter case.
     pub kind: String,
+    /// Needed only where several API groups have the kind.
     #[serde(default)]
     api_version: Option<String>,
     pub verbs: Vec<Verb>,
-    /// Defaults to all. Ignored for a cluster-scoped kind.
+    /// Defaults to all namespaces. Ignored for a cluster-scoped kind.
     #[serde(default)]
     pub namespaces: Globs,
+    /// Defaults to all names.
     #[serde(default)]
     pub names: Globs,
-    /// What `patch` may reach instead of the object itself, which is written "".
+    /// The subresources that `patch` may write, instead of the object itself. List "" to allow the object too.
     #[serde(default)]
     pub subresources: Vec<String>,
     /// Keeps the values of the Secrets that are read.
@@ -48,13 +50,13 @@ pub struct Allow {
     pub secret_data: bool,
 }
 
-/// One thing that a rule wants to do.
+/// A request that a rule wants to make, to be checked against its allow entries.
 #[derive(Clone, Copy)]
 pub struct Access<'a> {
     pub verb: Verb,
     pub resource: &'a Resource,
     pub namespace: Option<&'a str>,
-    /// `None` for a list, whose answer is narrowed to the allowed names instead.
+    /// `None` for a list, whose response is narrowed to the allowed names instead.
     pub name: Option<&'a str>,
     pub subresource: Option<&'a str>,
 }
@@ -64,20 +66,23 @@ impl Allow {
         self.api_version.as_deref().filter(|version| !version.is_empty())
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
         if self.verbs.is_empty() {
-            return Err("`verbs` is empty; list some of get, list, create, apply, patch, delete and own".into());
+            return Err(RuleError::in_field("verbs", "is empty")
+                .with_hint("list some of get, list, create, apply, patch, delete and own"));
         }
         match self.subresources.iter().find(|name| !name.chars().all(|c| c.is_ascii_alphanumeric())) {
-            Some(name) => Err(format!("`{name}` is not a subresource; write one such as `status` or `scale`")),
+            Some(name) => {
+                Err(RuleError::is_not(name, "a subresource").with_hint("write one such as `status` or `scale`"))
+            }
             None => Ok(()),
         }
     }
 
-    /// Whether it covers `access`, given that it is an entry for that kind.
+    /// Whether the entry allows `access`. The caller has already matched the kind.
     pub fn covers(&self, access: &Access) -> bool {
-        // Whoever may list a kind can see any one of its objects.
+        // `list` implies `get`, since a list shows every object.
         let has_verb =
             self.verbs.contains(&access.verb) || (access.verb == Verb::Get && self.verbs.contains(&Verb::List));
         let has_subresource = match access.subresource {

@@ -1,4 +1,4 @@
-//! A rule that has been checked.
+//! A validated rule, as the pipeline runs it.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -13,9 +13,8 @@ use crate::rule::cel::Expression;
 
 pub struct Rule {
     pub name: Arc<str>,
-
     pub file: PathBuf,
-    /// The line of its name.
+    /// The line of the rule's name in `file`.
     pub line: usize,
     pub sources: Vec<Source>,
     pub reconcile: bool,
@@ -25,10 +24,11 @@ pub struct Rule {
     pub endpoints: BTreeMap<String, Endpoint>,
     pub allow: Vec<Allow>,
     pub delivery: Delivery,
+    /// `delivery.key`, compiled.
     pub key: Option<Arc<Expression>>,
-    /// Changes when its text or one of its plugins does.
+    /// Changes when the rule's path, its text or one of its local plugins does.
     pub fingerprint: String,
-    /// Things that are allowed but probably not meant.
+    /// About parts of the rule that are valid but probably not meant.
     pub warnings: Vec<String>,
 }
 
@@ -48,23 +48,25 @@ impl Trigger {
     }
 }
 
-/// A plugin in one place of a rule.
+/// One filter or trigger that is a plugin.
 pub struct PluginUse {
-    /// As the rule writes it.
+    /// The path or OCI reference, as the rule writes it.
     pub path: String,
-    /// JSON.
+    /// The plugin's `config`, as JSON.
     pub config: String,
     pub gets_old_object: bool,
     pub export: Export,
     pub(super) line: usize,
+    /// Set when the rule is loaded.
     pub(super) running: OnceLock<Arc<Plugin>>,
 }
 
 impl PluginUse {
-    /// The document that the plugin is called with.
+    /// Returns the JSON that the plugin is called with.
     pub fn input_for(&self, event: &Event) -> String {
         if self.gets_old_object { event.to_json(&self.config) } else { event.to_json_without_old_object(&self.config) }
     }
+
     pub fn plugin(&self) -> Result<&Arc<Plugin>, Failure> {
         self.running.get().ok_or_else(|| Failure::unavailable("the plugin is not loaded yet"))
     }
@@ -75,7 +77,7 @@ impl Rule {
         self.sources.iter().find(|source| *source.name == *name)
     }
 
-    /// The options of the source with this name, if it is a watch.
+    /// Returns the options of the source with this name, if it is a watch.
     pub fn watch(&self, source: &str) -> Option<&Watch> {
         self.source(source)?.watch()
     }
@@ -84,12 +86,12 @@ impl Rule {
         self.sources.iter().filter_map(Source::watch)
     }
 
-    /// Copies of its watches, each with its source's name.
+    /// Returns copies of the watches, each with its source's name.
     pub fn named_watches(&self) -> Vec<(Arc<str>, Watch)> {
         self.sources.iter().filter_map(|source| Some((source.name.clone(), source.watch()?.clone()))).collect()
     }
 
-    /// Whether it can have something to undo when an object goes.
+    /// Whether the deletion of a watched object may leave something to clean up.
     pub fn needs_cleanup(&self) -> bool {
         self.reconcile || self.finalizer || self.allow.iter().any(|entry| entry.verbs.contains(&Verb::Own))
     }
@@ -98,7 +100,7 @@ impl Rule {
         self.sources.iter().filter_map(Source::webhook).map(|webhook| webhook.path.as_str())
     }
 
-    /// Why its webhooks cannot take calls on this machine.
+    /// Returns a message for each webhook whose secret cannot be read on this machine.
     pub fn unusable_webhooks(&self) -> impl Iterator<Item = String> {
         self.sources.iter().filter_map(Source::webhook).filter_map(|webhook| {
             Some(format!("{}: webhook {}: {}", self.file.display(), webhook.path, webhook.secret().err()?))
@@ -107,22 +109,23 @@ impl Rule {
 
     pub fn plugins(&self) -> impl Iterator<Item = &PluginUse> {
         let filters = self.sources.iter().flat_map(|source| &source.filters).chain(&self.filters);
-        let filters =
-            filters.filter_map(|filter| if let Filter::Plugin(plugin) = filter { Some(plugin) } else { None });
-        filters.chain(
-            self.triggers.iter().filter_map(
-                |trigger| {
-                    if let Trigger::Plugin(plugin) = trigger { Some(plugin) } else { None }
-                },
-            ),
-        )
+        let in_filters = filters.filter_map(|filter| match filter {
+            Filter::Plugin(used) => Some(used),
+            Filter::Cel(_) => None,
+        });
+        let in_triggers = self.triggers.iter().filter_map(|trigger| match trigger {
+            Trigger::Plugin(used) => Some(used),
+            Trigger::Actions(_) => None,
+        });
+        in_filters.chain(in_triggers)
     }
 
-    /// Why its endpoints cannot be used on this machine. Files may yet appear, so they count only on request.
+    /// Returns an error for each endpoint that cannot be used on this machine. A file may still appear, so
+    /// settings in files are checked only `with_files`.
     pub fn unusable_endpoints(&self, with_files: bool) -> impl Iterator<Item = Diagnostic> {
         self.endpoints.iter().filter_map(move |(name, endpoint)| {
-            let message = format!("{}: endpoint `{name}`: {}", self.file.display(), endpoint.unusable(with_files)?);
-            Some(Diagnostic { rule: Some(self.name.to_string()), file: self.file.clone(), message })
+            let error = endpoint.check_usable(with_files).err()?.context(format!("endpoint `{name}`"));
+            Some(Diagnostic::in_file(&self.file, error).for_rule(&self.name))
         })
     }
 }

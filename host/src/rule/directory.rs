@@ -1,4 +1,4 @@
-//! The files of a rules folder.
+//! Lists and reads the files of a rules directory.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::OsString;
@@ -10,17 +10,18 @@ use bytes::Bytes;
 
 use crate::util::units::Size;
 
-const DEEPEST: usize = 16;
-const MOST_ENTRIES: usize = 50_000;
+const MAX_DEPTH: usize = 16;
+const MAX_ENTRIES: usize = 50_000;
 const BUILD_OUTPUT: [&str; 7] = ["target", "node_modules", "dist", "build", "venv", "__pycache__", "lost+found"];
 /// The link through which the kubelet swaps all the files of a volume at once.
 const KUBELET_DATA: &str = "..data";
 
-/// Somewhere that rules and their plugins can be read from.
+/// A tree of rule files and plugins: a directory, or a set of ConfigMaps.
 pub trait RuleFiles {
     fn rule_files(&self) -> Vec<PathBuf>;
 
-    /// `path` is one of the rule files, or a plugin's path joined to its rule file's folder.
+    /// `path` is one of the rule files, or a plugin's path joined to its rule file's directory. Fails if the
+    /// file has more than `limit` bytes.
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes>;
 }
 
@@ -35,77 +36,80 @@ fn is_test_file(path: &Path) -> bool {
     [".test.yaml", ".test.yml"].iter().any(|ending| name.ends_with(ending))
 }
 
-/// One walk of a folder on disk.
+/// One walk of a directory on disk.
 #[derive(Default)]
 pub struct RuleDirectory {
     rule_files: Vec<PathBuf>,
     pub test_files: Vec<PathBuf>,
-    /// Where the entries of kubelet volumes really were when the walk passed them.
+    /// The real path of each entry of a kubelet volume during the walk, so that all reads see one version.
     pinned: BTreeMap<PathBuf, PathBuf>,
-    /// The real path of every folder walked.
+    /// The real path of every directory walked.
     pub folders: BTreeSet<PathBuf>,
-    /// Every file that was asked for, found or not.
+    /// Every file that a read was attempted on, whether or not it exists.
     pub consulted: BTreeSet<PathBuf>,
-    entries: usize,
+    entry_count: usize,
 }
 
 impl RuleDirectory {
     /// `root` may also be a single rule file.
     pub fn open(root: &Path) -> anyhow::Result<Self> {
-        let mut folder = Self::default();
+        let mut directory = Self::default();
         let walked = if root.is_file() {
-            folder.rule_files.push(root.to_owned());
+            directory.rule_files.push(root.to_owned());
             Ok(())
         } else {
-            folder.walk(root, 0)
+            directory.walk(root, 0)
         };
         walked.map_err(|error| {
             anyhow::anyhow!(
-                "cannot read the rules folder {}: {error}; give a folder that holds rule files",
+                "cannot read the rules directory {}: {error}; give a directory that holds rule files",
                 root.display()
             )
         })?;
-        Ok(folder)
+        Ok(directory)
     }
 
-    fn walk(&mut self, folder: &Path, depth: usize) -> io::Result<()> {
-        let real = fs::canonicalize(self.resolve(folder))?;
+    fn walk(&mut self, directory: &Path, depth: usize) -> io::Result<()> {
+        let real = fs::canonicalize(self.resolve(directory))?;
         if !self.folders.insert(real.clone()) {
             return Ok(());
         }
-        if depth > DEEPEST {
-            return Err(io::Error::other(format!("it is nested more than {DEEPEST} folders deep")));
+        if depth > MAX_DEPTH {
+            return Err(io::Error::other(format!("it is nested more than {MAX_DEPTH} directories deep")));
         }
-        let mut names = names_in(&real)?;
+        let mut names = visible_names(&real)?;
         if let Ok(data) = fs::canonicalize(real.join(KUBELET_DATA)) {
             // The visible links lag behind a swap, so the target is read instead.
             names.retain(|name| !real.join(name).is_symlink());
-            for name in names_in(&data).map_err(io::Error::other)? {
-                self.pinned.insert(folder.join(&name), data.join(&name));
+            for name in visible_names(&data).map_err(io::Error::other)? {
+                self.pinned.insert(directory.join(&name), data.join(&name));
                 names.insert(name);
             }
         }
-        self.entries += names.len();
-        if self.entries > MOST_ENTRIES {
-            return Err(io::Error::other(format!("it holds more than {MOST_ENTRIES} files")));
+        self.entry_count += names.len();
+        if self.entry_count > MAX_ENTRIES {
+            return Err(io::Error::other(format!("it holds more than {MAX_ENTRIES} files")));
         }
         for name in names {
-            let path = folder.join(&name);
+            let path = directory.join(&name);
             if !self.resolve(&path).is_dir() {
-                self.test_files.extend(is_test_file(&path).then(|| path.clone()));
-                self.rule_files.extend(is_rule_file(&path).then_some(path));
-            } else if !BUILD_OUTPUT.iter().any(|skipped| name == *skipped) {
-                match self.walk(&path, depth + 1) {
-                    // One that has just gone, or is not ours to read, holds no rules for us.
-                    Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied) => {
-                    }
-                    walked => walked?,
+                if is_test_file(&path) {
+                    self.test_files.push(path);
+                } else if is_rule_file(&path) {
+                    self.rule_files.push(path);
                 }
+            } else if !BUILD_OUTPUT.iter().any(|skipped| name == *skipped)
+                && let Err(error) = self.walk(&path, depth + 1)
+                // A directory that was just removed, or that the host may not read, is skipped.
+                && !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
+            {
+                return Err(error);
             }
         }
         Ok(())
     }
 
+    /// Returns where to read `path`, which differs from it inside a kubelet volume.
     fn resolve(&self, path: &Path) -> PathBuf {
         let pinned = path.ancestors().find_map(|ancestor| {
             let rest = path.strip_prefix(ancestor).ok()?;
@@ -115,8 +119,9 @@ impl RuleDirectory {
     }
 }
 
-fn names_in(folder: &Path) -> io::Result<BTreeSet<OsString>> {
-    let names = fs::read_dir(folder)?.map(|entry| Ok(entry?.file_name()));
+/// Returns the names in `directory` that do not start with a dot.
+fn visible_names(directory: &Path) -> io::Result<BTreeSet<OsString>> {
+    let names = fs::read_dir(directory)?.map(|entry| Ok(entry?.file_name()));
     names.filter(|name| !name.as_ref().is_ok_and(|name| name.as_encoded_bytes().starts_with(b"."))).collect()
 }
 
@@ -128,7 +133,7 @@ impl RuleFiles for RuleDirectory {
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {
         self.consulted.insert(path.to_owned());
         let path = self.resolve(path);
-        // Opening a pipe would wait for ever.
+        // The type is checked first, because opening a pipe would block.
         let metadata = fs::metadata(&path)?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a file"));

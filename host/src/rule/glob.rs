@@ -1,6 +1,10 @@
+//! Lists of name patterns.
+
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
+
+use super::RuleError;
 
 /// Names, or patterns with `*` and `?`. An empty list matches everything.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -16,28 +20,27 @@ impl Globs {
         self.is_empty() || self.0.iter().any(|glob| glob.matches(name))
     }
 
-    /// The names, sorted, if there are some and none is a pattern.
+    /// Returns the names, sorted, or `None` if the list is empty or has a wildcard.
     pub fn exact(&self) -> Option<Vec<String>> {
         let mut names = Vec::from(self.clone());
         names.sort();
         names.dedup();
-        Some(names).filter(|names| !names.is_empty() && !names.iter().any(|name| name.contains(['*', '?'])))
+        let has_wildcard = names.iter().any(|name| name.contains(['*', '?']));
+        if names.is_empty() || has_wildcard { None } else { Some(names) }
     }
 }
 
 impl TryFrom<Vec<String>> for Globs {
-    type Error = String;
+    type Error = RuleError;
 
-    fn try_from(patterns: Vec<String>) -> Result<Self, String> {
-        let unfit = |pattern: &&String| {
-            ["", ".", ".."].contains(&pattern.as_str()) || pattern.contains(['[', '{', ',', '/', '^', '|'])
-        };
-        match patterns.iter().find(unfit) {
-            Some(pattern) => Err(format!(
-                "`{pattern}` is not a name or a glob; list each name on its own, with `*` and `?` as the only wildcards"
-            )),
-            None => Ok(Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect())),
+    fn try_from(patterns: Vec<String>) -> Result<Self, RuleError> {
+        for pattern in &patterns {
+            if ["", ".", ".."].contains(&pattern.as_str()) || pattern.contains(['[', '{', ',', '/', '^', '|']) {
+                return Err(RuleError::is_not(pattern, "a name or a glob")
+                    .with_hint("list each name on its own, with `*` and `?` as the only wildcards"));
+            }
         }
+        Ok(Self(patterns.iter().map(|pattern| WildMatch::new(pattern)).collect()))
     }
 }
 

@@ -1,4 +1,8 @@
 //! Rules: their format, their files, and the checked form in which they run.
+//!
+//! Loading has three steps. [`scan()`] finds the rule documents in a tree of files, `reader` validates each into a
+//! [`ParsedRule`], and [`ParsedRule::load`] starts its plugins to make a [`Rule`]. A step that fails returns a
+//! [`Diagnostic`].
 
 mod allow;
 pub mod cel;
@@ -6,6 +10,7 @@ mod checked;
 mod diagnostic;
 mod directory;
 mod endpoint;
+mod error;
 mod glob;
 mod literal;
 pub mod pack;
@@ -14,10 +19,13 @@ mod plugin_files;
 pub mod rbac;
 mod reader;
 mod scan;
+mod schedule;
 mod selector;
+mod setting;
 mod source;
 mod spec;
 mod watch;
+mod webhook;
 pub mod yaml;
 
 pub use self::allow::{Access, Allow, Verb};
@@ -25,11 +33,14 @@ pub use self::checked::{Filter, PluginUse, Rule, Trigger};
 pub use self::diagnostic::Diagnostic;
 pub use self::directory::{RuleDirectory, RuleFiles, is_rule_file};
 pub use self::endpoint::{Endpoint, check_header, parse_method};
+pub use self::error::{ErrorCode, RuleError};
 pub use self::glob::Globs;
 pub use self::literal::Literal;
 pub use self::parsed::ParsedRule;
 pub use self::scan::{Scan, scan, scan_for};
+pub use self::schedule::Schedule;
 pub use self::selector::{FieldSelector, LabelSelector};
-pub use self::source::{Schedule, Source, SourceKind, Webhook};
+pub use self::source::{Source, SourceKind};
 pub use self::spec::{Delivery, RuleDocument};
 pub use self::watch::Watch;
+pub use self::webhook::Webhook;

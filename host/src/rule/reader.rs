@@ -1,134 +1,253 @@
-//! Checks the sources, filters and triggers of a rule, and reads its plugins.
+//! Validates one rule document and reads its plugin files, to make a [`ParsedRule`].
 
 use std::collections::{BTreeMap, HashSet};
 use std::path::Path;
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::literal::Literal;
+use super::cel::Expression;
 use super::plugin_files::PluginFiles;
-use super::spec::{FilterSpec, SourceSpec, TriggerSpec};
-use super::yaml::{Document, Located, Problem};
-use super::{Allow, Filter, PluginUse, Schedule, Source, SourceKind, Trigger, Watch};
+use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec, TriggerSpec};
+use super::yaml::{Document, Located};
+use super::{
+    Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
+    Schedule, Source, SourceKind, Trigger, Watch,
+};
 use crate::model::kinds;
-use crate::model::names::is_name;
-use crate::plugin::{Export, PluginFile};
-use crate::rule::cel::Expression;
+use crate::model::names::{MAX_LABEL_BYTES, is_name};
+use crate::plugin::{Export, Limits, PluginFile};
+use crate::util::digest;
 
-/// Checks the parts of one document.
-pub(super) struct Reader<'a, 'tree> {
-    pub file: &'a Path,
-    pub document: &'a Document,
-    pub files: &'a mut PluginFiles<'tree>,
-    pub used: BTreeMap<String, PluginFile>,
-    pub warnings: Vec<String>,
+/// Returns the rule in `document`, or the first error in it.
+pub(super) fn read_rule(document: &Document, files: &mut PluginFiles) -> Result<ParsedRule, Diagnostic> {
+    Reader { document, files, used_files: BTreeMap::new(), warnings: Vec::new() }.rule()
+}
+
+struct Reader<'a, 'tree> {
+    document: &'a Document,
+    files: &'a mut PluginFiles<'tree>,
+    /// The plugin files that the rule has named so far, by path as written.
+    used_files: BTreeMap<String, PluginFile>,
+    warnings: Vec<Diagnostic>,
 }
 
 impl Reader<'_, '_> {
-    pub fn folder(&self) -> &Path {
-        self.file.parent().unwrap_or(Path::new(""))
+    fn rule(mut self) -> Result<ParsedRule, Diagnostic> {
+        let RuleDocument { api_version, kind, metadata, spec } = self.document.parse()?;
+        self.require_value("apiVersion", &api_version, API_VERSION)?;
+        self.require_value("kind", &kind, "Rule")?;
+        let name = metadata.name;
+        if !is_name(&name.value) {
+            let hint = format!("use up to {MAX_LABEL_BYTES} lower-case letters, digits, `-` and `.`");
+            let error = RuleError::is_not(&name.value, "a rule name").with_hint(hint);
+            return Err(self.document.diagnostic(name.line, error));
+        }
+        let Located { value: spec, line: spec_line } = spec;
+        self.require_items("sources", &spec.sources, spec_line)?;
+        self.require_items("triggers", &spec.triggers, spec_line)?;
+
+        let endpoints = self.endpoints(spec.endpoints)?;
+        let delivery = self.checked_or_default(spec.delivery, Delivery::check)?;
+        let limits = self.checked_or_default(spec.limits, LimitsSpec::check)?;
+        let key = self.delivery_key(&delivery, spec_line)?;
+        let mut sources = self.sources(spec.sources)?;
+        if spec.finalizer && sources.iter().all(|source| source.watch().is_none()) {
+            let error = RuleError::in_field("finalizer", "needs a `watch` source, to whose objects it is added");
+            return Err(self.locate(spec_line, error));
+        }
+        for source in &mut sources {
+            if let SourceKind::Watch(watch) = &mut source.kind {
+                watch.widen_events(spec.reconcile, spec.finalizer);
+            }
+        }
+        let filters = self.filters(spec.filters)?;
+        let endpoint_names: Vec<_> = endpoints.keys().map(String::as_str).collect();
+        let triggers =
+            spec.triggers.into_iter().map(|spec| self.trigger(spec, &endpoint_names)).collect::<Result<_, _>>()?;
+        let allow = spec.allow.into_iter().map(|entry| self.allow_entry(entry)).collect::<Result<_, _>>()?;
+
+        let rule = Rule {
+            name: name.value.into(),
+            file: self.document.file.clone(),
+            line: self.document.file_line(name.line),
+            sources,
+            reconcile: spec.reconcile,
+            finalizer: spec.finalizer,
+            filters,
+            triggers,
+            endpoints,
+            allow,
+            delivery,
+            key,
+            fingerprint: self.fingerprint(),
+            warnings: self.warnings.iter().map(Diagnostic::to_string).collect(),
+        };
+        let limits = Limits { timeout: limits.timeout.0, memory: limits.memory.0.try_into().unwrap_or(usize::MAX) };
+        Ok(ParsedRule { rule, limits, plugin_files: self.used_files })
     }
 
-    pub fn checked<T>(&self, part: Located<T>, check: impl FnOnce(&T) -> Result<(), String>) -> Result<T, Problem> {
-        check(&part.value).map_err(|cause| self.problem(part.line, cause))?;
+    /// Hashes the file's path, the document's text and the plugins' digests. The hash is stored, so its
+    /// inputs and their order must not change.
+    fn fingerprint(&self) -> String {
+        let path = self.document.file.to_string_lossy();
+        let mut parts = vec![&*path, self.document.text.as_str()];
+        parts.extend(self.used_files.values().map(|file| file.sha256.as_str()));
+        digest::id(&parts)
+    }
+
+    fn directory(&self) -> &Path {
+        self.document.file.parent().unwrap_or(Path::new(""))
+    }
+
+    /// Reports `error` at the first line from `from` on that contains its offending word.
+    fn locate(&self, from: usize, error: RuleError) -> Diagnostic {
+        let line = error.word.as_ref().map_or(from, |word| self.document.line_of(word, from));
+        self.document.diagnostic(line, error)
+    }
+
+    fn require_value(&self, field: &str, found: &Located<String>, expected: &str) -> Result<(), Diagnostic> {
+        if found.value != expected {
+            return Err(self.document.diagnostic(found.line, RuleError::unknown(field, &found.value, &[expected])));
+        }
+        Ok(())
+    }
+
+    fn require_items<T>(&self, field: &str, items: &[T], spec_line: usize) -> Result<(), Diagnostic> {
+        if items.is_empty() {
+            let error = RuleError::in_field(field, "is empty").with_hint("a rule needs at least one");
+            return Err(self.locate(spec_line, error));
+        }
+        Ok(())
+    }
+
+    fn checked<T>(&self, part: Located<T>, check: fn(&T) -> Result<(), RuleError>) -> Result<T, Diagnostic> {
+        check(&part.value).map_err(|error| self.locate(part.line, error))?;
         Ok(part.value)
     }
 
-    /// Points at the line that holds the first word which `cause` quotes.
-    fn problem(&self, from: usize, cause: String) -> Problem {
-        let word = cause.split('`').nth(1).filter(|_| !cause.starts_with("in the CEL"));
-        self.document.problem(word.map_or(from, |word| self.document.line_of(word, from)), cause)
+    fn checked_or_default<T: Default>(
+        &self,
+        part: Option<Located<T>>,
+        check: fn(&T) -> Result<(), RuleError>,
+    ) -> Result<T, Diagnostic> {
+        match part {
+            Some(part) => self.checked(part, check),
+            None => Ok(T::default()),
+        }
     }
 
-    pub fn sources(&mut self, specs: Vec<Located<SourceSpec>>) -> Result<Vec<Source>, Problem> {
+    fn endpoints(&self, specs: BTreeMap<String, Located<Endpoint>>) -> Result<BTreeMap<String, Endpoint>, Diagnostic> {
+        let mut endpoints = BTreeMap::new();
+        for (name, Located { value: mut endpoint, line }) in specs {
+            if let Err(error) = endpoint.prepare(self.directory()) {
+                return Err(self.document.diagnostic(line, error.context(format!("endpoint `{name}`"))));
+            }
+            endpoints.insert(name, endpoint);
+        }
+        Ok(endpoints)
+    }
+
+    fn delivery_key(&self, delivery: &Delivery, spec_line: usize) -> Result<Option<Arc<Expression>>, Diagnostic> {
+        let Some(source) = &delivery.key else { return Ok(None) };
+        match Expression::on_event(source) {
+            Ok(key) => Ok(Some(Arc::new(key))),
+            Err(error) => Err(self.locate(self.document.line_of("delivery", spec_line), error.at_word("key"))),
+        }
+    }
+
+    fn sources(&mut self, specs: Vec<Located<SourceSpec>>) -> Result<Vec<Source>, Diagnostic> {
         let mut sources = Vec::new();
         let mut names = HashSet::new();
         for Located { value: spec, line } in specs {
             let kind = match (spec.watch, spec.schedule, spec.webhook, spec.startup) {
                 (Some(watch), None, None, None) => SourceKind::Watch(Box::new(self.checked(watch, Watch::check)?)),
                 (None, Some(Located { value, line }), None, None) => {
-                    let schedule = Schedule::new(value).map_err(|cause| self.problem(line, cause))?;
+                    let schedule = Schedule::new(value).map_err(|error| self.locate(line, error))?;
                     SourceKind::Schedule(Box::new(schedule))
                 }
                 (None, None, Some(Located { mut value, line }), None) => {
-                    value.prepare(self.folder()).map_err(|cause| self.problem(line, cause))?;
+                    value.prepare(self.directory()).map_err(|error| self.locate(line, error))?;
                     SourceKind::Webhook(value)
                 }
                 (None, None, None, Some(_)) => SourceKind::Startup,
                 _ => {
-                    let cause = "a source has exactly one of `watch`, `schedule`, `webhook` and `startup: {}`";
-                    return Err(self.document.problem(line, cause));
+                    let message = "a source has exactly one of `watch`, `schedule`, `webhook` and `startup: {}`";
+                    return Err(self.document.diagnostic(line, RuleError::new(ErrorCode::ConflictingFields, message)));
                 }
             };
             let name = spec.name.unwrap_or_else(|| kind.default_name().to_owned());
             if !is_name(&name.to_lowercase().replace('_', "-")) {
-                return Err(self.document.problem(
-                    line,
-                    format!("`{name}` is not a source name; use up to 63 letters, digits, `-`, `_` and `.`"),
-                ));
+                let hint = format!("use up to {MAX_LABEL_BYTES} letters, digits, `-`, `_` and `.`");
+                return Err(self.document.diagnostic(line, RuleError::is_not(&name, "a source name").with_hint(hint)));
             }
             if !names.insert(name.clone()) {
-                return Err(self
-                    .document
-                    .problem(line, format!("duplicate source name `{name}`; give each source its own `name`")));
+                let error = RuleError::new(ErrorCode::DuplicateName, format!("duplicate source name `{name}`"));
+                return Err(self.document.diagnostic(line, error.with_hint("give each source its own `name`")));
             }
             sources.push(Source { name: name.into(), kind, filters: self.filters(spec.filters)? });
         }
         Ok(sources)
     }
 
-    pub fn filters(&mut self, specs: Vec<Located<FilterSpec>>) -> Result<Vec<Filter>, Problem> {
-        let filter = |Located { value: spec, line }| match spec {
+    fn filters(&mut self, specs: Vec<Located<FilterSpec>>) -> Result<Vec<Filter>, Diagnostic> {
+        specs.into_iter().map(|spec| self.filter(spec)).collect()
+    }
+
+    fn filter(&mut self, Located { value: spec, line }: Located<FilterSpec>) -> Result<Filter, Diagnostic> {
+        match spec {
             FilterSpec { cel: Some(source), plugin: None, config: None, old_object: None } => {
-                Expression::on_event(&source)
-                    .map(|cel| Filter::Cel(Box::new(cel)))
-                    .map_err(|cause| self.document.problem(line, cause))
+                let expression =
+                    Expression::on_event(&source).map_err(|error| self.document.diagnostic(line, error))?;
+                Ok(Filter::Cel(Box::new(expression)))
             }
             FilterSpec { cel: None, plugin: Some(path), config, old_object } => {
                 let used = self.plugin(path, config, Export::Filter, line)?;
                 Ok(Filter::Plugin(PluginUse { gets_old_object: old_object.unwrap_or(true), ..used }))
             }
-            FilterSpec { cel: Some(_), plugin: None, config: None, .. } => Err(self
-                .document
-                .problem(line, "`oldObject` is for plugins, as CEL is given only what it reads; remove it")),
-            _ => Err(self
-                .document
-                .problem(line, "a filter has either `cel`, or `plugin` and its `config`; start each with `-`")),
-        };
-        specs.into_iter().map(filter).collect()
-    }
-
-    pub fn trigger(&mut self, spec: Located<TriggerSpec>, endpoints: &[&str]) -> Result<Trigger, Problem> {
-        match spec.value {
-            TriggerSpec { actions: Some(actions), plugin: None, config: None } if !actions.is_empty() => actions
-                .iter()
-                .map(|action| {
-                    Literal::compile(&action.value, endpoints).map_err(|cause| self.problem(action.line, cause))
-                })
-                .collect::<Result<_, _>>()
-                .map(Trigger::Actions),
-            TriggerSpec { actions: None, plugin: Some(path), config } => {
-                self.plugin(path, config, Export::Trigger, spec.line).map(Trigger::Plugin)
+            FilterSpec { cel: Some(_), plugin: None, config: None, .. } => {
+                Err(self.conflict(line, "`oldObject` is for plugins, as CEL is given only what it reads", "remove it"))
             }
-            _ => Err(self.document.problem(
-                spec.line,
-                "a trigger has either a list of `actions`, or `plugin` and its `config`; start each with `-`",
-            )),
+            _ => {
+                let message = "a filter has either `cel`, or `plugin` and its `config`";
+                Err(self.conflict(line, message, "start each with `-`"))
+            }
         }
     }
 
-    pub fn allow(&mut self, entry: Located<Allow>) -> Result<Allow, Problem> {
+    fn trigger(&mut self, spec: Located<TriggerSpec>, endpoints: &[&str]) -> Result<Trigger, Diagnostic> {
+        match spec.value {
+            TriggerSpec { actions: Some(actions), plugin: None, config: None } if !actions.is_empty() => {
+                let mut literals = Vec::new();
+                for Located { value, line } in actions {
+                    literals.push(Literal::compile(&value, endpoints).map_err(|error| self.locate(line, error))?);
+                }
+                Ok(Trigger::Actions(literals))
+            }
+            TriggerSpec { actions: None, plugin: Some(path), config } => {
+                self.plugin(path, config, Export::Trigger, spec.line).map(Trigger::Plugin)
+            }
+            _ => {
+                let message = "a trigger has either a list of `actions`, or `plugin` and its `config`";
+                Err(self.conflict(spec.line, message, "start each with `-`"))
+            }
+        }
+    }
+
+    fn conflict(&self, line: usize, message: &str, hint: &str) -> Diagnostic {
+        self.document.diagnostic(line, RuleError::new(ErrorCode::ConflictingFields, message).with_hint(hint))
+    }
+
+    fn allow_entry(&mut self, entry: Located<Allow>) -> Result<Allow, Diagnostic> {
         let line = entry.line;
         let entry = self.checked(entry, Allow::check)?;
         if !entry.namespaces.is_empty()
             && kinds::builtin_named(entry.api_version(), &entry.kind).is_some_and(|kind| !kind.namespaced)
         {
-            let cause = format!(
-                "{} is cluster-scoped, so `namespaces` does not narrow this `allow` entry; use `names`",
-                entry.kind
-            );
-            self.warnings.push(self.document.problem(line, cause).in_file(self.file.display()));
+            let message =
+                format!("{} is cluster-scoped, so `namespaces` does not narrow this `allow` entry", entry.kind);
+            let warning = RuleError::new(ErrorCode::Ignored, message).with_hint("use `names`");
+            self.warnings.push(self.document.diagnostic(line, warning));
         }
         Ok(entry)
     }
@@ -139,12 +258,14 @@ impl Reader<'_, '_> {
         config: Option<Value>,
         export: Export,
         line: usize,
-    ) -> Result<PluginUse, Problem> {
-        let file = self.files.get(self.file, &path);
-        let file = file.map_err(|cause| self.document.problem(line, format!("plugin {path}: {cause}")))?;
-        self.used.extend(file.map(|file| (path.clone(), file)));
+    ) -> Result<PluginUse, Diagnostic> {
+        let file = self.files.get(&self.document.file, &path);
+        let file = file.map_err(|error| self.document.diagnostic(line, error.context(format!("plugin {path}"))))?;
+        if let Some(file) = file {
+            self.used_files.insert(path.clone(), file);
+        }
         let config = config.map_or_else(|| "{}".to_owned(), |config| config.to_string());
-        let line = self.document.problem(line, "").line;
+        let line = self.document.file_line(line);
         Ok(PluginUse { path, config, gets_old_object: true, export, line, running: OnceLock::new() })
     }
 }

@@ -1,4 +1,4 @@
-//! Finds the rules in a tree of files, and checks each on its own.
+//! Finds the rules in a tree of files, and validates each on its own.
 
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
@@ -7,61 +7,31 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::directory::RuleFiles;
-use super::parsed::ParsedRule;
 use super::plugin_files::PluginFiles;
+use super::reader::read_rule;
 use super::spec::{API_VERSION, GROUP};
-use super::yaml::{Document, Problem};
-use super::{Diagnostic, yaml};
+use super::yaml::Document;
+use super::{Diagnostic, ErrorCode, ParsedRule, RuleError, RuleFiles, yaml};
 use crate::model::kinds::group_of;
 use crate::model::names::{INSTANCE_LABEL, Instance, SHARD_LABEL, Shard, is_name};
+use crate::util::text_file;
 
-const LARGEST_RULE_FILE: usize = 4 << 20;
+const MAX_RULE_FILE_BYTES: usize = 4 << 20;
 
+/// What one pass over the rule files found.
 #[derive(Default)]
 pub struct Scan {
     pub rules: Vec<ParsedRule>,
     pub errors: Vec<Diagnostic>,
-    /// Files that are empty, or cannot be read and show no sign of being rules. They matter only if
-    /// they held rules before.
+    /// Files that are empty, or that cannot be read and show no sign of containing rules. Such a file is
+    /// an error only if it contained rules before.
     pub unreadable_files: Vec<Diagnostic>,
     pub warnings: Vec<String>,
-    /// By the name of each rule, broken or not, the shard that its label asks for.
+    /// The shard that each rule's label asks for, by rule name. Invalid rules are included.
     pub shards: BTreeMap<String, Shard>,
-    /// Whose rules are wanted, if not everyone's.
+    /// The instance whose rules are wanted. `None` takes the rules of all.
     instance: Option<Instance>,
-    /// How many rules were left to other instances.
-    passed_over: usize,
-}
-
-impl Scan {
-    pub fn is_empty(&self) -> bool {
-        self.rules.is_empty() && self.errors.is_empty()
-    }
-
-    /// Keeps only these rules, and what cannot be tied to any.
-    pub fn keep(&mut self, is_wanted: impl Fn(&str) -> bool) {
-        self.rules.retain(|draft| is_wanted(&draft.name));
-        self.errors.retain(|broken| broken.rule.as_deref().is_none_or(&is_wanted));
-    }
-
-    /// Fails if there is nothing here that is, or tries to be, a rule.
-    pub fn require_rules(&self, folder: &Path) -> anyhow::Result<()> {
-        anyhow::ensure!(
-            !self.is_empty() || self.passed_over == 0,
-            "every rule in {} is for another instance; make --instance-id and the rules' label {} agree",
-            folder.display(),
-            INSTANCE_LABEL
-        );
-        let clue = self.warnings.first().or(self.unreadable_files.first().map(|file| &file.message));
-        anyhow::ensure!(
-            !self.is_empty(),
-            "no rules in {}{}; add a .yaml file with `apiVersion: {API_VERSION}` and `kind: Rule`",
-            folder.display(),
-            clue.map(|clue| format!(" ({clue})")).unwrap_or_default()
-        );
-        Ok(())
-    }
+    rules_of_other_instances: usize,
 }
 
 /// Finds the rules of every instance.
@@ -69,35 +39,18 @@ pub fn scan(tree: &mut dyn RuleFiles) -> Scan {
     scan_for(None, tree)
 }
 
+/// Finds the rules of `instance`, or of every instance if it is `None`.
 pub fn scan_for(instance: Option<&Instance>, tree: &mut dyn RuleFiles) -> Scan {
     let mut scan = Scan { instance: instance.cloned(), ..Scan::default() };
     let mut plugins = PluginFiles::new(tree);
     for file in plugins.tree.rule_files() {
-        let unnamed = |message| Diagnostic { rule: None, file: file.clone(), message };
-        let bytes = match plugins.tree.read(&file, LARGEST_RULE_FILE) {
-            Ok(bytes) => bytes,
-            Err(error) => {
-                let broken = unnamed(format!("{}: skipped, as it cannot be read: {error}", file.display()));
-                if error.kind() != ErrorKind::NotFound {
-                    scan.warnings.push(broken.message.clone());
-                }
-                scan.unreadable_files.push(broken);
-                continue;
-            }
-        };
-        match yaml::decode(&bytes) {
-            Ok(text) if text.trim().is_empty() => {
-                scan.unreadable_files.push(unnamed(format!("{}:1: the file is empty", file.display())))
-            }
-            Ok(text) => yaml::documents(&text).iter().for_each(|document| scan.read(&file, document, &mut plugins)),
-            Err(problem) => scan.unreadable(&file, &String::from_utf8_lossy(&bytes), &problem),
-        }
+        scan.add_file(&file, &mut plugins);
     }
-    scan.refuse_duplicates();
+    scan.reject_duplicates();
     scan
 }
 
-/// What any manifest might have, in whatever shape.
+/// The fields that tell a rule from another manifest. Any type is accepted, as the document may not be a rule.
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 struct Header {
@@ -107,64 +60,141 @@ struct Header {
 }
 
 impl Scan {
-    fn read(&mut self, file: &Path, document: &Document, plugins: &mut PluginFiles) {
+    pub fn is_empty(&self) -> bool {
+        self.rules.is_empty() && self.errors.is_empty()
+    }
+
+    /// Keeps the wanted rules and their errors, and the errors that name no rule.
+    pub fn keep(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        self.rules.retain(|rule| is_wanted(&rule.name));
+        self.errors.retain(|error| error.rule.as_deref().is_none_or(&is_wanted));
+    }
+
+    /// Fails if the scan of `directory` found no rule, valid or not.
+    pub fn require_rules(&self, directory: &Path) -> anyhow::Result<()> {
+        if !self.is_empty() {
+            return Ok(());
+        }
+        anyhow::ensure!(
+            self.rules_of_other_instances == 0,
+            "every rule in {} is for another instance; make --instance-id and the rules' label {INSTANCE_LABEL} agree",
+            directory.display(),
+        );
+        let likely_cause = match (self.warnings.first(), self.unreadable_files.first()) {
+            (Some(warning), _) => format!(" ({warning})"),
+            (None, Some(error)) => format!(" ({error})"),
+            (None, None) => String::new(),
+        };
+        anyhow::bail!(
+            "no rules in {}{likely_cause}; add a .yaml file with `apiVersion: {API_VERSION}` and `kind: Rule`",
+            directory.display(),
+        )
+    }
+
+    fn add_file(&mut self, file: &Path, plugins: &mut PluginFiles) {
+        let bytes = match plugins.tree.read(file, MAX_RULE_FILE_BYTES) {
+            Ok(bytes) => bytes,
+            Err(error) => {
+                let message = format!("skipped, as it cannot be read: {error}");
+                let diagnostic = Diagnostic::in_file(file, RuleError::new(ErrorCode::UnreadableFile, message));
+                if error.kind() != ErrorKind::NotFound {
+                    self.warnings.push(diagnostic.to_string());
+                }
+                self.unreadable_files.push(diagnostic);
+                return;
+            }
+        };
+        let Ok(text) = text_file::read(&bytes[..]) else {
+            self.add_unparsable(&bytes, Diagnostic::not_utf8(file, &bytes));
+            return;
+        };
+        if text.trim().is_empty() {
+            let error = RuleError::new(ErrorCode::UnreadableFile, "the file is empty");
+            self.unreadable_files.push(Diagnostic::at_line(file, 1, error));
+        }
+        for document in yaml::documents(file, &text) {
+            self.add_document(&document, plugins);
+        }
+    }
+
+    fn add_document(&mut self, document: &Document, plugins: &mut PluginFiles) {
         let header: Header = match document.parse() {
             Ok(header) => header,
-            Err(problem) => return self.unreadable(file, &document.text, &problem),
+            Err(diagnostic) => {
+                self.add_unparsable(document.text.as_bytes(), diagnostic);
+                return;
+            }
         };
         let api_version = header.api_version.as_str().unwrap_or_default();
         let lacks_group = header.kind == "Rule" && group_of(api_version).is_empty();
-        if !(lacks_group || api_version == GROUP || group_of(api_version) == GROUP) {
+        let is_meant_as_rule = lacks_group || api_version == GROUP || group_of(api_version) == GROUP;
+        if !is_meant_as_rule {
             if api_version.to_lowercase().contains("kreflex") {
-                let cause = format!("skipped, as its apiVersion is `{api_version}`; a rule's is `{API_VERSION}`");
-                self.warnings.push(document.problem(document.line_of("apiVersion", 1), cause).in_file(file.display()));
+                let warning =
+                    RuleError::new(ErrorCode::Ignored, format!("skipped, as its apiVersion is `{api_version}`"))
+                        .with_hint(format!("a rule's is `{API_VERSION}`"));
+                self.warnings.push(document.diagnostic(document.line_of("apiVersion", 1), warning).to_string());
             }
             return;
         }
         if self.instance.as_ref().is_some_and(|wanted| *wanted != Instance::of(&header.metadata)) {
-            self.passed_over += 1;
+            self.rules_of_other_instances += 1;
             return;
         }
         let shard = match Shard::of(&header.metadata) {
             Ok(shard) => shard,
-            // Without its name it is tied by its file to the shard that runs it, and placed in none.
+            // The error names no rule, so the rule is assigned to no shard. A shard that already runs the rule
+            // recognizes the error by its file.
             Err(cause) => {
-                let message = document.problem(document.line_of(SHARD_LABEL, 1), cause).in_file(file.display());
-                return self.errors.push(Diagnostic { rule: None, file: file.to_owned(), message });
+                self.errors.push(document.diagnostic(document.line_of(SHARD_LABEL, 1), RuleError::invalid(cause)));
+                return;
             }
         };
-        let name = match ParsedRule::read(file, document, plugins) {
-            Ok(draft) => Some(self.rules.push_mut(draft).name.to_string()),
-            Err(problem) => {
-                let name = header.metadata["name"].as_str().filter(|name| is_name(name)).map(str::to_owned);
-                let message = problem.in_file(file.display());
-                self.errors.push(Diagnostic { rule: name.clone(), file: file.to_owned(), message });
-                name
+        match read_rule(document, plugins) {
+            Ok(rule) => {
+                self.shards.insert(rule.name.to_string(), shard);
+                self.rules.push(rule);
             }
-        };
-        self.shards.extend(name.map(|name| (name, shard)));
+            Err(mut diagnostic) => {
+                if let Some(name) = header.metadata["name"].as_str().filter(|name| is_name(name)) {
+                    self.shards.insert(name.to_owned(), shard);
+                    diagnostic = diagnostic.for_rule(name);
+                }
+                self.errors.push(diagnostic);
+            }
+        }
     }
 
-    fn unreadable(&mut self, file: &Path, text: &str, problem: &Problem) {
-        let list = if text.contains(API_VERSION) { &mut self.errors } else { &mut self.unreadable_files };
-        list.push(Diagnostic { rule: None, file: file.to_owned(), message: problem.in_file(file.display()) });
+    /// Contents that do not parse are an error only if they mention the rules' `apiVersion`, since other
+    /// files, such as Helm templates, may share the directory.
+    fn add_unparsable(&mut self, contents: &[u8], diagnostic: Diagnostic) {
+        if memchr::memmem::find(contents, API_VERSION.as_bytes()).is_some() {
+            self.errors.push(diagnostic);
+        } else {
+            self.unreadable_files.push(diagnostic);
+        }
     }
 
-    fn refuse_duplicates(&mut self) {
-        let mut places: BTreeMap<String, Vec<String>> = BTreeMap::new();
-        let rules = self.rules.iter().map(|draft| (&*draft.name, format!("{}:{}", draft.file.display(), draft.line)));
-        let broken =
-            self.errors.iter().filter_map(|rule| Some((rule.rule.as_deref()?, rule.file.display().to_string())));
-        rules.chain(broken).for_each(|(name, place)| places.entry(name.to_owned()).or_default().push(place));
-        for draft in self.rules.extract_if(.., |draft| places[&*draft.name].len() > 1) {
-            let message = format!(
-                "{}: duplicate rule name `{}`; rename or remove all but one",
-                places[&*draft.name].join(" and "),
-                draft.name
-            );
-            if !self.errors.iter().any(|broken| broken.message == message) {
-                self.errors.push(Diagnostic { rule: Some(draft.name.to_string()), file: draft.file.clone(), message });
+    /// Removes every rule whose name is defined more than once, and adds one error for each such name.
+    fn reject_duplicates(&mut self) {
+        let mut definitions: BTreeMap<String, Vec<String>> = BTreeMap::new();
+        for rule in &self.rules {
+            let location = format!("{}:{}", rule.file.display(), rule.line);
+            definitions.entry(rule.name.to_string()).or_default().push(location);
+        }
+        for error in &self.errors {
+            if let Some(name) = &error.rule {
+                definitions.entry(name.clone()).or_default().push(error.file.display().to_string());
             }
+        }
+        let duplicates: Vec<_> = self.rules.extract_if(.., |rule| definitions[&*rule.name].len() > 1).collect();
+        for rule in duplicates {
+            // The first rule with a name is also its first definition, and takes the error for all of them.
+            let Some(locations) = definitions.remove(&*rule.name) else { continue };
+            let error = RuleError::new(ErrorCode::DuplicateName, format!("duplicate rule name `{}`", rule.name))
+                .with_hint("rename or remove all but one");
+            let diagnostic = Diagnostic::at_line(&rule.file, rule.line, error).for_rule(&rule.name);
+            self.errors.push(Diagnostic { also_at: locations.into_iter().skip(1).collect(), ..diagnostic });
         }
     }
 }
@@ -191,14 +221,14 @@ spec:
 ";
 
     fn scan_bytes(bytes: &[u8]) -> Scan {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("r.yaml"), bytes).unwrap();
-        scan(&mut RuleDirectory::open(folder.path()).unwrap())
+        let directory = tempfile::tempdir().unwrap();
+        std::fs::write(directory.path().join("r.yaml"), bytes).unwrap();
+        scan(&mut RuleDirectory::open(directory.path()).unwrap())
     }
 
     fn error(from: &str, to: &str) -> String {
         let scan = scan_bytes(format!("# a rule\n---\nkind: Other\n---\n{}", RULE.replace(from, to)).as_bytes());
-        scan.errors[0].message.split_once("r.yaml:").unwrap().1.to_owned()
+        scan.errors[0].to_string().split_once("r.yaml:").unwrap().1.to_owned()
     }
 
     #[test]
@@ -262,6 +292,28 @@ spec:
     }
 
     #[test]
+    fn a_diagnostic_has_its_parts_as_fields() {
+        let scan = scan_bytes(RULE.replace("message:", "mesage:").as_bytes());
+        let Diagnostic { line, rule, code, message, hint, .. } = &scan.errors[0];
+        assert_eq!((*line, rule.as_deref(), *code), (Some(13), Some("one"), ErrorCode::UnknownName));
+        assert_eq!((&**message, hint.as_deref()), ("unknown field `mesage`", Some("did you mean `message`?")));
+    }
+
+    #[test]
+    fn text_in_another_encoding_is_reported_with_its_line_and_fix() {
+        let scan = scan_bytes(&[RULE.as_bytes(), b"# caf\xe9\n"].concat());
+        assert!(scan.errors[0].to_string().ends_with("r.yaml:14: the text is not UTF-8; save the file as UTF-8"));
+    }
+
+    #[test]
+    fn a_duplicate_name_is_one_error_with_every_location() {
+        let scan = scan_bytes([RULE; 3].join("---\n").as_bytes());
+        let file = scan.errors[0].file.display();
+        assert_eq!(scan.errors.len(), 1);
+        assert!(scan.errors[0].to_string().starts_with(&format!("{file}:4 and {file}:18 and {file}:32: duplicate")));
+    }
+
+    #[test]
     fn a_broken_document_fails_alone_and_duplicates_fail_together() {
         let two = RULE.replace("one", "two");
         let scan = scan_bytes(format!("{RULE}\t- [\n---\n{two}").as_bytes());
@@ -269,12 +321,12 @@ spec:
         let scan = scan_bytes(format!("{two}---\n{two}").as_bytes());
         assert!(
             scan.rules.is_empty()
-                && scan.errors[0].message.ends_with("duplicate rule name `two`; rename or remove all but one")
+                && scan.errors[0].to_string().ends_with("duplicate rule name `two`; rename or remove all but one")
         );
     }
 
     #[test]
-    fn no_prefix_of_a_file_and_no_bomb_is_a_panic() {
+    fn truncated_files_alias_bombs_and_deep_nesting_cause_no_panic() {
         for end in 0..RULE.find("message").unwrap() {
             assert!(scan_bytes(&RULE.as_bytes()[..end]).rules.is_empty());
         }

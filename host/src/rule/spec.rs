@@ -1,4 +1,4 @@
-//! A rule as it is written.
+//! A rule as it is written. The doc comments here become the descriptions in the JSON schema.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -7,9 +7,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::source::{ScheduleSpec, StartupSpec, Webhook};
+use super::schedule::ScheduleSpec;
 use super::yaml::{Located, or_empty};
-use super::{Allow, Endpoint, Watch};
+use super::{Allow, Endpoint, RuleError, Watch, Webhook};
 use crate::util::units::{Period, Rate, Size};
 
 pub const GROUP: &str = "kreflex.dev";
@@ -30,7 +30,7 @@ pub struct RuleDocument {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Metadata {
-    /// Saved state belongs to this name.
+    /// Identifies the rule. Its saved state is kept under this name.
     pub name: Located<String>,
     #[serde(default, deserialize_with = "or_empty", rename = "labels")]
     _labels: BTreeMap<String, String>,
@@ -44,42 +44,50 @@ pub struct Metadata {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Spec {
+    /// Where the rule's events come from.
     pub sources: Vec<Located<SourceSpec>>,
-    /// All must pass, in order.
+    /// Run in order. An event reaches the triggers only if it passes all of them.
     #[serde(default, deserialize_with = "or_empty")]
     pub filters: Vec<Located<FilterSpec>>,
-    /// Each runs, in order.
+    /// Run in order, for each event that passes the filters.
     pub triggers: Vec<Located<TriggerSpec>>,
     /// The only HTTP destinations that the rule can reach.
     #[serde(default, deserialize_with = "or_empty")]
     pub endpoints: BTreeMap<String, Located<Endpoint>>,
-    /// The only Kubernetes access that the rule has beyond its watches.
+    /// All that the rule may read and write in Kubernetes, beyond its watches.
     #[serde(default, deserialize_with = "or_empty")]
     pub allow: Vec<Located<Allow>>,
+    /// Retries, concurrency and ordering.
     pub delivery: Option<Located<Delivery>>,
+    /// Time and memory limits for the rule's plugins.
     pub limits: Option<Located<LimitsSpec>>,
     /// Runs the triggers again after a reload, and when something that they read or own changes.
     #[serde(default)]
     pub reconcile: bool,
-    /// Holds each object back from deletion until its Deleting event has been handled.
+    /// Adds a finalizer to each watched object, and removes it once the Deleting event has been handled.
     #[serde(default)]
     pub finalizer: bool,
 }
 
+/// Exactly one of `watch`, `schedule`, `webhook` and `startup`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct SourceSpec {
-    /// Defaults to the watched kind, or to `schedule`, `webhook` or `startup`. Saved state belongs to this name.
+    /// Defaults to the watched kind, or to `schedule`, `webhook` or `startup`. Saved state is kept under this name.
     pub name: Option<String>,
     pub watch: Option<Located<Watch>>,
     pub schedule: Option<Located<ScheduleSpec>>,
     pub webhook: Option<Located<Webhook>>,
-    /// Written `startup: {}`. Gives one event each time the host starts.
+    /// Written `startup: {}`. Emits one event each time the host starts.
     pub startup: Option<StartupSpec>,
-    /// For this source alone. They run before the rule's.
+    /// Filters for this source alone. They run before the rule's filters.
     #[serde(default, deserialize_with = "or_empty")]
     pub filters: Vec<Located<FilterSpec>>,
 }
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct StartupSpec {}
 
 /// Either `cel` or `plugin`.
 #[derive(Deserialize, JsonSchema)]
@@ -87,10 +95,11 @@ pub struct SourceSpec {
 pub struct FilterSpec {
     /// CEL on `event`, `object` and `oldObject`.
     pub cel: Option<String>,
-    /// A path relative to the rule's file.
+    /// A path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
+    /// Passed to the plugin with each event.
     pub config: Option<Value>,
-    /// With `false` the plugin finds `oldObject` null, which makes each event that it stops cheaper.
+    /// With `false` the plugin receives `oldObject: null`, and so has less input to parse.
     pub old_object: Option<bool>,
 }
 
@@ -98,10 +107,11 @@ pub struct FilterSpec {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TriggerSpec {
-    /// A path relative to the rule's file.
+    /// A path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
+    /// Passed to the plugin with each event.
     pub config: Option<Value>,
-    /// Actions whose strings may hold CEL in `${…}`.
+    /// Actions whose strings may contain CEL in `${…}`.
     pub actions: Option<Vec<Located<Value>>>,
 }
 
@@ -110,17 +120,19 @@ pub struct TriggerSpec {
 pub struct Delivery {
     /// How long an unavailable target or a returned error is retried.
     pub retry_for: Period,
-    /// The first wait after a failure. It doubles each time.
+    /// The delay before the first retry. It doubles with each retry.
     pub backoff: Period,
+    /// The longest delay between retries.
     pub max_backoff: Period,
-    /// How many keys are worked on at once.
+    /// How many keys are processed at once.
     pub concurrency: usize,
-    /// The most tries that an event gets.
+    /// The maximum number of attempts for an event.
     pub attempts: Option<u32>,
-    /// Merges a key's events until it has been quiet for this long.
+    /// Merges a key's events until none has arrived for this long.
     pub debounce: Option<Period>,
+    /// The maximum number of attempts in any period, such as `10/s` or `100/5m`.
     pub rate_limit: Option<Rate>,
-    /// CEL for what order and debounce go by. Defaults to the object.
+    /// CEL for the key, the unit of ordering and debouncing. Defaults to the object.
     pub key: Option<String>,
 }
 
@@ -140,15 +152,15 @@ impl Default for Delivery {
 }
 
 impl Delivery {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), RuleError> {
         if !(1..=256).contains(&self.concurrency) {
-            return Err("`concurrency` must be from 1 to 256".into());
+            return Err(RuleError::in_field("concurrency", "must be from 1 to 256"));
         }
         if self.attempts == Some(0) {
-            return Err("`attempts` must be 1 or more".into());
+            return Err(RuleError::in_field("attempts", "must be 1 or more"));
         }
         if self.backoff.0.min(self.max_backoff.0) < Duration::from_millis(1) {
-            return Err("`backoff` and `maxBackoff` must be 1ms or more".into());
+            return Err(RuleError::in_field("backoff", "and `maxBackoff` must be 1ms or more"));
         }
         Ok(())
     }
@@ -157,9 +169,9 @@ impl Delivery {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct LimitsSpec {
-    /// For each call of a plugin.
+    /// The time limit for each call of a plugin.
     pub timeout: Period,
-    /// For each instance of a plugin.
+    /// The memory limit for each plugin instance.
     pub memory: Size,
 }
 
@@ -170,15 +182,13 @@ impl Default for LimitsSpec {
 }
 
 impl LimitsSpec {
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), RuleError> {
         if !(Duration::from_millis(1)..=Duration::from_secs(600)).contains(&self.timeout.0) {
-            return Err("`timeout` must be from 1ms to 10m".into());
+            return Err(RuleError::in_field("timeout", "must be from 1ms to 10m"));
         }
         if !(64 << 10..=4 << 30).contains(&self.memory.0) {
-            return Err(format!(
-                "`memory` is {} but must be from 64Ki to 4Gi; write it with a unit, such as 128Mi",
-                self.memory
-            ));
+            return Err(RuleError::in_field("memory", format!("is {} but must be from 64Ki to 4Gi", self.memory))
+                .with_hint("write it with a unit, such as 128Mi"));
         }
         Ok(())
     }

@@ -5,14 +5,16 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{FieldSelector, Globs, LabelSelector};
+use super::{FieldSelector, Globs, LabelSelector, RuleError};
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::kinds;
 use crate::model::object::{FieldPath, Object};
 use crate::util::units::Period;
 
-/// This is also how it is saved, so that a rule that no longer loads keeps its place.
+/// Emits events for changes to Kubernetes objects of one kind.
+// This is also the stored form, from which a rule that no longer loads keeps watching. Changing a field or a
+// serde attribute changes the store's format.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Watch {
@@ -21,25 +23,30 @@ pub struct Watch {
     /// Needed only where several API groups have the kind.
     #[serde(default)]
     api_version: Option<String>,
+    /// Defaults to all namespaces.
     #[serde(default)]
     pub namespaces: Globs,
+    /// Selects objects by the labels of their namespace.
     #[serde(default)]
     pub namespace_selector: LabelSelector,
+    /// Selects objects by their labels.
     #[serde(default)]
     pub label_selector: LabelSelector,
     #[serde(default)]
     pub field_selector: FieldSelector,
+    /// Defaults to all names.
     #[serde(default)]
     pub names: Globs,
     /// Defaults to Added, Modified and Deleted.
     #[serde(default)]
     pub events: Option<Vec<EventType>>,
-    /// Gives Modified only when one of these paths differs.
+    /// Emits Modified only when one of these paths differs.
     #[serde(default)]
     pub changed: Vec<FieldPath>,
-    /// Gives a Resync event for every object this often.
+    /// Emits a Resync event for every object this often.
     #[serde(default)]
     pub resync: Option<Period>,
+    /// Watches only the objects' metadata.
     #[serde(default)]
     pub metadata_only: bool,
     /// Keeps Secret values, which then reach the rule's plugins and the store.
@@ -52,33 +59,34 @@ impl Watch {
         self.api_version.as_deref().filter(|version| !version.is_empty())
     }
 
-    pub fn check(&self) -> Result<(), String> {
+    pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
         if self.resync.is_some_and(|period| period.0 < Duration::from_secs(1)) {
-            return Err("`resync` must be 1s or more; leave it out for none".into());
+            return Err(RuleError::in_field("resync", "must be 1s or more").with_hint("leave it out for none"));
         }
-        let never = |type_: &&EventType| matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup);
-        match self.events.as_deref() {
-            Some([]) if self.resync.is_none() => {
-                Err("`events` is empty, so nothing would happen; list some, or leave it out".into())
+        let Some(events) = &self.events else { return Ok(()) };
+        if events.is_empty() && self.resync.is_none() {
+            return Err(RuleError::in_field("events", "is empty, so nothing would happen")
+                .with_hint("list some, or leave it out"));
+        }
+        for type_ in events {
+            if matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup) {
+                return Err(RuleError::invalid(format!("a watch never gives `{type_}`"))
+                    .with_hint("use Added, Modified, Deleted, Left or Existing")
+                    .at_word(type_.to_string()));
             }
-            Some(events) => match events.iter().find(never) {
-                Some(type_) => {
-                    Err(format!("a watch never gives `{type_}`; use Added, Modified, Deleted, Left or Existing"))
-                }
-                None => Ok(()),
-            },
-            None => Ok(()),
         }
+        Ok(())
     }
 
-    /// Applies what the rule's `reconcile` and `finalizer` mean for `events`.
+    /// Adds to `events` the types that the rule's `reconcile` and `finalizer` imply.
     pub(super) fn widen_events(&mut self, reconcile: bool, finalizer: bool) {
         use EventType::{Added, Deleted, Deleting, Existing, Left, Modified};
-        if reconcile || finalizer {
-            let usual =
-                if reconcile { vec![Added, Modified, Deleted, Left, Existing] } else { vec![Added, Modified, Deleted] };
-            self.events.get_or_insert(usual).extend(finalizer.then_some(Deleting));
+        if reconcile {
+            self.events.get_or_insert_with(|| vec![Added, Modified, Deleted, Left, Existing]);
+        }
+        if finalizer {
+            self.events.get_or_insert_with(|| vec![Added, Modified, Deleted]).push(Deleting);
         }
     }
 
@@ -94,33 +102,40 @@ impl Watch {
         }
     }
 
-    /// Whether going from `old` to `new` is worth a Modified event.
+    /// Whether the change from `old` to `new` gives a Modified event.
     pub fn is_modified(&self, old: &Object, new: &Object) -> bool {
         !old.same_content(new) && (self.changed.is_empty() || self.changed.iter().any(|path| path.differs(old, new)))
     }
 
-    /// Whether it gives an event like this one, as far as the event itself shows.
+    /// Whether the watch could have emitted `event`, as far as the event itself shows.
     pub fn would_emit(&self, event: &Event) -> bool {
-        let Some(object) = event.object.as_ref().filter(|_| self.wants(event.type_)) else {
+        let Some(object) = &event.object else { return false };
+        if !self.wants(event.type_) {
             return false;
-        };
-        let noticed = event
-            .old_object
-            .as_ref()
-            .is_none_or(|old| event.type_ != EventType::Modified || self.is_modified(old, object));
-        noticed && self.matches_name(object) && (event.type_ == EventType::Left || self.label_selector.matches(object))
+        }
+        if event.type_ == EventType::Modified
+            && let Some(old) = &event.old_object
+            && !self.is_modified(old, object)
+        {
+            return false;
+        }
+        self.matches_name(object) && (event.type_ == EventType::Left || self.label_selector.matches(object))
     }
 
-    /// The part of the selection that the API server cannot make.
+    /// Matches the name and namespace globs, which the API server cannot do.
     pub fn matches_name(&self, object: &Object) -> bool {
         self.names.matches(&object.name)
             && object.namespace().is_none_or(|namespace| self.namespaces.matches(namespace))
     }
 }
 
-pub(super) fn check_kind(api_version: Option<&str>, kind: &str) -> Result<(), String> {
+pub(super) fn check_kind(api_version: Option<&str>, kind: &str) -> Result<(), RuleError> {
     if kind.is_empty() || !kind.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
-        return Err(format!("`{kind}` is not a kind; write one such as `Deployment`, with its group in `apiVersion`"));
+        return Err(RuleError::is_not(kind, "a kind")
+            .with_hint("write one such as `Deployment`, with its group in `apiVersion`"));
     }
-    api_version.map_or(Ok(()), kinds::check_api_version)
+    if let Some(api_version) = api_version {
+        kinds::check_api_version(api_version).map_err(|cause| RuleError::invalid(cause).at_word(api_version))?;
+    }
+    Ok(())
 }

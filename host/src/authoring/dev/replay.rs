@@ -12,6 +12,7 @@ use super::preview;
 use super::preview::Baseline;
 use super::report::{Ending, Recent, Story};
 use crate::authoring::offline;
+use crate::authoring::offline::splitter::EventError;
 use crate::authoring::offline::{Fixtures, Recording, Splitter};
 use crate::authoring::terminal::{Lines, Style};
 use crate::k8s::Selection;
@@ -22,7 +23,6 @@ use crate::model::kinds::Resource;
 use crate::model::object::Object;
 use crate::pipeline::context::{EventContext, QueryBackend};
 use crate::pipeline::delivery::Services;
-use crate::rule::yaml::Problem;
 use crate::rule::{Endpoint, Rule};
 use crate::util::output::print;
 use crate::util::text::count;
@@ -61,7 +61,7 @@ pub async fn recording(rules: &[Arc<Rule>], path: &Path, shown: usize) {
     let (mut recent, mut unreadable) = (Recent::new(shown), 0);
     for item in Splitter::new(BufReader::new(file)) {
         let played = match item {
-            Ok((line, json)) => player.play(&json, &mut recent).await.map_err(|cause| Problem::new(line, cause)),
+            Ok((line, json)) => player.play(&json, &mut recent).await.map_err(|cause| EventError::new(line, cause)),
             Err(problem) => Err(problem),
         };
         if let Err(problem) = played {

@@ -3,7 +3,7 @@
 mod fixtures;
 mod recording;
 mod routing;
-mod splitter;
+pub mod splitter;
 
 use std::sync::Arc;
 

@@ -2,7 +2,22 @@
 
 use std::io::BufRead;
 
-use crate::rule::yaml::Problem;
+/// An event that cannot be read, and the line on which it starts.
+#[derive(Debug, PartialEq)]
+pub struct EventError {
+    pub line: usize,
+    pub cause: String,
+}
+
+impl EventError {
+    pub fn new(line: usize, cause: String) -> Self {
+        Self { line, cause }
+    }
+
+    pub fn in_file(&self, file: impl std::fmt::Display) -> String {
+        format!("{file}:{}: {}", self.line, self.cause)
+    }
+}
 
 const LARGEST_EVENT: usize = 16 << 20;
 
@@ -81,7 +96,7 @@ impl<R: BufRead> Splitter<R> {
 }
 
 impl<R: BufRead> Iterator for Splitter<R> {
-    type Item = Result<(usize, String), Problem>;
+    type Item = Result<(usize, String), EventError>;
 
     fn next(&mut self) -> Option<Self::Item> {
         let was_lost = self.lost;
@@ -93,7 +108,7 @@ impl<R: BufRead> Iterator for Splitter<R> {
             Err(cause) => (self.line, Err(cause)),
         };
         self.lost = object.is_err();
-        Some(object.map(|text| (line, text)).map_err(|cause| Problem::new(line, cause)))
+        Some(object.map(|text| (line, text)).map_err(|cause| EventError::new(line, cause)))
     }
 }
 

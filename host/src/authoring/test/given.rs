@@ -1,4 +1,4 @@
-//! Makes a case's event, and the world that its queries see.
+//! Builds a case's event, and the fixtures that its queries read.
 
 use std::fs::File;
 use std::io::BufReader;
@@ -7,79 +7,93 @@ use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::spec::{Answer, Case, EventSpec, Manifest};
+use super::spec::{Case, EventSpec, HttpFixture, Manifest};
+use super::{case_error, files};
 use crate::authoring::offline::{Fixtures, Recording, Splitter};
 use crate::model::contract::{EventType, Http, HttpResponse, SetState};
 use crate::model::event::Event;
 use crate::model::object::Object;
-use crate::rule::yaml::{Document, Located, Problem, TextOr};
-use crate::rule::{Rule, yaml};
-use crate::util::text;
+use crate::rule::yaml::{Document, Located, TextOr};
+use crate::rule::{Diagnostic, Rule, RuleError, yaml};
 use crate::util::text::count;
+use crate::util::text_file;
 
 /// Fixed, so that a case gives the same result on every day.
 const DEFAULT_TIME: &str = "2026-01-01T00:00:00Z";
 
-/// Where a case stands.
-pub struct Setting<'a> {
-    pub folder: &'a Path,
+/// Resolves a case's inputs against its test file and its rule.
+pub struct CaseInputs<'a> {
+    /// Paths in the case are relative to this.
+    pub directory: &'a Path,
     pub document: &'a Document,
     pub rule: &'a Rule,
 }
 
-impl Setting<'_> {
-    pub fn event(&self, Located { value: case, line }: &Located<Case>) -> Result<Event, Problem> {
+impl CaseInputs<'_> {
+    pub fn event(&self, Located { value: case, line }: &Located<Case>) -> Result<Event, Diagnostic> {
         let is_inline = case.type_.is_some() || case.object.is_some() || case.old_object.is_some();
-        match (&case.event, is_inline) {
-            (None, true) => {
-                self.written(EventSpec::of(case.type_, case.object.clone(), case.old_object.clone()), *line)
+        let Some(event) = &case.event else {
+            if !is_inline {
+                let error = case_error("the case has no event").with_hint("give `object` or `event`");
+                return Err(self.document.diagnostic(*line, error));
             }
-            (None, false) => Err(self.document.problem(*line, "the case has no event; give `object` or `event`")),
-            (Some(event), true) => {
-                let cause = "give either `event`, or `type`, `object` and `oldObject`; not both";
-                Err(self.document.problem(event.line, cause))
-            }
-            (Some(Located { value: TextOr::Map(spec), line }), false) => self.written(spec.clone(), *line),
-            (Some(Located { value: TextOr::Text(reference), line }), false) => {
-                self.recorded(reference).map_err(|cause| self.document.problem(*line, cause))
+            return self.written_event(EventSpec::of(case.type_, case.object.clone(), case.old_object.clone()), *line);
+        };
+        if is_inline {
+            let error = case_error("give either `event`, or `type`, `object` and `oldObject`; not both");
+            return Err(self.document.diagnostic(event.line, error));
+        }
+        match &event.value {
+            TextOr::Map(spec) => self.written_event(spec.clone(), event.line),
+            TextOr::Text(reference) => {
+                self.recorded_event(reference).map_err(|error| self.document.diagnostic(event.line, error))
             }
         }
     }
 
-    pub fn fixtures(&self, case: &Case) -> Result<Fixtures, Problem> {
+    pub fn fixtures(&self, case: &Case) -> Result<Fixtures, Diagnostic> {
         let mut fixtures = Fixtures::default();
         for manifest in &case.objects {
             fixtures.objects.extend(self.objects(manifest)?);
         }
-        fixtures.answers = case.http.iter().map(|answer| self.answer(answer)).collect::<Result<_, _>>()?;
+        fixtures.answers = case.http.iter().map(|fixture| self.http_fixture(fixture)).collect::<Result<_, _>>()?;
         for (key, value) in &case.state {
             fixtures.set_state(&self.rule.name, &SetState { key: key.clone(), value: value.clone(), ttl: None });
         }
         Ok(fixtures)
     }
 
-    fn written(&self, spec: EventSpec, line: usize) -> Result<Event, Problem> {
-        let wrong = |cause: String| Err(self.document.problem(line, cause));
-        let type_ =
-            spec.type_.unwrap_or(if spec.old_object.is_some() { EventType::Modified } else { EventType::Added });
-        match (matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup), &spec.object) {
-            // A requeue has an object only if the event that asked for it had one.
-            (false, None) if type_ != EventType::Resync => {
-                return wrong(format!("the {type_} event has no `object`; give one"));
-            }
-            (true, Some(_)) => return wrong(format!("a {type_} event has no object; remove `object`")),
-            _ => {}
+    fn check_event(&self, spec: &EventSpec, type_: EventType) -> Result<(), RuleError> {
+        let has_no_object = matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup);
+        if has_no_object && spec.object.is_some() {
+            return Err(case_error(format!("a {type_} event has no object")).with_hint("remove `object`"));
+        }
+        // A requeue has an object only if the event that asked for it had one.
+        if !has_no_object && type_ != EventType::Resync && spec.object.is_none() {
+            return Err(case_error(format!("the {type_} event has no `object`")).with_hint("give one"));
         }
         if spec.old_object.is_some() && type_ != EventType::Modified {
-            return wrong(format!("only a Modified event has an `oldObject`; remove it, or `type: {type_}`"));
+            return Err(case_error("only a Modified event has an `oldObject`")
+                .with_hint(format!("remove it, or `type: {type_}`")));
         }
-        let known: Vec<&str> = self.rule.sources.iter().map(|source| &*source.name).collect();
-        if let Some(source) = spec.source.as_deref().filter(|source| !known.contains(source)) {
-            return wrong(text::unknown("source", source, &known));
+        if let Some(source) = &spec.source
+            && self.rule.source(source).is_none()
+        {
+            let known: Vec<&str> = self.rule.sources.iter().map(|source| &*source.name).collect();
+            return Err(RuleError::unknown("source", source, &known));
         }
-        if let Some(time) = spec.time.as_ref().filter(|time| time.parse::<jiff::Timestamp>().is_err()) {
-            return wrong(format!("`{time}` is not a time; write it like {DEFAULT_TIME}"));
+        if let Some(time) = &spec.time
+            && time.parse::<jiff::Timestamp>().is_err()
+        {
+            return Err(RuleError::is_not(time, "a time").with_hint(format!("write it like {DEFAULT_TIME}")));
         }
+        Ok(())
+    }
+
+    fn written_event(&self, spec: EventSpec, line: usize) -> Result<Event, Diagnostic> {
+        let default_type = if spec.old_object.is_some() { EventType::Modified } else { EventType::Added };
+        let type_ = spec.type_.unwrap_or(default_type);
+        self.check_event(&spec, type_).map_err(|error| self.document.diagnostic(line, error))?;
         Ok(Event {
             id: spec.id.unwrap_or_default(),
             caused_by: None,
@@ -96,93 +110,122 @@ impl Setting<'_> {
     }
 
     /// `reference` is a path, perhaps followed by `#` and an event's number or id.
-    fn recorded(&self, reference: &str) -> Result<Event, String> {
+    fn recorded_event(&self, reference: &str) -> Result<Event, RuleError> {
         let (name, wanted) = match reference.rsplit_once('#') {
-            Some((name, wanted)) if !self.folder.join(reference).exists() => (name, Some(wanted)),
+            Some((name, wanted)) if !self.directory.join(reference).exists() => (name, Some(wanted)),
             _ => (reference, None),
         };
-        let path = self.folder.join(name);
-        let (mut recording, mut read, mut only) = (Recording::default(), 0, None);
+        let path = self.directory.join(name);
+        let mut recording = Recording::default();
+        let mut events_read = 0;
+        let mut only_event = None;
         for item in events_in(&path)? {
-            let (line, json) = item.map_err(|problem| problem.in_file(path.display()))?;
-            let event = recording.read(&json).map_err(|cause| Problem::new(line, cause).in_file(path.display()))?;
+            let RecordedJson { line, json } = item.map_err(case_error)?;
+            let event = recording.read(&json).map_err(|cause| case_error(diagnostic_at(&path, line, cause)))?;
             let Some(event) = event else { continue };
-            read += 1;
+            events_read += 1;
             match wanted {
-                Some(wanted) if wanted.parse() == Ok(read) || (!wanted.is_empty() && wanted == event.id) => {
+                Some(wanted) if wanted.parse() == Ok(events_read) || (!wanted.is_empty() && wanted == event.id) => {
                     return Ok(with_fixed_time(event, &json));
                 }
                 Some(_) => {}
-                None if read == 1 => only = Some(with_fixed_time(event, &json)),
-                None => return Err(format!("{name} holds several events; choose one, as in `{name}#2`")),
+                None if events_read == 1 => only_event = Some(with_fixed_time(event, &json)),
+                None => {
+                    let hint = format!("choose one, as in `{name}#2`");
+                    return Err(case_error(format!("{name} holds several events")).with_hint(hint));
+                }
             }
         }
-        only.ok_or_else(|| match wanted {
-            Some(wanted) => format!("{name} holds {}, and none has the number or id `{wanted}`", count(read, "event")),
-            None => format!("{name} holds no event; record it again"),
+        only_event.ok_or_else(|| match wanted {
+            Some(wanted) => {
+                let events = count(events_read, "event");
+                case_error(format!("{name} holds {events}, and none has the number or id `{wanted}`"))
+            }
+            None => case_error(format!("{name} holds no event")).with_hint("record it again"),
         })
     }
 
-    fn object(&self, manifest: &Manifest) -> Result<Arc<Object>, Problem> {
+    fn object(&self, manifest: &Manifest) -> Result<Arc<Object>, Diagnostic> {
         match <[Object; 1]>::try_from(self.objects(manifest)?) {
             Ok([object]) => Ok(Arc::new(object)),
             Err(objects) => {
-                let cause = format!("this holds {}; an event needs exactly one", count(objects.len(), "object"));
-                Err(self.document.problem(manifest.line, cause))
+                let error = case_error(format!("this holds {}", count(objects.len(), "object")));
+                Err(self.document.diagnostic(manifest.line, error.with_hint("an event needs exactly one")))
             }
         }
     }
 
-    fn objects(&self, manifest: &Manifest) -> Result<Vec<Object>, Problem> {
+    fn objects(&self, manifest: &Manifest) -> Result<Vec<Object>, Diagnostic> {
         let objects = match &manifest.value {
-            TextOr::Map(fields) => unpack(&json!(fields)),
-            TextOr::Text(path) => objects_in(&self.folder.join(path)),
+            TextOr::Map(fields) => parse_objects(&json!(fields)),
+            TextOr::Text(path) => objects_in(&self.directory.join(path)),
         };
-        objects.map_err(|cause| self.document.problem(manifest.line, cause))
+        objects.map_err(|error| self.document.diagnostic(manifest.line, error))
     }
 
-    fn answer(&self, Located { value: answer, line }: &Located<Answer>) -> Result<(Http, HttpResponse), Problem> {
-        if !self.rule.endpoints.contains_key(&answer.endpoint) {
+    /// Returns the request to match, and the response to it.
+    fn http_fixture(&self, fixture: &Located<HttpFixture>) -> Result<(Http, HttpResponse), Diagnostic> {
+        let HttpFixture { endpoint, method, path, status, headers, body } = &fixture.value;
+        if !self.rule.endpoints.contains_key(endpoint) {
             let known: Vec<&str> = self.rule.endpoints.keys().map(String::as_str).collect();
-            return Err(self.document.problem(*line, text::unknown("endpoint", &answer.endpoint, &known)));
+            return Err(self.document.diagnostic(fixture.line, RuleError::unknown("endpoint", endpoint, &known)));
         }
-        let (endpoint, method, path) = (answer.endpoint.clone(), answer.method.clone(), answer.path.clone());
-        let headers = answer.headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
-        let response = HttpResponse { status: answer.status.unwrap_or(200), headers, body: answer.body.clone() };
-        Ok((Http { endpoint, method, path, ..Http::default() }, response))
+        let request =
+            Http { endpoint: endpoint.clone(), method: method.clone(), path: path.clone(), ..Http::default() };
+        let headers = headers.iter().map(|(name, value)| (name.to_lowercase(), value.clone())).collect();
+        Ok((request, HttpResponse { status: status.unwrap_or(200), headers, body: body.clone() }))
     }
 }
 
+/// Sets the time of an event that was recorded without one to [`DEFAULT_TIME`].
 fn with_fixed_time(event: Event, json: &str) -> Event {
     let has_time = serde_json::from_str::<Value>(json).is_ok_and(|written| written["time"].is_string());
     if has_time { event } else { Event { time: DEFAULT_TIME.to_owned(), ..event } }
 }
 
-type Texts = Box<dyn Iterator<Item = Result<(usize, String), Problem>>>;
-
-/// Each event as JSON, with its line.
-fn events_in(path: &Path) -> Result<Texts, String> {
-    if path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") {
-        let as_json = |document: Document| Ok((document.problem(1, "").line, document.parse::<Value>()?.to_string()));
-        return Ok(Box::new(yaml::documents(&super::read_text(path)?).into_iter().map(as_json)));
-    }
-    super::require_file(path)?;
-    let file = File::open(path).map_err(|error| format!("cannot read {}: {error}", path.display()))?;
-    Ok(Box::new(Splitter::new(BufReader::new(file))))
+/// One event of a recording, not yet parsed.
+struct RecordedJson {
+    line: usize,
+    json: String,
 }
 
-fn objects_in(path: &Path) -> Result<Vec<Object>, String> {
+type RecordedEvents<'a> = Box<dyn Iterator<Item = Result<RecordedJson, Diagnostic>> + 'a>;
+
+/// Reads the events of a YAML file, or of a stream of JSON objects.
+fn events_in(path: &Path) -> Result<RecordedEvents<'_>, RuleError> {
+    if path.extension().is_some_and(|extension| extension == "yaml" || extension == "yml") {
+        let as_json = |document: Document| {
+            Ok(RecordedJson { line: document.file_line(1), json: document.parse::<Value>()?.to_string() })
+        };
+        return Ok(Box::new(yaml::documents(path, &files::read_text(path)?).into_iter().map(as_json)));
+    }
+    // A recording is streamed, so it may be of any size.
+    files::file_size(path)?;
+    let file = File::open(path).map_err(|error| files::cannot_read(path, &error))?;
+    Ok(Box::new(Splitter::new(BufReader::new(text_file::reader(file))).map(|item| match item {
+        Ok((line, json)) => Ok(RecordedJson { line, json }),
+        Err(error) => Err(diagnostic_at(path, error.line, error.cause)),
+    })))
+}
+
+fn diagnostic_at(path: &Path, line: usize, cause: impl std::fmt::Display) -> Diagnostic {
+    Diagnostic::at_line(path, line, case_error(cause))
+}
+
+fn objects_in(path: &Path) -> Result<Vec<Object>, RuleError> {
     let mut objects = Vec::new();
-    for document in yaml::documents(&super::read_text(path)?) {
-        let found = document.parse().and_then(|value| unpack(&value).map_err(|cause| document.problem(1, cause)));
-        objects.extend(found.map_err(|problem| problem.in_file(path.display()))?);
+    for document in yaml::documents(path, &files::read_text(path)?) {
+        let manifest = document.parse().map_err(case_error)?;
+        objects.extend(parse_objects(&manifest).map_err(|error| case_error(document.diagnostic(1, error)))?);
     }
     Ok(objects)
 }
 
-/// `kubectl get` prints several objects as a List.
-fn unpack(manifest: &Value) -> Result<Vec<Object>, String> {
-    let items = manifest["items"].as_array().filter(|_| manifest["kind"] == "List");
-    let manifests = items.map_or(std::slice::from_ref(manifest), Vec::as_slice);
-    manifests.iter().map(|manifest| Object::parse(&manifest.to_string()).map_err(|error| error.to_string())).collect()
+/// Returns the manifest's object, or the items of a `List` such as `kubectl get` prints.
+fn parse_objects(manifest: &Value) -> Result<Vec<Object>, RuleError> {
+    let manifests = match manifest["items"].as_array() {
+        Some(items) if manifest["kind"] == "List" => items.as_slice(),
+        _ => std::slice::from_ref(manifest),
+    };
+    manifests.iter().map(|manifest| Object::parse(&manifest.to_string()).map_err(case_error)).collect()
 }

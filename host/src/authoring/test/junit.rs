@@ -1,15 +1,19 @@
-//! Results as JUnit XML, which CI systems show.
+//! Writes test results as JUnit XML, for CI systems.
 
 use super::{FileResult, Status};
 
 pub fn render(files: &[FileResult]) -> String {
-    let mut xml =
-        format!("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"kreflex\" {}>\n", totals(files));
+    let mut xml = format!(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"kreflex\" {}>\n",
+        count_attributes(files)
+    );
     for file in files {
         let path = escape(&file.path.display().to_string());
-        xml += &format!("  <testsuite name=\"{path}\" {}>\n", totals(std::slice::from_ref(file)));
+        xml += &format!("  <testsuite name=\"{path}\" {}>\n", count_attributes(std::slice::from_ref(file)));
         for case in &file.cases {
-            let (name, line, time) = (escape(&case.name), case.line, case.took.as_secs_f64());
+            let name = escape(&case.name);
+            let line = case.line;
+            let time = case.took.as_secs_f64();
             xml += &format!(
                 r#"    <testcase name="{name}" classname="{path}" file="{path}" line="{line}" time="{time:.3}""#
             );
@@ -25,11 +29,13 @@ pub fn render(files: &[FileResult]) -> String {
     xml + "</testsuites>\n"
 }
 
-fn totals(files: &[FileResult]) -> String {
+fn count_attributes(files: &[FileResult]) -> String {
     let cases = || files.iter().flat_map(|file| &file.cases);
-    let with = |status| cases().filter(|case| case.status == status).count();
+    let count = |status| cases().filter(|case| case.status == status).count();
     let time: std::time::Duration = cases().map(|case| case.took).sum();
-    let (tests, failures, errors) = (cases().count(), with(Status::Failed), with(Status::Broken));
+    let tests = cases().count();
+    let failures = count(Status::Failed);
+    let errors = count(Status::Broken);
     format!(r#"tests="{tests}" failures="{failures}" errors="{errors}" time="{:.3}""#, time.as_secs_f64())
 }
 
@@ -42,7 +48,7 @@ fn escape(text: &str) -> String {
             '>' => escaped.push_str("&gt;"),
             '"' => escaped.push_str("&quot;"),
             '\n' => escaped.push(c),
-            // XML has no way to write most of these.
+            // XML 1.0 cannot represent most control characters, even as references.
             _ if c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}') => escaped.extend(c.escape_default()),
             _ => escaped.push(c),
         }

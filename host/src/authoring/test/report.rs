@@ -1,4 +1,4 @@
-//! What became of each case, and how that is printed.
+//! The result of each case, and how results are printed.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -10,11 +10,11 @@ use crate::util::text::count;
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Status {
     Passed,
-    /// It ran, and did not do what it expects.
+    /// The case ran, and its expectation was not met.
     Failed,
-    /// It could not be run.
+    /// The case could not be run.
     Broken,
-    /// Its expectation was rewritten.
+    /// `--update` rewrote the case's expectation.
     Updated,
 }
 
@@ -27,13 +27,13 @@ pub struct CaseResult {
 }
 
 impl CaseResult {
-    pub fn broken(name: &str, line: usize, cause: String) -> Self {
+    pub fn broken(name: &str, line: usize, cause: impl std::fmt::Display) -> Self {
         let mut details = Lines::default();
-        details.add(Style::Red, cause);
+        details.add(Style::Red, cause.to_string());
         Self { name: name.to_owned(), line, status: Status::Broken, details, took: Duration::ZERO }
     }
 
-    fn is_good(&self) -> bool {
+    fn is_success(&self) -> bool {
         matches!(self.status, Status::Passed | Status::Updated)
     }
 }
@@ -50,41 +50,41 @@ impl FileResult {
             print(Style::Bold.on(self.path.to_string_lossy()));
         }
         for case in shown {
-            let (tint, word) = match case.status {
+            let (style, label) = match case.status {
                 Status::Passed => (Style::Green, "ok     "),
                 Status::Failed => (Style::Red, "FAILED "),
                 Status::Broken => (Style::Red, "ERROR  "),
                 Status::Updated => (Style::Yellow, "updated"),
             };
-            let place = match case.status {
+            let location = match case.status {
                 Status::Failed => Style::Dim.on(format!(" ({}:{})", self.path.display(), case.line)),
                 _ => String::new(),
             };
-            print(format_args!("  {} {}{place}", tint.on(word), Style::Plain.on(&case.name)));
+            print(format_args!("  {} {}{location}", style.on(label), Style::Plain.on(&case.name)));
             case.details.print(4);
         }
     }
 }
 
 pub fn all_good(files: &[FileResult]) -> bool {
-    files.iter().flat_map(|file| &file.cases).all(CaseResult::is_good)
+    files.iter().flat_map(|file| &file.cases).all(CaseResult::is_success)
 }
 
-/// `3 cases: 2 passed, 1 failed`
+/// Returns a line such as `3 cases: 2 passed, 1 failed`
 pub fn totals(files: &[FileResult]) -> String {
     let cases = || files.iter().flat_map(|file| &file.cases);
-    let words = [
+    let labels = [
         (Status::Passed, "passed"),
         (Status::Updated, "updated"),
         (Status::Failed, "failed"),
         (Status::Broken, "could not run"),
     ];
-    let parts: Vec<_> = words
+    let parts: Vec<_> = labels
         .into_iter()
-        .map(|(status, word)| (cases().filter(|case| case.status == status).count(), word))
+        .map(|(status, label)| (cases().filter(|case| case.status == status).count(), label))
         .filter(|(number, _)| *number > 0)
-        .map(|(number, word)| format!("{number} {word}"))
+        .map(|(number, label)| format!("{number} {label}"))
         .collect();
-    let tint = if all_good(files) { Style::Green } else { Style::Red };
-    tint.on(format!("{}: {}", count(cases().count(), "case"), parts.join(", ")))
+    let style = if all_good(files) { Style::Green } else { Style::Red };
+    style.on(format!("{}: {}", count(cases().count(), "case"), parts.join(", ")))
 }

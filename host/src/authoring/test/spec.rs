@@ -1,4 +1,4 @@
-//! A test file as it is written.
+//! A test file as it is written. The doc comments here become the descriptions in the JSON schema.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use crate::model::contract::{Action, EventType};
 use crate::rule::yaml::{Located, TextOr, or_empty};
 use crate::util::units::Period;
 
-/// An object, or the path of a file that holds it.
+/// An object, or the path of a file that contains it.
 pub type Manifest = Located<TextOr<Map<String, Value>>>;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(title = "Test cases")]
 pub struct TestDocument {
-    /// The rule under test. Needed unless it is the only one in this file's folder.
+    /// The rule under test. Needed unless it is the only one in this file's directory.
     pub rule: Option<Located<String>>,
     pub cases: Vec<Located<Case>>,
 }
@@ -43,9 +43,9 @@ pub struct Case {
     /// The rule's state before the event.
     #[serde(default, deserialize_with = "or_empty")]
     pub state: BTreeMap<String, Value>,
-    /// Answers to `http` queries. The first that fits is used.
+    /// Responses to `http` queries. The first that matches is used.
     #[serde(default, deserialize_with = "or_empty")]
-    pub http: Vec<Located<Answer>>,
+    pub http: Vec<Located<HttpFixture>>,
     /// `kreflex test --update` writes this from what happens.
     #[serde(default, deserialize_with = "or_empty")]
     pub expect: Expect,
@@ -84,9 +84,11 @@ impl EventSpec {
     }
 }
 
+/// The response to the `http` queries that match `endpoint`, `method` and `path`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct Answer {
+pub struct HttpFixture {
+    /// One of the rule's endpoints.
     pub endpoint: String,
     /// Defaults to any.
     pub method: Option<String>,
@@ -105,27 +107,27 @@ pub struct Answer {
 pub struct Expect {
     /// Defaults to `error` when `error` is given, else to `pass`.
     pub verdict: Option<Verdict>,
-    /// All that the triggers return, in order.
+    /// All the actions that the triggers return, in order.
     pub actions: Option<Vec<Action>>,
     /// Where `actions` is given, leaving this out expects none.
     pub requeue_after: Option<Period>,
     /// A part of the error's text.
     pub error: Option<String>,
-    /// For each, a part of some line that a plugin logs.
+    /// Each text must be part of some line that a plugin logs.
     #[serde(default, deserialize_with = "or_empty")]
     pub logs: Vec<String>,
 }
 
-/// In the order in which one outweighs another, when several sources want the event.
+/// What becomes of the event. If several sources want it, the last of their verdicts in this list applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// No source wants the event.
     #[default]
     Ignored,
-    /// A filter stops it.
+    /// A filter stops the event.
     Filtered,
-    /// It passes the filters, and every trigger gives a valid result.
+    /// The event passes the filters, and every trigger returns a valid outcome.
     Pass,
     /// A filter or a trigger fails.
     Error,

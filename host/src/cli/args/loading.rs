@@ -1,4 +1,4 @@
-//! Loads a folder once, for the commands that do not keep running.
+//! Loads a rules directory once, for the commands that do not keep running.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::model::names::Instance;
 use crate::plugin::Runtime;
 use crate::rule;
-use crate::rule::{Rule, RuleDirectory};
+use crate::rule::{Diagnostic, Rule, RuleDirectory};
 use crate::server::control;
 
 #[derive(Clone, clap::Args)]
@@ -18,15 +18,12 @@ pub struct CacheOption {
 
 impl CacheOption {
     pub fn runtime(&self, rules: &Path) -> anyhow::Result<Arc<Runtime>> {
-        // The cache holds native code. One in the rules folder could be planted along with a plugin.
-        let resolved = |path: &Path| {
-            path.ancestors().find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?)))
-        };
-        let inside =
-            |cache: &Path| Some(resolved(&std::path::absolute(cache).ok()?)?.starts_with(rules.canonicalize().ok()?));
-        if let Some(cache) = self.cache_dir.as_ref().filter(|cache| inside(cache) == Some(true)) {
+        // The cache contains native code, so whoever can write plugins must not be able to write the cache.
+        if let Some(cache) = &self.cache_dir
+            && is_inside(cache, rules)
+        {
             anyhow::bail!(
-                "the cache folder {} is inside the rules folder; set --cache-dir to one outside it",
+                "the cache directory {} is inside the rules directory; set --cache-dir to one outside it",
                 cache.display()
             );
         }
@@ -34,21 +31,31 @@ impl CacheOption {
     }
 }
 
+/// Whether `path`, which need not exist, is inside `directory` once symbolic links are resolved.
+fn is_inside(path: &Path, directory: &Path) -> bool {
+    let (Ok(path), Ok(directory)) = (std::path::absolute(path), directory.canonicalize()) else {
+        return false;
+    };
+    let resolved =
+        path.ancestors().find_map(|base| Some(base.canonicalize().ok()?.join(path.strip_prefix(base).ok()?)));
+    resolved.is_some_and(|path| path.starts_with(directory))
+}
+
 pub struct Loaded {
     pub rules: Vec<Arc<Rule>>,
-    /// Why the others did not load.
-    pub errors: Vec<crate::rule::Diagnostic>,
+    /// Why the other rules did not load.
+    pub errors: Vec<Diagnostic>,
     pub warnings: Vec<String>,
 }
 
-/// With no `instance`, it loads the rules of all.
-pub async fn load_for(instance: Option<&Instance>, folder: &Path, runtime: &Arc<Runtime>) -> anyhow::Result<Loaded> {
-    let scan = rule::scan_for(instance, &mut RuleDirectory::open(folder)?);
-    scan.require_rules(folder)?;
+/// Loads the rules of `instance`, or of every instance if it is `None`.
+pub async fn load_for(instance: Option<&Instance>, directory: &Path, runtime: &Arc<Runtime>) -> anyhow::Result<Loaded> {
+    let scan = rule::scan_for(instance, &mut RuleDirectory::open(directory)?);
+    scan.require_rules(directory)?;
     let mut loaded = Loaded { rules: Vec::new(), errors: scan.errors, warnings: scan.warnings };
-    for draft in scan.rules {
-        loaded.warnings.extend(draft.warnings.iter().cloned());
-        match draft.load(runtime).await {
+    for parsed in scan.rules {
+        loaded.warnings.extend(parsed.warnings.iter().cloned());
+        match parsed.load(runtime).await {
             Ok(rule) => loaded.rules.push(rule),
             Err(error) => loaded.errors.push(error),
         }

@@ -1,4 +1,4 @@
-//! Finds what kinds are called in RBAC, with a cluster only for those that are not built in.
+//! Resolves kinds to the resources that RBAC names. Only a kind that is not built in needs a cluster.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -8,17 +8,19 @@ use crate::k8s::{Cluster, Connection, KindError};
 use crate::model::kinds;
 use crate::model::kinds::Resource;
 
-const TIMEOUT: Duration = Duration::from_secs(15);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
-pub struct Lookup {
+pub struct KindLookup {
     /// Taken when the cluster is first needed.
     connection: Option<Connection>,
-    /// Or why there is none.
+    /// The cluster, or the reason to give for not asking one.
     cluster: Result<Arc<Cluster>, String>,
+    /// The guessed resources that have been warned of.
     guessed: HashSet<String>,
 }
 
-impl Lookup {
+impl KindLookup {
+    /// With no `connection`, no cluster is asked.
     pub fn new(connection: Option<Connection>) -> Self {
         Self { connection, cluster: Err("--offline is set".into()), guessed: HashSet::new() }
     }
@@ -29,7 +31,7 @@ impl Lookup {
         }
         if let Some(connection) = self.connection.take() {
             let was_named = connection.kubeconfig.is_some() || connection.context.is_some();
-            self.cluster = match Cluster::connect(connection, TIMEOUT).await {
+            self.cluster = match Cluster::connect(connection, REQUEST_TIMEOUT).await {
                 Err(error) if was_named => return Err(error),
                 cluster => cluster.map_err(|_| "there is no usable kubeconfig".to_owned()),
             };
@@ -63,14 +65,18 @@ impl Lookup {
     }
 }
 
-/// A capital shows a kind, and a final `s` without one a plural. Anything else may be a short name.
+/// Takes a capitalized name for a kind, and another that ends in `s` for a plural. Returns `None` for anything
+/// else, which may be a short name.
 fn guess(api_version: &str, name: &str) -> Option<Arc<Resource>> {
     if kinds::group_of(api_version).is_empty() {
         return None;
     }
     let assumed = Resource::assume(api_version, name, true);
-    match name.starts_with(|c: char| c.is_ascii_uppercase()) {
-        true => Some(assumed),
-        false => name.ends_with('s').then(|| Arc::new(Resource { plural: name.to_lowercase(), ..(*assumed).clone() })),
+    if name.starts_with(|c: char| c.is_ascii_uppercase()) {
+        Some(assumed)
+    } else if name.ends_with('s') {
+        Some(Arc::new(Resource { plural: name.to_lowercase(), ..(*assumed).clone() }))
+    } else {
+        None
     }
 }

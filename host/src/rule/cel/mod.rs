@@ -1,6 +1,7 @@
-//! CEL expressions, and the JSON templates that hold them.
+//! CEL expressions, and the JSON templates that contain them.
 
 mod reads;
+mod syntax;
 mod template;
 mod values;
 
@@ -15,15 +16,16 @@ use self::reads::Reads;
 pub use self::template::Template;
 use crate::model::event::{Event, json_or_null};
 use crate::model::failure::Failure;
+use crate::rule::{ErrorCode, RuleError};
 use crate::util::text;
 
-const LONGEST_SOURCE: usize = 16 * 1024;
+const MAX_SOURCE_BYTES: usize = 16 * 1024;
 const EVENT_VARIABLES: &[&str] = &["event", "object", "oldObject"];
 
 static ENV: LazyLock<Arc<Env>> = LazyLock::new(|| {
     let mut env = Env::stdlib();
     for extension in [extensions::strings, extensions::lists, extensions::math, extensions::encoders] {
-        // These only fail when added twice.
+        // Adding an extension fails only if it is added twice.
         let _ = env.add_extension(extension);
     }
     Arc::new(env)
@@ -39,28 +41,24 @@ pub struct Expression {
 
 impl Expression {
     /// Compiles an expression on `event`, `object` and `oldObject`.
-    pub fn on_event(source: &str) -> Result<Self, String> {
+    pub fn on_event(source: &str) -> Result<Self, RuleError> {
         Self::compile(source, EVENT_VARIABLES)
     }
 
     /// Compiles an expression on `response`.
-    pub fn on_response(source: &str) -> Result<Self, String> {
+    pub fn on_response(source: &str) -> Result<Self, RuleError> {
         Self::compile(source, &["response"])
     }
 
-    fn compile(source: &str, variables: &[&'static str]) -> Result<Self, String> {
-        if source.len() > LONGEST_SOURCE {
-            return Err(format!("a CEL expression may be {LONGEST_SOURCE} bytes long at most"));
+    fn compile(source: &str, variables: &[&'static str]) -> Result<Self, RuleError> {
+        if source.len() > MAX_SOURCE_BYTES {
+            return Err(compile_error(format!("a CEL expression may be {MAX_SOURCE_BYTES} bytes long at most")));
         }
-        let wrong = |cause: &str| format!("in the CEL `{}`: {cause}", shorten(source));
-        reads::check_nesting(source).map_err(|cause| wrong(&cause))?;
-        let program = catch_unwind(AssertUnwindSafe(|| ENV.compile(source)))
-            .map_err(|_| wrong("it cannot be parsed"))?
-            .map_err(|errors| match errors.errors.first() {
-                Some(first) => wrong(&format!("column {}: {}", first.pos.1, text::clip(&first.msg, 120))),
-                None => wrong("it cannot be parsed"),
-            })?;
-        let reads = reads::analyse(program.expression(), variables).map_err(|cause| wrong(&cause))?;
+        // An error is reported at the line of the filter or action, and quotes the expression.
+        let in_source =
+            |error: RuleError| RuleError { word: None, ..error.context(format!("in the CEL `{}`", shorten(source))) };
+        let program = parse(source).map_err(in_source)?;
+        let reads = reads::analyse(program.expression(), variables).map_err(in_source)?;
         Ok(Self { source: source.to_owned(), program, reads })
     }
 
@@ -71,27 +69,27 @@ impl Expression {
     pub fn reads_old_object(&self) -> bool {
         self.reads
             .iter()
-            .any(|(variable, reads)| *variable == "oldObject" || (*variable == "event" && reads.touches("oldObject")))
+            .any(|(variable, reads)| *variable == "oldObject" || (*variable == "event" && reads.includes("oldObject")))
     }
 
     pub fn is_true_for(&self, event: &Event) -> Result<bool, Failure> {
-        self.truth(self.value_for(event)?)
+        self.require_bool(self.value_for(event)?)
     }
 
     pub fn is_true_for_response(&self, response: &str) -> Result<bool, Failure> {
-        self.truth(self.run(|_, _| response.into())?)
+        self.require_bool(self.run(|_, _| response.into())?)
     }
 
     pub fn value_for(&self, event: &Event) -> Result<Value, Failure> {
         self.run(|variable, reads| match variable {
             "object" => json_or_null(&event.object).into(),
             "oldObject" => json_or_null(&event.old_object).into(),
-            _ if reads.touches("object") || reads.touches("oldObject") => event.to_json("{}").into(),
+            _ if reads.includes("object") || reads.includes("oldObject") => event.to_json("{}").into(),
             _ => event.to_json_without_objects().into(),
         })
     }
 
-    /// The result as text: a string as it is, anything else as JSON.
+    /// Returns the result as text: a string as it is, anything else as JSON.
     pub fn text_for(&self, event: &Event) -> Result<String, Failure> {
         Ok(match self.value_for(event)? {
             Value::String(text) => text,
@@ -99,6 +97,7 @@ impl Expression {
         })
     }
 
+    /// `json_of` returns a variable's JSON, of which only the given fields will be read.
     fn run<'a>(&self, json_of: impl Fn(&str, &Reads) -> Cow<'a, str>) -> Result<Value, Failure> {
         let mut context = Context::with_env(ENV.clone());
         for (variable, reads) in &self.reads {
@@ -112,7 +111,7 @@ impl Expression {
         result.json().map_err(|_| self.failure("its result has no form in JSON"))
     }
 
-    fn truth(&self, value: Value) -> Result<bool, Failure> {
+    fn require_bool(&self, value: Value) -> Result<bool, Failure> {
         value.as_bool().ok_or_else(|| self.failure("its result must be true or false"))
     }
 
@@ -121,11 +120,26 @@ impl Expression {
     }
 }
 
+fn parse(source: &str) -> Result<Program, RuleError> {
+    const UNPARSABLE: &str = "it cannot be parsed";
+    syntax::check_nesting(source)?;
+    let parsed = catch_unwind(AssertUnwindSafe(|| ENV.compile(source))).map_err(|_| compile_error(UNPARSABLE))?;
+    parsed.map_err(|errors| match errors.errors.first() {
+        Some(first) => compile_error(format!("column {}: {}", first.pos.1, text::clip(&first.msg, 120))),
+        None => compile_error(UNPARSABLE),
+    })
+}
+
+fn compile_error(message: impl std::fmt::Display) -> RuleError {
+    RuleError::new(ErrorCode::Expression, message)
+}
+
+/// Returns `source` on one line, clipped for use in a message.
 fn shorten(source: &str) -> String {
     text::clip(&source.split_whitespace().collect::<Vec<_>>().join(" "), 160).into_owned()
 }
 
-/// Names types where the evaluator would quote values, which may be large or secret.
+/// Restates an evaluator's error with types in place of values, which may be large or secret.
 fn explain(error: &ExecutionError) -> String {
     match error {
         ExecutionError::NoSuchKey(key) => {
@@ -170,7 +184,7 @@ pub mod tests {
     }
 
     #[test]
-    fn reading_only_some_fields_gives_the_same_answers() {
+    fn reading_only_some_fields_gives_the_same_results() {
         for source in [
             "object.metadata.name == 'web' && event.type == 'Added' && event.rule == 'r'",
             "object.metadata.?labels.?team.orValue('') == 'a'",
@@ -192,7 +206,7 @@ pub mod tests {
     }
 
     #[test]
-    fn every_way_to_the_old_object_is_noticed() {
+    fn every_read_of_the_old_object_is_detected() {
         let reads = |source| Expression::on_event(source).unwrap().reads_old_object();
         for source in [
             "oldObject == null",
@@ -207,8 +221,8 @@ pub mod tests {
     }
 
     #[test]
-    fn slips_are_found_at_load() {
-        let error = |source: &str| Expression::on_event(source).unwrap_err();
+    fn errors_are_found_at_load() {
+        let error = |source: &str| Expression::on_event(source).unwrap_err().to_string();
         assert_eq!(error("objet.x"), "in the CEL `objet.x`: unknown variable `objet`; did you mean `object`?");
         assert_eq!(
             error("object.x.startWith('a')"),
@@ -220,7 +234,7 @@ pub mod tests {
     }
 
     #[test]
-    fn a_missing_field_is_a_fault_with_a_way_out() {
+    fn a_missing_field_is_a_fault_with_a_hint() {
         let failure = Expression::on_event("object.status.phase == 'x'").unwrap().is_true_for(&event()).unwrap_err();
         assert_eq!(failure.kind, FailureKind::Fault);
         assert_eq!(

@@ -1,18 +1,16 @@
-//! Finds which fields an expression reads, and the names in it that mean nothing.
+//! Finds which fields an expression reads, and rejects unknown variables and functions.
 
 use std::collections::BTreeMap;
 
 use cel::common::ast::{CallExpr, EntryExpr, Expr, IdedExpr, LiteralValue, operators};
 use cel::{Context, ExecutionError};
 
-use super::ENV;
-use super::template::code_characters;
-use crate::util::text;
+use super::syntax::too_deep;
+use super::{ENV, compile_error};
+use crate::rule::{ErrorCode, RuleError};
 
-/// The parser and the evaluator both recurse, so depth is held well within a thread's stack.
-const DEEPEST_BRACKETS: usize = 24;
-const DEEPEST_TREE: usize = 100;
-const MOST_OPERATORS: usize = 1000;
+/// The evaluator recurses, so this keeps it well within a thread's stack.
+const MAX_TREE_DEPTH: usize = 100;
 
 /// Type names and function namespaces, which parse as variables.
 const RESERVED: &[&str] = &[
@@ -47,40 +45,29 @@ impl Reads {
         if self.whole { Some(self) } else { self.fields.get(name) }
     }
 
-    /// How many of its fields are read, unless all are.
+    /// Returns how many fields are read, or `None` if the whole value is.
     pub fn count(&self) -> Option<usize> {
-        (!self.whole).then_some(self.fields.len())
+        if self.whole { None } else { Some(self.fields.len()) }
     }
 
-    pub fn touches(&self, name: &str) -> bool {
+    pub fn includes(&self, name: &str) -> bool {
         self.field(name).is_some()
     }
 }
 
-pub fn check_nesting(source: &str) -> Result<(), String> {
-    let (mut depth, mut operators) = (0usize, 0);
-    for (_, c) in code_characters(source) {
-        match c {
-            '(' | '[' | '{' => depth += 1,
-            ')' | ']' | '}' => depth = depth.saturating_sub(1),
-            _ => {}
-        }
-        operators += usize::from("+-*/%.?<>=!([".contains(c));
-        if depth > DEEPEST_BRACKETS || operators > MOST_OPERATORS {
-            return Err(too_deep());
-        }
-    }
-    Ok(())
-}
-
-fn too_deep() -> String {
-    "it is too long or too deeply nested; split it into several, or use a plugin".to_owned()
-}
-
-pub fn analyse(root: &IdedExpr, variables: &[&'static str]) -> Result<Vec<(&'static str, Reads)>, String> {
+/// Returns what the expression reads of each variable that it uses.
+pub fn analyse(root: &IdedExpr, variables: &[&'static str]) -> Result<Vec<(&'static str, Reads)>, RuleError> {
     let mut walk = Walk { variables, locals: Vec::new(), reads: BTreeMap::new(), depth: 0 };
-    walk.visit(root, true)?;
+    walk.visit(root, Usage::Value)?;
     Ok(walk.reads.into_iter().collect())
+}
+
+/// What an expression needs of a value.
+#[derive(Clone, Copy, PartialEq)]
+enum Usage {
+    Value,
+    /// Only whether the value exists or is null, as in `has(a.b)` and `a.b != null`.
+    Presence,
 }
 
 struct Walk<'a> {
@@ -91,27 +78,28 @@ struct Walk<'a> {
 }
 
 impl<'a> Walk<'a> {
-    /// Without `whole`, all that matters of the value is whether it is there.
-    fn visit(&mut self, node: &'a IdedExpr, whole: bool) -> Result<(), String> {
+    fn visit(&mut self, node: &'a IdedExpr, usage: Usage) -> Result<(), RuleError> {
         self.depth += 1;
-        if self.depth > DEEPEST_TREE {
+        if self.depth > MAX_TREE_DEPTH {
             return Err(too_deep());
         }
-        let (mut base, mut path) = (node, Vec::new());
+        let mut base = node;
+        let mut path = Vec::new();
         while let Some((operand, field)) = selection(base) {
             path.push(field);
             base = operand;
         }
-        if path.len() > DEEPEST_TREE {
+        if path.len() > MAX_TREE_DEPTH {
             return Err(too_deep());
         }
         let tests_presence = matches!(&node.expr, Expr::Select(select) if select.test);
+        let usage = if tests_presence { Usage::Presence } else { usage };
         match &base.expr {
-            Expr::Ident(name) => self.read(name, &path, whole && !tests_presence)?,
+            Expr::Ident(name) => self.read(name, &path, usage)?,
             Expr::Call(call) => self.call(call)?,
             Expr::Comprehension(each) => {
-                self.visit(&each.iter_range, true)?;
-                self.visit(&each.accu_init, true)?;
+                self.visit(&each.iter_range, Usage::Value)?;
+                self.visit(&each.accu_init, Usage::Value)?;
                 let outer = self.locals.len();
                 self.locals.extend([each.iter_var.as_str(), each.accu_var.as_str()]);
                 self.locals.extend(each.iter_var2.as_deref());
@@ -126,41 +114,47 @@ impl<'a> Walk<'a> {
                     }
                 }
             }
-            Expr::Struct(_) => return Err("there are no message types; write a map".to_owned()),
+            Expr::Struct(_) => return Err(compile_error("there are no message types").with_hint("write a map")),
             Expr::Literal(_) | Expr::Select(_) | Expr::Unspecified => {}
         }
         self.depth -= 1;
         Ok(())
     }
 
-    fn visit_all(&mut self, nodes: impl IntoIterator<Item = &'a IdedExpr>) -> Result<(), String> {
-        nodes.into_iter().try_for_each(|node| self.visit(node, true))
+    fn visit_all(&mut self, nodes: impl IntoIterator<Item = &'a IdedExpr>) -> Result<(), RuleError> {
+        nodes.into_iter().try_for_each(|node| self.visit(node, Usage::Value))
     }
 
-    fn call(&mut self, call: &'a CallExpr) -> Result<(), String> {
+    fn call(&mut self, call: &'a CallExpr) -> Result<(), RuleError> {
         let is_null = |node: &IdedExpr| matches!(node.expr, Expr::Literal(LiteralValue::Null));
         let compares_with_null = [operators::EQUALS, operators::NOT_EQUALS].contains(&call.func_name.as_str())
             && call.args.iter().any(is_null);
         self.visit_all(call.target.as_deref())?;
-        call.args.iter().try_for_each(|argument| self.visit(argument, !compares_with_null))?;
-        if is_declared(call) { Ok(()) } else { Err(format!("unknown function `{}`", call.func_name)) }
+        let usage = if compares_with_null { Usage::Presence } else { Usage::Value };
+        for argument in &call.args {
+            self.visit(argument, usage)?;
+        }
+        if !is_declared(call) {
+            return Err(RuleError::new(ErrorCode::UnknownName, format!("unknown function `{}`", call.func_name)));
+        }
+        Ok(())
     }
 
-    /// `path` runs from the last field back to the first.
-    fn read(&mut self, name: &str, path: &[&str], whole: bool) -> Result<(), String> {
+    /// Records a read of the variable `name`. `path` runs from the last field back to the first.
+    fn read(&mut self, name: &str, path: &[&str], usage: Usage) -> Result<(), RuleError> {
         if self.locals.contains(&name) || RESERVED.contains(&name) || name.starts_with('@') {
             return Ok(());
         }
         let variable = self.variables.iter().find(|variable| **variable == name);
-        let variable = variable.ok_or_else(|| text::unknown("variable", name, self.variables))?;
+        let variable = variable.ok_or_else(|| RuleError::unknown("variable", name, self.variables))?;
         let root = self.reads.entry(variable).or_default();
         let leaf = path.iter().rev().fold(root, |reads, field| reads.fields.entry((*field).to_owned()).or_default());
-        leaf.whole |= whole;
+        leaf.whole |= usage == Usage::Value;
         Ok(())
     }
 }
 
-/// Takes apart `a.b`, `a.?b`, `a["b"]` and `a[?"b"]`.
+/// Splits `a.b`, `a.?b`, `a["b"]` or `a[?"b"]` into the operand and the field name.
 fn selection(node: &IdedExpr) -> Option<(&IdedExpr, &str)> {
     match &node.expr {
         Expr::Select(select) => Some((&select.operand, &select.field)),
@@ -178,7 +172,7 @@ fn selection(node: &IdedExpr) -> Option<(&IdedExpr, &str)> {
     }
 }
 
-/// The evaluator has no list of its functions, so it is asked to call this one on nulls.
+/// The `cel` crate cannot list its functions, so this calls the function on nulls and looks at the error.
 fn is_declared(call: &CallExpr) -> bool {
     let in_namespace = matches!(call.target.as_deref(), Some(IdedExpr { expr: Expr::Ident(name), .. }) if RESERVED.contains(&name.as_str()));
     if in_namespace || !call.func_name.starts_with(char::is_alphabetic) {
@@ -190,6 +184,6 @@ fn is_declared(call: &CallExpr) -> bool {
         target: call.target.as_ref().map(|_| Box::new(null())),
         args: call.args.iter().map(|_| null()).collect(),
     };
-    let answer = Context::with_env(ENV.clone()).resolve(&IdedExpr { id: 0, expr: Expr::Call(probe) });
-    !matches!(answer, Err(ExecutionError::UndeclaredReference(_)))
+    let result = Context::with_env(ENV.clone()).resolve(&IdedExpr { id: 0, expr: Expr::Call(probe) });
+    !matches!(result, Err(ExecutionError::UndeclaredReference(_)))
 }

@@ -5,15 +5,20 @@
 
 use serde_json::Value;
 
-use super::Expression;
+use super::syntax::closing_brace;
+use super::{Expression, compile_error};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::rule::RuleError;
+use crate::util::text::clip;
 
 #[derive(Debug)]
 pub enum Template {
+    /// A scalar with no expression in it.
     Fixed(Value),
     /// A string that is one expression, and so takes the type of its result.
     Whole(Box<Expression>),
+    /// A string with an expression and something else in it. It always renders to a string.
     Text(Vec<Piece>),
     List(Vec<Template>),
     Map(Vec<(String, Template)>),
@@ -25,25 +30,48 @@ pub enum Piece {
     Computed(Box<Expression>),
 }
 
+impl Piece {
+    fn fixed_text(&self) -> Option<&str> {
+        if let Self::Fixed(text) = self { Some(text) } else { None }
+    }
+}
+
 impl Template {
-    pub fn compile(value: &Value) -> Result<Self, String> {
+    pub fn compile(value: &Value) -> Result<Self, RuleError> {
         Ok(match value {
-            Value::String(text) => {
-                let mut pieces = split(text)?;
-                match (pieces.pop(), pieces.is_empty()) {
-                    (Some(Piece::Computed(expression)), true) => Self::Whole(expression),
-                    (last, _) => Self::Text(pieces.into_iter().chain(last).collect()),
-                }
-            }
+            Value::String(text) => Self::compile_string(text)?,
             Value::Array(items) => Self::List(items.iter().map(Self::compile).collect::<Result<_, _>>()?),
             Value::Object(fields) => Self::Map(
                 fields
                     .iter()
                     .map(|(key, value)| Ok((fixed_key(key)?, Self::compile(value)?)))
-                    .collect::<Result<_, String>>()?,
+                    .collect::<Result<_, RuleError>>()?,
             ),
             other => Self::Fixed(other.clone()),
         })
+    }
+
+    fn compile_string(text: &str) -> Result<Self, RuleError> {
+        let pieces = split(text)?;
+        if let Some(fixed) = pieces.iter().map(Piece::fixed_text).collect::<Option<String>>() {
+            return Ok(Self::Fixed(Value::String(fixed)));
+        }
+        Ok(match <[Piece; 1]>::try_from(pieces) {
+            Ok([Piece::Computed(expression)]) => Self::Whole(expression),
+            Ok(pieces) => Self::Text(pieces.into()),
+            Err(pieces) => Self::Text(pieces),
+        })
+    }
+
+    /// Returns a field of a map that is written out, and not computed.
+    pub fn field(&self, name: &str) -> Option<&Self> {
+        let Self::Map(fields) = self else { return None };
+        fields.iter().find(|(key, _)| key == name).map(|(_, value)| value)
+    }
+
+    /// Returns the string that the template always renders to, if there is one.
+    pub fn fixed_text(&self) -> Option<&str> {
+        if let Self::Fixed(value) = self { value.as_str() } else { None }
     }
 
     pub fn render(&self, event: &Event) -> Result<Value, Failure> {
@@ -64,17 +92,17 @@ impl Template {
     }
 }
 
-fn fixed_key(key: &str) -> Result<String, String> {
+fn fixed_key(key: &str) -> Result<String, RuleError> {
     if key.replace("$${", "").contains("${") {
-        return Err(format!(
-            "the key `{key}` cannot hold `${{…}}`; make the whole map one expression, such as \
-             \"${{ {{object.metadata.name: 'value'}} }}\""
-        ));
+        return Err(compile_error(format!("the key `{key}` cannot hold `${{…}}`"))
+            .with_hint("make the whole map one expression, such as \"${ {object.metadata.name: 'value'} }\"")
+            .at_word(key));
     }
     Ok(key.replace("$${", "${"))
 }
 
-fn split(text: &str) -> Result<Vec<Piece>, String> {
+/// Splits `text` into fixed text and expressions. `$${` is an escaped `${`.
+fn split(text: &str) -> Result<Vec<Piece>, RuleError> {
     let mut pieces = Vec::new();
     let mut rest = text;
     while let Some((before, after)) = rest.split_once("${") {
@@ -84,10 +112,9 @@ fn split(text: &str) -> Result<Vec<Piece>, String> {
             continue;
         }
         let end = closing_brace(after).ok_or_else(|| {
-            format!(
-                "a `${{` is never closed in `{}`; write `$${{` for a literal one",
-                crate::util::text::clip(text, 100)
-            )
+            compile_error(format!("a `${{` is never closed in `{}`", clip(text, 100)))
+                .with_hint("write `$${` for a literal one")
+                .at_word("${")
         })?;
         if !before.is_empty() {
             pieces.push(Piece::Fixed(before.to_owned()));
@@ -99,44 +126,6 @@ fn split(text: &str) -> Result<Vec<Piece>, String> {
         pieces.push(Piece::Fixed(rest.to_owned()));
     }
     Ok(pieces)
-}
-
-fn closing_brace(source: &str) -> Option<usize> {
-    let mut depth = 0;
-    let end = code_characters(source).find(|(_, c)| {
-        depth += i32::from(*c == '{') - i32::from(*c == '}');
-        depth < 0
-    });
-    end.map(|(at, _)| at)
-}
-
-/// The characters of CEL source that stand outside its string literals and comments.
-pub(super) fn code_characters(source: &str) -> impl Iterator<Item = (usize, char)> {
-    let mut at = 0;
-    std::iter::from_fn(move || {
-        loop {
-            let rest = &source[at..];
-            let c = rest.chars().next()?;
-            if rest.starts_with("//") {
-                at += rest.find('\n')?;
-            } else if let Some(quote) = ["\"\"\"", "'''", "\"", "'"].into_iter().find(|q| rest.starts_with(q)) {
-                let raw = source[..at].ends_with(['r', 'R']);
-                at += quote.len();
-                while !source[at..].starts_with(quote) {
-                    let mut characters = source[at..].chars();
-                    let next = characters.next()?;
-                    at += next.len_utf8();
-                    if next == '\\' && !raw {
-                        at += characters.next()?.len_utf8();
-                    }
-                }
-                at += quote.len();
-            } else {
-                at += c.len_utf8();
-                return Some((at - c.len_utf8(), c));
-            }
-        }
-    })
 }
 
 #[cfg(test)]
@@ -170,8 +159,8 @@ mod tests {
     }
 
     #[test]
-    fn mistakes_are_found_at_load() {
-        assert!(Template::compile(&json!("${object")).unwrap_err().contains("never closed"));
-        assert!(Template::compile(&json!({"${event.id}": 1})).unwrap_err().contains("cannot hold"));
+    fn errors_are_found_at_load() {
+        assert!(Template::compile(&json!("${object")).unwrap_err().message.contains("never closed"));
+        assert!(Template::compile(&json!({"${event.id}": 1})).unwrap_err().message.contains("cannot hold"));
     }
 }

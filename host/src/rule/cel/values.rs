@@ -17,7 +17,7 @@ pub fn build(json: &str, reads: &Reads) -> serde_json::Result<Box<dyn Val>> {
     };
     let invalid = |Malformed| serde_json::Error::custom("it is not valid JSON");
     let mut fields = HashMap::new();
-    // Most filters read only `metadata`, which comes first.
+    // Stopping at the last wanted field saves most of the work: most filters read only `metadata`, which comes early.
     while fields.len() < count
         && let Some(key) = skimmer.key().map_err(invalid)?
     {
@@ -29,7 +29,7 @@ pub fn build(json: &str, reads: &Reads) -> serde_json::Result<Box<dyn Val>> {
     Ok(Box::new(CelMap::from(fields)))
 }
 
-/// Builds a value whole.
+/// Builds a CEL value from all of a JSON value.
 struct Builder;
 
 impl<'de> DeserializeSeed<'de> for Builder {
@@ -98,10 +98,10 @@ mod tests {
 
     #[test]
     fn parsing_stops_after_the_last_field_that_is_read() {
-        let holds =
+        let evaluate =
             |source| Expression::on_response(source).unwrap().is_true_for_response(r#"{"a":1,"b":2,"c":?}"#).ok();
-        assert_eq!(holds("response.b == 2 && response.a == 1"), Some(true));
-        assert_eq!(holds("has(response.d)"), None);
-        assert_eq!(holds("size(response) == 2"), None);
+        assert_eq!(evaluate("response.b == 2 && response.a == 1"), Some(true));
+        assert_eq!(evaluate("has(response.d)"), None);
+        assert_eq!(evaluate("size(response) == 2"), None);
     }
 }

@@ -1,4 +1,4 @@
-//! Splits a plugin into parts, and puts it together again.
+//! Splits a plugin into parts, and reassembles it.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -9,24 +9,24 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::plugin::{MAX_PLUGIN_BYTES, PluginFile, inflate};
-use crate::rule::RuleFiles;
-use crate::util::{digest, text};
+use crate::rule::{ErrorCode, RuleError, RuleFiles};
+use crate::util::{digest, text, text_file};
 
-/// The most that the API server lets a ConfigMap's values add up to.
-pub(super) const ROOM: usize = 1 << 20;
+/// The API server's limit on the total size of a ConfigMap's values.
+pub(super) const MAX_CONFIGMAP_BYTES: usize = 1 << 20;
 pub(super) const INDEX_SUFFIX: &str = ".plugins";
 const PART_SUFFIX: &str = ".part";
 const FORMAT: u32 = 1;
-/// What does not compress grows a little.
-const MOST_PARTS: usize = MAX_PLUGIN_BYTES / ROOM + 1;
+/// One more than a plugin fills, since data that does not compress grows a little.
+const MAX_PARTS: usize = MAX_PLUGIN_BYTES / MAX_CONFIGMAP_BYTES + 1;
 /// Up to this size the best compression takes a second or two, and may save a split.
-const WORTH_SQUEEZING: usize = 4 << 20;
+const MAX_BEST_COMPRESSION_BYTES: usize = 4 << 20;
 
 pub fn is_part(key: &str) -> bool {
     key.ends_with(PART_SUFFIX)
 }
 
-/// The plugins of one rule file, by their paths as it writes them.
+/// The plugins of one rule file, by their paths as the file writes them.
 #[derive(Serialize, Deserialize)]
 pub struct Index {
     format: u32,
@@ -34,11 +34,12 @@ pub struct Index {
     pub plugins: BTreeMap<String, Packed>,
 }
 
+/// One plugin in a pack.
 #[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Packed {
-    /// Of the file that was packed.
+    /// The digest of the plugin file.
     sha256: String,
-    /// Joined, these files are one zstd stream.
+    /// The names of the files that, concatenated, are one zstd stream.
     parts: Vec<String>,
 }
 
@@ -47,57 +48,69 @@ impl Index {
         Self { format: FORMAT, plugins }
     }
 
-    /// It is empty for a rule file that was not packed.
-    pub fn read(tree: &mut dyn RuleFiles, rule_file: &Path) -> Result<Self, String> {
+    /// Reads the index of `rule_file`. Returns an empty index if the file was not packed.
+    pub fn read(tree: &mut dyn RuleFiles, rule_file: &Path) -> Result<Self, RuleError> {
         let mut path = rule_file.to_owned();
         path.as_mut_os_string().push(INDEX_SUFFIX);
-        let read = match tree.read(&path, ROOM) {
+        let read = match tree.read(&path, MAX_CONFIGMAP_BYTES) {
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::InvalidFilename) => {
                 return Ok(Self::new(BTreeMap::new()));
             }
-            read => read.and_then(|bytes| Ok(serde_json::from_slice::<Self>(&bytes)?)),
+            read => read.and_then(|bytes| Ok(serde_json::from_str::<Self>(&text_file::read(&bytes[..])?)?)),
         };
         match read {
             Ok(index) if index.format == FORMAT => Ok(index),
-            Ok(_) => Err(format!("{} was packed by a newer kreflex; upgrade this one", path.display())),
-            Err(error) => Err(format!("cannot read {}: {error}; pack the rules again", path.display())),
+            Ok(_) => {
+                Err(pack_error(format!("{} was packed by a newer kreflex", path.display()))
+                    .with_hint("upgrade this one"))
+            }
+            Err(error) => {
+                Err(pack_error(format!("cannot read {}: {error}", path.display())).with_hint("pack the rules again"))
+            }
         }
     }
 }
 
 impl Packed {
-    /// Also gives the parts, by name.
+    /// Compresses and splits `file`. Returns its index entry, and each part's name and contents.
     pub fn split(pack: &str, file: &PluginFile) -> io::Result<(Self, Vec<(String, Bytes)>)> {
-        let level = if file.bytes.len() <= WORTH_SQUEEZING { 19 } else { 12 };
+        let level = if file.bytes.len() <= MAX_BEST_COMPRESSION_BYTES { 19 } else { 12 };
         let stream = Bytes::from(zstd::bulk::compress(&file.bytes, level)?);
         let name = |part| format!("{pack}_{}{PART_SUFFIX}", &digest::sha256(part)[..20]);
-        let parts: Vec<_> = stream.chunks(ROOM).map(|part| (name(part), stream.slice_ref(part))).collect();
+        let parts: Vec<_> =
+            stream.chunks(MAX_CONFIGMAP_BYTES).map(|part| (name(part), stream.slice_ref(part))).collect();
         Ok((Self { sha256: file.sha256.clone(), parts: parts.iter().map(|(name, _)| name.clone()).collect() }, parts))
     }
 
-    /// Gives the very file that was packed, or nothing.
-    pub fn unpack(&self, tree: &mut dyn RuleFiles, folder: &Path) -> Result<PluginFile, String> {
+    /// Reassembles the plugin from its parts in `directory`, and verifies its digest.
+    pub fn unpack(&self, tree: &mut dyn RuleFiles, directory: &Path) -> Result<PluginFile, RuleError> {
         let count = self.parts.len();
-        if count > MOST_PARTS {
-            return Err(format!("it has {count} parts, and the limit is {MOST_PARTS}"));
+        if count > MAX_PARTS {
+            return Err(pack_error(format!("it has {count} parts, and the limit is {MAX_PARTS}")));
         }
         let mut stream = Vec::new();
         for (name, number) in self.parts.iter().zip(1..) {
             if name.contains('/') || !is_part(name) {
-                return Err(format!("`{}` is not the name of a part; pack the rules again", text::clip(name, 100)));
+                let message = format!("`{}` is not the name of a part", text::clip(name, 100));
+                return Err(pack_error(message).with_hint("pack the rules again"));
             }
-            stream.extend_from_slice(&tree.read(&folder.join(name), ROOM).map_err(|error| match error.kind() {
-                ErrorKind::NotFound => format!(
-                    "part {number} of {count} ({name}) is missing; apply every ConfigMap that `kreflex pack` printed, and if they are mounted, mount them all"
+            let part = tree.read(&directory.join(name), MAX_CONFIGMAP_BYTES).map_err(|error| match error.kind() {
+                ErrorKind::NotFound => pack_error(format!("part {number} of {count} ({name}) is missing")).with_hint(
+                    "apply every ConfigMap that `kreflex pack` printed, and if they are mounted, mount them all",
                 ),
-                _ => format!("cannot read part {number} of {count} ({name}): {error}"),
-            })?);
+                _ => pack_error(format!("cannot read part {number} of {count} ({name}): {error}")),
+            })?;
+            stream.extend_from_slice(&part);
         }
-        let file =
-            PluginFile::new(inflate(zstd::Decoder::new(&stream[..]).map_err(|error| error.to_string())?)?.into());
+        let decoder = zstd::Decoder::new(&stream[..]).map_err(pack_error)?;
+        let file = PluginFile::new(inflate(decoder).map_err(pack_error)?.into());
         if file.sha256 != self.sha256 {
-            return Err("its parts do not match its digest; pack and apply the rules again".into());
+            return Err(pack_error("its parts do not match its digest").with_hint("pack and apply the rules again"));
         }
         Ok(file)
     }
+}
+
+fn pack_error(message: impl std::fmt::Display) -> RuleError {
+    RuleError::new(ErrorCode::Plugin, message)
 }

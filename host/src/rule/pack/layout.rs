@@ -1,85 +1,89 @@
-//! Decides which ConfigMap holds what, and under which key.
+//! Assigns each of a pack's files to a ConfigMap and a key.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use bytes::Bytes;
 
-use super::index::{INDEX_SUFFIX, ROOM};
+use super::index::{INDEX_SUFFIX, MAX_CONFIGMAP_BYTES};
 use super::{ConfigMap, Index, Packed};
 use crate::plugin::PluginFile;
 use crate::util::digest;
 
 /// With the pack's name, a digest and the suffixes, this stays within the 253 bytes of a key.
-const LONGEST_STEM: usize = 150;
+const MAX_STEM_BYTES: usize = 150;
 
 pub struct RuleFile {
-    pub text: String,
+    pub contents: Bytes,
     /// By path as written.
     pub plugins: BTreeMap<String, PluginFile>,
 }
 
-/// `files` go by their paths within the rules folder.
+/// Returns the ConfigMaps of a pack. `files` is keyed by path within the rules directory.
 ///
-/// All rules go into the ConfigMap called `pack`, so that they change together and none can linger
-/// in a ConfigMap that a later pack no longer has. It comes last, to be applied after its parts.
+/// All rules go into the ConfigMap named `pack`, so that they change together and none is left in a ConfigMap
+/// that a later pack no longer has. That ConfigMap comes last, so that it is applied after the parts.
 pub fn lay_out(pack: &str, files: &BTreeMap<String, RuleFile>) -> anyhow::Result<Vec<ConfigMap>> {
-    let mut head = ConfigMap::new(pack, pack.to_owned());
+    let mut rules_map = ConfigMap::new(pack, pack.to_owned());
     let mut packed: BTreeMap<&str, Packed> = BTreeMap::new();
     let mut parts: Vec<(String, Bytes)> = Vec::new();
     for (path, file) in files {
         let mut plugins = BTreeMap::new();
         for (written, plugin) in &file.plugins {
             if !packed.contains_key(&*plugin.sha256) {
-                let (entry, its_parts) = Packed::split(pack, plugin)?;
+                let (entry, plugin_parts) = Packed::split(pack, plugin)?;
                 packed.insert(&plugin.sha256, entry);
-                parts.extend(its_parts);
+                parts.extend(plugin_parts);
             }
             plugins.insert(written.clone(), packed[&*plugin.sha256].clone());
         }
-        let key = key_for(pack, path, |key| head.files.contains_key(key));
+        let key = key_for(pack, path, |key| rules_map.files.contains_key(key));
         if !plugins.is_empty() {
             let index = serde_json::to_string_pretty(&Index::new(plugins))? + "\n";
-            head.files.insert(format!("{key}{INDEX_SUFFIX}"), index.into());
+            rules_map.files.insert(format!("{key}{INDEX_SUFFIX}"), index.into());
         }
-        head.files.insert(key, file.text.clone().into());
+        rules_map.files.insert(key, file.contents.clone());
     }
     anyhow::ensure!(
-        head.size() <= ROOM,
-        "the rules' text is larger than the 1Mi that a ConfigMap holds; divide the folder, and pack each share under a name of its own"
+        rules_map.size() <= MAX_CONFIGMAP_BYTES,
+        "the rules' text is larger than the 1Mi that a ConfigMap holds; divide the directory, and pack each share under a name of its own"
     );
 
-    let mut maps = vec![head];
+    let mut maps = vec![rules_map];
     for (key, part) in parts {
-        let place = maps.iter().position(|map| map.files.contains_key(&key) || map.size() + part.len() <= ROOM);
-        let place = place.unwrap_or_else(|| {
-            maps.push(ConfigMap::new(pack, format!("{pack}.part-{}", maps.len())));
-            maps.len() - 1
-        });
-        maps[place].files.insert(key, part);
+        match maps.iter_mut().find(|map| map.files.contains_key(&key) || map.size() + part.len() <= MAX_CONFIGMAP_BYTES)
+        {
+            Some(map) => {
+                map.files.insert(key, part);
+            }
+            None => {
+                let mut map = ConfigMap::new(pack, format!("{pack}.part-{}", maps.len()));
+                map.files.insert(key, part);
+                maps.push(map);
+            }
+        }
     }
     maps.rotate_left(1);
     Ok(maps)
 }
 
-/// A pack's name has no `_`, so no two packs can give the same key.
+/// Returns a free key for the rule file at `path`. A pack's name has no `_`, so two packs never share a key.
 fn key_for(pack: &str, path: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let extension = Path::new(path).extension().and_then(|extension| extension.to_str()).unwrap_or_default();
     let extension = ["yml", "json"].into_iter().find(|known| extension == *known).unwrap_or("yaml");
     let stem = Path::new(path).with_extension("");
     let flatten = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    let stem: String = stem.to_string_lossy().chars().map(flatten).take(LONGEST_STEM).collect();
-    Some(format!("{pack}_{stem}.{extension}"))
-        .filter(|key| !is_taken(key))
-        .unwrap_or_else(|| format!("{pack}_{stem}.{}.{extension}", &digest::id(&[path])[..12]))
+    let stem: String = stem.to_string_lossy().chars().map(flatten).take(MAX_STEM_BYTES).collect();
+    let key = format!("{pack}_{stem}.{extension}");
+    if is_taken(&key) { format!("{pack}_{stem}.{}.{extension}", &digest::id(&[path])[..12]) } else { key }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::rule::{RuleDirectory, is_rule_file};
+    use crate::rule::{RuleDirectory, RuleError, is_rule_file};
 
-    fn noise(length: usize, seed: u64) -> PluginFile {
+    fn random_plugin(length: usize, seed: u64) -> PluginFile {
         let mut bytes = vec![0; length];
         fastrand::Rng::with_seed(seed).fill(&mut bytes);
         PluginFile::new(bytes.into())
@@ -87,27 +91,28 @@ mod tests {
 
     fn rule_file(plugins: &[(&str, &PluginFile)]) -> RuleFile {
         let plugins = plugins.iter().map(|(path, file)| (path.to_string(), (*file).clone())).collect();
-        RuleFile { text: "a: b\n".into(), plugins }
+        RuleFile { contents: "a: b\n".into(), plugins }
     }
 
-    /// Reads back the plugin `p.wasm` of `r.yaml`, after `damage` has had its way with the files.
-    fn unpack(plugin: &PluginFile, damage: impl Fn(&str, Vec<u8>) -> Option<Vec<u8>>) -> Result<PluginFile, String> {
-        let folder = tempfile::tempdir().unwrap();
+    /// Reads back the plugin `p.wasm` of `r.yaml`, after `damage` has changed or removed each file.
+    fn unpack(plugin: &PluginFile, damage: impl Fn(&str, Vec<u8>) -> Option<Vec<u8>>) -> Result<PluginFile, RuleError> {
+        let directory = tempfile::tempdir().unwrap();
         let maps = lay_out("a", &[("r.yaml".into(), rule_file(&[("p.wasm", plugin)]))].into()).unwrap();
-        assert!(maps.iter().all(|map| map.size() <= ROOM) && maps.last().unwrap().name == "a");
+        assert!(maps.iter().all(|map| map.size() <= MAX_CONFIGMAP_BYTES) && maps.last().unwrap().name == "a");
         for (key, bytes) in maps.iter().flat_map(|map| &map.files) {
             if let Some(bytes) = damage(key, bytes.to_vec()) {
-                std::fs::write(folder.path().join(key), bytes).unwrap();
+                std::fs::write(directory.path().join(key), bytes).unwrap();
             }
         }
         let mut tree = RuleDirectory::default();
-        Index::read(&mut tree, &folder.path().join("a_r.yaml"))?.plugins["p.wasm"].unpack(&mut tree, folder.path())
+        Index::read(&mut tree, &directory.path().join("a_r.yaml"))?.plugins["p.wasm"]
+            .unpack(&mut tree, directory.path())
     }
 
     #[test]
     fn a_plugin_of_any_size_comes_back_as_it_was() {
-        for length in [1, ROOM - 200, ROOM, 2 * ROOM + 1] {
-            let plugin = noise(length, 1);
+        for length in [1, MAX_CONFIGMAP_BYTES - 200, MAX_CONFIGMAP_BYTES, 2 * MAX_CONFIGMAP_BYTES + 1] {
+            let plugin = random_plugin(length, 1);
             assert!(unpack(&plugin, |_, bytes| Some(bytes)).unwrap().bytes == plugin.bytes, "{length}");
         }
     }
@@ -116,7 +121,7 @@ mod tests {
     fn missing_changed_and_oversized_parts_are_refused() {
         let error = |damage: &dyn Fn(Vec<u8>) -> Option<Vec<u8>>| {
             let in_parts = |key: &str, bytes| if key.ends_with(".part") { damage(bytes) } else { Some(bytes) };
-            unpack(&noise(1000, 1), in_parts).err().unwrap()
+            unpack(&random_plugin(1000, 1), in_parts).err().unwrap().to_string()
         };
         assert!(error(&|_| None).starts_with("part 1 of 1 (a_"));
         assert!(error(&|bytes| Some(bytes[..500].to_vec())).contains("truncated or damaged"));
@@ -126,7 +131,7 @@ mod tests {
 
     #[test]
     fn a_shared_plugin_is_stored_once() {
-        let plugin = noise(700_000, 2);
+        let plugin = random_plugin(700_000, 2);
         let files = ["a/r.yaml", "b/r.yaml"].map(|path| (path.to_owned(), rule_file(&[(path, &plugin)])));
         assert_eq!(lay_out("a", &files.into()).unwrap().len(), 1);
     }

@@ -9,10 +9,10 @@ use serde_json::json;
 
 use super::is_part;
 
-/// Client-side apply keeps a copy of the object in an annotation, and those hold 256 KiB.
-const LARGEST_CLIENT_SIDE: usize = 250 << 10;
+/// Client-side apply keeps a copy of the object in an annotation, and annotations are limited to 256 KiB.
+const MAX_CLIENT_SIDE_APPLY_BYTES: usize = 250 << 10;
 
-/// Its names and keys hold nothing that needs escaping.
+/// One ConfigMap of a pack. Its keys contain nothing that needs escaping in YAML.
 pub struct ConfigMap {
     pub name: String,
     pack: String,
@@ -29,22 +29,25 @@ impl ConfigMap {
     }
 
     pub fn needs_server_side_apply(&self) -> bool {
-        let as_json = |(key, bytes): (&String, &Bytes)| match as_text(key, bytes) {
-            // kubectl writes each of these as six characters.
+        let json_size = |(key, bytes): (&String, &Bytes)| match as_text(key, bytes) {
+            // kubectl escapes each `<`, `>` and `&` as six characters.
             Some(text) => key.len() + json!(text).to_string().len() + 5 * text.matches(['<', '>', '&']).count() + 4,
             None => key.len() + bytes.len().div_ceil(3) * 4 + 6,
         };
-        self.files.iter().map(as_json).sum::<usize>() > LARGEST_CLIENT_SIDE
+        self.files.iter().map(json_size).sum::<usize>() > MAX_CLIENT_SIDE_APPLY_BYTES
     }
 
     pub fn to_yaml(&self, namespace: Option<&str>) -> String {
         let mut yaml = format!("---\napiVersion: v1\nkind: ConfigMap\nmetadata:\n  name: {}\n", json!(self.name));
-        yaml.extend(namespace.map(|namespace| format!("  namespace: {}\n", json!(namespace))));
+        if let Some(namespace) = namespace {
+            yaml += &format!("  namespace: {}\n", json!(namespace));
+        }
         yaml += &format!("  labels:\n    kreflex.dev/pack: {}\n    kreflex.dev/rules: \"true\"\n", json!(self.pack));
-        let (mut data, mut binary) = (String::new(), String::new());
+        let mut data = String::new();
+        let mut binary = String::new();
         for (key, bytes) in &self.files {
             match as_text(key, bytes) {
-                Some(text) => data += &format!("  {key}: {}", block(text)),
+                Some(text) => data += &format!("  {key}: {}", block_scalar(text)),
                 None => binary += &format!("  {key}: \"{}\"\n", BASE64_STANDARD.encode(bytes)),
             }
         }
@@ -57,14 +60,17 @@ impl ConfigMap {
     }
 }
 
-/// Text that every YAML reader takes from a block unchanged. Anything else goes as base64.
+/// Returns the file as text if every YAML parser reads it from a block scalar unchanged. Other files go as base64.
 fn as_text<'a>(key: &str, bytes: &'a [u8]) -> Option<&'a str> {
-    let is_fragile =
+    let needs_escape =
         |c: char| c.is_control() && c != '\n' && c != '\t' || "\u{2028}\u{2029}\u{feff}\u{fffe}\u{ffff}".contains(c);
-    std::str::from_utf8(bytes).ok().filter(|text| !is_part(key) && !text.contains(is_fragile))
+    if is_part(key) {
+        return None;
+    }
+    std::str::from_utf8(bytes).ok().filter(|text| !text.contains(needs_escape))
 }
 
-fn block(text: &str) -> String {
+fn block_scalar(text: &str) -> String {
     let indentation = if text.starts_with(char::is_whitespace) { "2" } else { "" };
     let ending = match text.strip_suffix('\n') {
         None => "-",

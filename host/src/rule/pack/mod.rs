@@ -1,8 +1,8 @@
-//! Rules and plugins as the flat, small files that ConfigMaps can hold.
+//! Packs: rules and plugins as the flat, small files that ConfigMaps can contain.
 //!
-//! A rule file travels as it was written. Beside it goes an [`Index`] that says which parts make up
-//! each plugin that it names. A part's name comes from its content, so old and new parts never mix,
-//! and every name starts with the pack's, so packs can share a folder.
+//! A rule file is packed as it was written, beside an [`Index`] that lists the parts of each plugin that it
+//! names. A part is named after its content, so old and new parts never mix. Every file name starts with the
+//! pack's name, so packs can share a directory.
 
 mod index;
 mod layout;

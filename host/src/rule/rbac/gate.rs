@@ -1,8 +1,8 @@
-//! Holds a running rule's deliveries while it lacks a right.
+//! Pauses a running rule's deliveries while the host lacks an RBAC permission that the rule needs.
 //!
-//! Each version is reviewed when it loads, and again after a 403 on something that it needs. Only a
-//! rule that lacks a right, or whose review failed, is polled for. A review that cannot be had
-//! holds nothing up: the server still decides each request.
+//! Each version of a rule is reviewed when it loads, and again after a 403 on a resource that it needs.
+//! Reviews are polled only while a permission is missing or the last review failed. A failed review pauses
+//! nothing, since the API server still authorizes each request.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -11,247 +11,295 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Kinds, MissingPermissions, Permissions, Reviewer, kinds_of, needs};
+use super::{Kinds, MissingPermissions, Permissions, Reviewer, kinds_of, required_by, required_with_events};
 use crate::k8s::{ApiError, KindError};
 use crate::model::failure::{Failure, FailureKind};
 use crate::rule::Rule;
 use crate::util::clock;
 use crate::util::clock::Millis;
 
-/// How old another rule's answer may be and still be used.
-const FRESH: Duration = Duration::from_secs(3);
+/// How long the response to one rule's access review is reused for other rules.
+const SHARED_REVIEW_TTL: Duration = Duration::from_secs(3);
 /// The least time between two reviews of one rule, however many 403s there are.
-const PACE: Duration = Duration::from_secs(1);
-const POLL: Duration = Duration::from_secs(3);
-/// Each missing right is a request, so a rule that lacks many is polled for less often.
-const POLL_PER_RIGHT: Duration = Duration::from_millis(50);
-const LONGEST_POLL: Duration = Duration::from_secs(15);
-const LONGEST_REVIEW: Duration = Duration::from_secs(10);
+const MIN_REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+const POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// Each missing permission costs a request, so a rule that lacks many is polled less often.
+const POLL_DELAY_PER_PERMISSION: Duration = Duration::from_millis(50);
+const MAX_POLL_INTERVAL: Duration = Duration::from_secs(15);
+const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq)]
 pub enum PermissionState {
     /// No review has begun, as the cluster has not been reached.
     #[default]
     Unknown,
+    /// The first review has begun and not ended.
     FirstReview,
+    /// No permission is known to be missing.
     Clear,
     Lacking(Arc<MissingPermissions>),
 }
 
+/// What the reviews of a rule have found.
 #[derive(Default)]
-struct Findings {
-    /// It lasts through a reload, until the new version has one of its own.
-    standing: PermissionState,
-    /// When the last review of this version began.
-    reviewed: Option<Instant>,
-    needed: Permissions,
-    /// Some of the rule's kinds are not served, so it may come to need more.
-    partial: bool,
-    /// A plugin's `kubeEvent` has been refused.
-    records_events: bool,
-    /// When it last stopped lacking a right.
-    regained: Millis,
+struct ReviewStatus {
+    /// Kept through a reload, until the new version has been reviewed.
+    state: PermissionState,
+    /// When the last finished review of the current version began.
+    reviewed_at: Option<Instant>,
+    required: Permissions,
+    /// Some of the rule's kinds could not be resolved, so `required` may be incomplete.
+    has_unresolved_kinds: bool,
+    /// A plugin's `kubeEvent` got a 403, so the rule needs a permission that its text does not show.
+    plugin_records_events: bool,
+    /// When the rule last stopped lacking a permission.
+    regained_at: Millis,
 }
 
+/// Shared between the gate and its review task.
 #[derive(Default)]
 struct Shared {
-    findings: watch::Sender<Findings>,
-    doubt: Notify,
+    status: watch::Sender<ReviewStatus>,
+    /// Asks the task for another review.
+    recheck: Notify,
+}
+
+/// The version of the rule that is being reviewed. Dropping this stops the reviews.
+struct ReviewedVersion {
+    rule: Arc<Rule>,
+    _task: AbortOnDropHandle<()>,
 }
 
 #[derive(Default)]
 pub struct PermissionGate {
     shared: Arc<Shared>,
-    watcher: Mutex<Option<(Arc<Rule>, AbortOnDropHandle<()>)>>,
-    /// Signals that a review has ended.
+    current: Mutex<Option<ReviewedVersion>>,
+    /// Notified when a review ends.
     pub reviewed: Arc<Notify>,
 }
 
 impl PermissionGate {
-    /// Gives `rule` back if it may deliver now. A version not seen before is reviewed first.
-    /// With `reads_only`, the rights to write are not asked for.
+    /// Returns `rule` if it may deliver now. A new version may not until it has been reviewed, and `None` stops
+    /// the reviews. With `reads_only`, permissions to write are not required.
     pub fn admit(&self, rule: Option<Arc<Rule>>, reviewer: &Arc<Reviewer>, reads_only: bool) -> Option<Arc<Rule>> {
-        let mut current = self.watcher.lock();
-        current.take_if(|(known, _)| rule.as_ref().is_none_or(|rule| !Arc::ptr_eq(rule, known)));
-        let rule = rule?;
-        current.get_or_insert_with(|| {
-            self.shared.findings.send_modify(|findings| {
-                (findings.reviewed, findings.records_events) = (None, false);
-                if findings.standing == PermissionState::Unknown {
-                    findings.standing = PermissionState::FirstReview;
-                }
-            });
-            let watcher = Watcher {
-                rule: rule.clone(),
-                reviewer: reviewer.clone(),
-                shared: self.shared.clone(),
-                reviewed: self.reviewed.clone(),
-                reads_only,
-                yes_since: ago(FRESH),
-                missing: Permissions::new(),
-            };
-            (rule.clone(), AbortOnDropHandle::new(tokio::spawn(watcher.run())))
+        let mut current = self.current.lock();
+        let Some(rule) = rule else {
+            *current = None;
+            return None;
+        };
+        if !current.as_ref().is_some_and(|version| Arc::ptr_eq(&version.rule, &rule)) {
+            *current = Some(self.start_reviews(rule.clone(), reviewer, reads_only));
+        }
+        let status = self.shared.status.borrow();
+        (status.reviewed_at.is_some() && status.state == PermissionState::Clear).then_some(rule)
+    }
+
+    fn start_reviews(&self, rule: Arc<Rule>, reviewer: &Arc<Reviewer>, reads_only: bool) -> ReviewedVersion {
+        self.shared.status.send_modify(|status| {
+            status.reviewed_at = None;
+            status.plugin_records_events = false;
+            if status.state == PermissionState::Unknown {
+                status.state = PermissionState::FirstReview;
+            }
         });
-        let findings = self.shared.findings.borrow();
-        (findings.reviewed.is_some() && findings.standing == PermissionState::Clear).then_some(rule)
+        let task = ReviewTask {
+            rule: rule.clone(),
+            reviewer: reviewer.clone(),
+            shared: self.shared.clone(),
+            reviewed: self.reviewed.clone(),
+            reads_only,
+            allowed_since: ago(SHARED_REVIEW_TTL),
+            missing: Permissions::new(),
+        };
+        ReviewedVersion { rule, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
     pub fn standing(&self) -> PermissionState {
-        self.shared.findings.borrow().standing.clone()
+        self.shared.status.borrow().state.clone()
     }
 
-    /// When the rule last stopped waiting for a right. Failures from before then are no sign of how it does now.
+    /// Returns when the rule last stopped waiting for a permission. Earlier failures do not count towards `retryFor`.
     pub fn regained(&self) -> Millis {
-        self.shared.findings.borrow().regained
+        self.shared.status.borrow().regained_at
     }
 
-    /// Whether the rule turns out to lack a right, so that `failure` is not to be held against its event.
-    /// This goes by the server's 403s and not by the failure's, as a plugin may pass on a query's in any form.
+    /// Whether the rule turns out to lack a permission, in which case `failure` does not count against its event.
+    ///
+    /// This goes by the 403s that the client has received and not by `failure`, because a plugin may report a
+    /// failed query in any form.
     pub async fn is_permission_failure(&self, failure: &Failure, reviewer: &Reviewer) -> bool {
         if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Fault) {
             return false;
         }
-        let (now, mut findings) = (Instant::now(), self.shared.findings.subscribe());
+        let now = Instant::now();
+        let mut status = self.shared.status.subscribe();
         if failure.event_forbidden {
-            self.shared.findings.send_modify(|findings| findings.records_events = true);
+            self.shared.status.send_modify(|status| status.plugin_records_events = true);
         }
-        if failure.event_forbidden || findings.borrow().in_doubt(reviewer) {
-            self.shared.doubt.notify_one();
-            let settled = findings.wait_for(|findings| findings.lacks() || findings.reviewed >= Some(now));
-            // The rule may be taken away meanwhile, and its reviews with it.
-            let _ = tokio::time::timeout(2 * LONGEST_REVIEW, settled).await;
+        if failure.event_forbidden || status.borrow().is_stale(reviewer) {
+            self.shared.recheck.notify_one();
+            let reviewed = status.wait_for(|status| status.lacks_permissions() || status.reviewed_at >= Some(now));
+            // The review never comes if the rule is unloaded meanwhile.
+            let _ = tokio::time::timeout(2 * REVIEW_TIMEOUT, reviewed).await;
         }
-        findings.borrow().lacks()
+        status.borrow().lacks_permissions()
     }
 }
 
-impl Findings {
-    fn lacks(&self) -> bool {
-        matches!(self.standing, PermissionState::Lacking(_))
+impl ReviewStatus {
+    fn lacks_permissions(&self) -> bool {
+        matches!(self.state, PermissionState::Lacking(_))
     }
 
-    fn in_doubt(&self, reviewer: &Reviewer) -> bool {
-        self.reviewed.is_none_or(|reviewed| match self.partial {
-            true => reviewer.cluster.forbidden_responses().latest() > Some(reviewed),
-            false => self.needed.iter().any(|right| reviewer.refused_since(right, reviewed)),
-        })
+    /// Whether there has been no review, or a 403 since the last one may have been for a required permission.
+    fn is_stale(&self, reviewer: &Reviewer) -> bool {
+        let Some(reviewed_at) = self.reviewed_at else { return true };
+        if self.has_unresolved_kinds {
+            return reviewer.cluster.forbidden_responses().latest() > Some(reviewed_at);
+        }
+        self.required.iter().any(|permission| reviewer.forbidden_since(permission, reviewed_at))
     }
 }
 
-/// Keeps the findings of one version of a rule up to date.
-struct Watcher {
+/// Keeps the [`ReviewStatus`] of one version of a rule up to date.
+struct ReviewTask {
     rule: Arc<Rule>,
     reviewer: Arc<Reviewer>,
     shared: Arc<Shared>,
     reviewed: Arc<Notify>,
     reads_only: bool,
-    yes_since: Instant,
+    /// A cached review that allowed a permission is reused if it is from this time or later.
+    allowed_since: Instant,
+    /// What the last successful review found missing.
     missing: Permissions,
 }
 
-impl Watcher {
+impl ReviewTask {
     async fn run(mut self) {
-        let mut warned = false;
+        let mut has_warned = false;
         loop {
             let began = Instant::now();
-            let (standing, conclusive) = match tokio::time::timeout(LONGEST_REVIEW, self.review(began)).await {
-                Ok(Ok(standing)) => (standing, true),
+            let concluded = match tokio::time::timeout(REVIEW_TIMEOUT, self.review(began)).await {
+                Ok(Ok(state)) => Some(state),
+                // The API server forbids access reviews or does not serve them, so polling would not help.
                 Ok(Err(error)) if matches!(error.code(), Some(403..=405)) => {
-                    if !std::mem::replace(&mut warned, true) {
-                        tracing::warn!(rule = %self.rule.name, "cannot review its rights, so it runs unchecked: {error}");
+                    if !has_warned {
+                        tracing::warn!(rule = %self.rule.name, "cannot review its permissions, so it runs unchecked: {error}");
+                        has_warned = true;
                     }
-                    (PermissionState::Clear, true)
+                    Some(PermissionState::Clear)
                 }
-                // What was missing before an outage is no less so during it.
-                _ if !self.missing.is_empty() => (self.shared.findings.borrow().standing.clone(), false),
-                _ => (PermissionState::Clear, false),
+                Ok(Err(_)) | Err(_) => None,
             };
-            let polls = !conclusive || standing != PermissionState::Clear;
-            self.publish(standing, began);
-            tokio::time::sleep(PACE).await;
-            if polls {
-                let more = POLL_PER_RIGHT.saturating_mul(self.missing.len().try_into().unwrap_or(u32::MAX));
-                let pause = tokio::time::sleep(POLL.saturating_add(more).min(LONGEST_POLL));
-                let _ = futures::future::select(Box::pin(pause), Box::pin(self.shared.doubt.notified())).await;
+            let must_poll = concluded != Some(PermissionState::Clear);
+            self.publish(concluded.unwrap_or_else(|| self.state_during_outage()), began);
+            tokio::time::sleep(MIN_REVIEW_INTERVAL).await;
+            if must_poll {
+                let _ = tokio::time::timeout(self.poll_interval(), self.shared.recheck.notified()).await;
             } else {
-                self.wait_for_doubt().await;
+                self.wait_until_stale().await;
             }
         }
     }
 
-    async fn wait_for_doubt(&self) {
+    /// Permissions that were missing before an outage are taken to be missing during it.
+    fn state_during_outage(&self) -> PermissionState {
+        if self.missing.is_empty() { PermissionState::Clear } else { self.shared.status.borrow().state.clone() }
+    }
+
+    fn poll_interval(&self) -> Duration {
+        let delay = POLL_DELAY_PER_PERMISSION.saturating_mul(self.missing.len().try_into().unwrap_or(u32::MAX));
+        POLL_INTERVAL.saturating_add(delay).min(MAX_POLL_INTERVAL)
+    }
+
+    async fn wait_until_stale(&self) {
         let mut forbidden_responses = self.reviewer.cluster.subscribe_to_forbidden();
-        while !self.shared.findings.borrow().in_doubt(&self.reviewer) {
+        while !self.shared.status.borrow().is_stale(&self.reviewer) {
             tokio::select! {
                 _ = forbidden_responses.changed() => {}
-                () = self.shared.doubt.notified() => return,
+                () = self.shared.recheck.notified() => return,
             }
         }
     }
 
     async fn review(&mut self, began: Instant) -> Result<PermissionState, ApiError> {
-        let (mut kinds, mut partial, mut unreachable) = (Kinds::new(), false, None);
+        let mut kinds = Kinds::new();
+        let mut has_unresolved_kinds = false;
+        let mut connection_error = None;
         for name in kinds_of(&self.rule) {
-            match self.reviewer.cluster.resolve(name.0, name.1).await {
-                Ok(resource) => drop(kinds.insert(name, resource)),
-                Err(KindError::Api(error)) if error.code().is_none() => unreachable = Some(error),
-                Err(_) => partial = true,
+            match self.reviewer.cluster.resolve(name.api_version, name.kind).await {
+                Ok(resource) => {
+                    kinds.insert(name, resource);
+                }
+                Err(KindError::Api(error)) if error.code().is_none() => {
+                    has_unresolved_kinds = true;
+                    connection_error = Some(error);
+                }
+                Err(_) => has_unresolved_kinds = true,
             }
         }
-        let (first, learned) = {
-            let findings = self.shared.findings.borrow();
-            (findings.reviewed.is_none(), findings.records_events)
+        let is_first_review = self.shared.status.borrow().reviewed_at.is_none();
+        let plugin_records_events = self.shared.status.borrow().plugin_records_events;
+        let mut required = if plugin_records_events {
+            required_with_events(&self.rule, &kinds)
+        } else {
+            required_by(&self.rule, &kinds)
         };
-        let mut needed = needs(&self.rule, &kinds, learned);
-        needed.retain(|right| right.is_read() || !self.reads_only);
-        self.shared.findings.send_modify(|findings| {
-            (findings.needed, findings.partial) = (needed.clone(), partial || unreachable.is_some());
-        });
-        unreachable.map_or(Ok(()), Err)?;
-
-        let mut missing = self.reviewer.missing(&needed, self.yes_since, ago(FRESH)).await?;
-        if !first && !missing.is_subset(&self.missing) {
-            // Rights seldom go alone, and one message should name them all.
-            self.yes_since = began;
-            missing = self.reviewer.missing(&needed, began, began).await?;
+        if self.reads_only {
+            required.retain(|permission| permission.is_read());
         }
-        let standing = if missing.is_empty() {
+        self.shared.status.send_modify(|status| {
+            status.required = required.clone();
+            status.has_unresolved_kinds = has_unresolved_kinds;
+        });
+        if let Some(error) = connection_error {
+            return Err(error);
+        }
+
+        let mut missing = self.reviewer.missing(&required, self.allowed_since, ago(SHARED_REVIEW_TTL)).await?;
+        if !is_first_review && !missing.is_subset(&self.missing) {
+            // Permissions are often revoked together. Reviewing all of them afresh lets one message name them all.
+            self.allowed_since = began;
+            missing = self.reviewer.missing(&required, began, began).await?;
+        }
+        let state = if missing.is_empty() {
             PermissionState::Clear
         } else {
-            let subject = self.reviewer.subject(self.yes_since).await;
-            let mut shortfall = MissingPermissions::new(&self.rule.name, subject.as_ref(), &needed, &missing);
-            if shortfall.manifest.is_some() {
-                shortfall.message += "; apply the manifest that the log and `kreflex status` show";
+            let subject = self.reviewer.subject(self.allowed_since).await;
+            let mut report = MissingPermissions::new(&self.rule.name, subject.as_ref(), &required, &missing);
+            if report.manifest.is_some() {
+                report.message += "; apply the manifest that the log and `kreflex status` show";
             }
-            if learned && !missing.is_subset(&needs(&self.rule, &kinds, false)) {
-                shortfall.message += "; a plugin returns `kubeEvent`, which `kreflex rbac` covers only if `allow` has {kind: Event, verbs: [create]}";
+            if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds)) {
+                report.message += "; a plugin returns `kubeEvent`, which `kreflex rbac` covers only if `allow` has {kind: Event, verbs: [create]}";
             }
-            PermissionState::Lacking(Arc::new(shortfall))
+            PermissionState::Lacking(Arc::new(report))
         };
         self.missing = missing;
-        Ok(standing)
+        Ok(state)
     }
 
-    fn publish(&self, standing: PermissionState, began: Instant) {
+    fn publish(&self, state: PermissionState, began: Instant) {
         let rule = &self.rule.name;
-        self.shared.findings.send_modify(|findings| {
-            match &standing {
-                PermissionState::Lacking(shortfall) if standing != findings.standing => {
-                    tracing::warn!(%rule, manifest = shortfall.manifest.as_deref(), "waiting: {}", shortfall.message);
+        self.shared.status.send_modify(|status| {
+            match &state {
+                PermissionState::Lacking(report) if state != status.state => {
+                    tracing::warn!(%rule, manifest = report.manifest.as_deref(), "waiting: {}", report.message);
                 }
-                PermissionState::Clear if findings.lacks() => {
-                    tracing::info!(%rule, "no longer waiting for rights");
-                    findings.regained = clock::now();
+                PermissionState::Clear if status.lacks_permissions() => {
+                    tracing::info!(%rule, "no longer waiting for permissions");
+                    status.regained_at = clock::now();
                 }
                 _ => {}
             }
-            (findings.standing, findings.reviewed) = (standing, Some(began));
+            status.state = state;
+            status.reviewed_at = Some(began);
         });
         self.reviewed.notify_one();
     }
 }
 
-fn ago(time: Duration) -> Instant {
+fn ago(duration: Duration) -> Instant {
     let now = Instant::now();
-    now.checked_sub(time).unwrap_or(now)
+    now.checked_sub(duration).unwrap_or(now)
 }

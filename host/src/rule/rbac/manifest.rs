@@ -1,4 +1,6 @@
-//! Writes rights as Roles and bindings.
+//! Writes permissions as Roles and bindings.
+//!
+//! The types here stand in for those of `k8s-openapi`, whose plain strings cannot be made to serialize in quotes.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,8 +14,8 @@ const GROUP: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
 
 /// Always quoted: kubectl reads YAML 1.1, in which names such as `no` and `1_0` are not strings.
-type Text = DoubleQuoted<String>;
-type Texts = FlowSeq<Vec<Text>>;
+type Quoted = DoubleQuoted<String>;
+type QuotedList = FlowSeq<Vec<Quoted>>;
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
@@ -31,19 +33,19 @@ struct Document {
 
 #[derive(Serialize)]
 struct Metadata {
-    name: Text,
+    name: Quoted,
     #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<Text>,
+    namespace: Option<Quoted>,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct PolicyRule {
-    api_groups: Texts,
-    resources: Texts,
+    api_groups: QuotedList,
+    resources: QuotedList,
     #[serde(skip_serializing_if = "Option::is_none")]
-    resource_names: Option<Texts>,
-    verbs: Texts,
+    resource_names: Option<QuotedList>,
+    verbs: QuotedList,
 }
 
 #[derive(Serialize)]
@@ -52,32 +54,32 @@ struct Reference {
     #[serde(skip_serializing_if = "Option::is_none")]
     api_group: Option<&'static str>,
     kind: &'static str,
-    name: Text,
+    name: Quoted,
     #[serde(skip_serializing_if = "Option::is_none")]
-    namespace: Option<Text>,
+    namespace: Option<Quoted>,
 }
 
-/// A role and its binding, both called `name`, for the cluster and for each namespace that has rights.
-/// The same rights always give the same text.
-pub fn manifest(rights: &Permissions, subject: &Subject, name: &str) -> anyhow::Result<String> {
-    let rights: Vec<_> = rights.iter().collect();
+/// Returns a role and its binding, both called `name`, for the cluster and for each namespace that has
+/// permissions. The same permissions always give the same text.
+pub fn manifest(permissions: &Permissions, subject: &Subject, name: &str) -> anyhow::Result<String> {
+    let permissions: Vec<_> = permissions.iter().collect();
     let mut yaml = String::new();
-    for rights in rights.chunk_by(|a, b| a.namespace == b.namespace) {
-        let namespace = rights.first().and_then(|right| right.namespace.as_deref());
+    for permissions in permissions.chunk_by(|a, b| a.namespace == b.namespace) {
+        let namespace = permissions.first().and_then(|permission| permission.namespace.as_deref());
         let (role, binding) =
             if namespace.is_some() { ("Role", "RoleBinding") } else { ("ClusterRole", "ClusterRoleBinding") };
-        let blank = |kind| Document {
+        let empty = |kind| Document {
             api_version: API_VERSION,
             kind,
-            metadata: Metadata { name: text(name), namespace: namespace.map(text) },
+            metadata: Metadata { name: quoted(name), namespace: namespace.map(quoted) },
             rules: Vec::new(),
             role_ref: None,
             subjects: Vec::new(),
         };
-        let role_ref = Some(Reference { api_group: Some(GROUP), kind: role, name: text(name), namespace: None });
+        let role_ref = Some(Reference { api_group: Some(GROUP), kind: role, name: quoted(name), namespace: None });
         for document in [
-            Document { rules: policy(rights), ..blank(role) },
-            Document { role_ref, subjects: vec![reference(subject)], ..blank(binding) },
+            Document { rules: policy_rules(permissions), ..empty(role) },
+            Document { role_ref, subjects: vec![reference(subject)], ..empty(binding) },
         ] {
             yaml.extend(["---\n", &serde_saphyr::to_string(&document)?]);
         }
@@ -90,37 +92,42 @@ fn reference(subject: &Subject) -> Reference {
         Subject::Account(account) => Reference {
             api_group: None,
             kind: "ServiceAccount",
-            name: text(&account.name),
-            namespace: Some(text(&account.namespace)),
+            name: quoted(&account.name),
+            namespace: Some(quoted(&account.namespace)),
         },
-        Subject::User(name) => Reference { api_group: Some(GROUP), kind: "User", name: text(name), namespace: None },
+        Subject::User(name) => Reference { api_group: Some(GROUP), kind: "User", name: quoted(name), namespace: None },
     }
 }
 
-/// One entry for each resource and set of names.
-fn policy(rights: &[&Permission]) -> Vec<PolicyRule> {
+/// Returns one policy rule for each resource and set of names.
+fn policy_rules(permissions: &[&Permission]) -> Vec<PolicyRule> {
     let mut names_by_verb: BTreeMap<_, BTreeSet<&str>> = BTreeMap::new();
-    for right in rights {
-        let names = names_by_verb.entry((right.group.as_str(), right.resource(), right.name.is_some(), right.verb));
-        names.or_default().extend(right.name.as_deref());
+    for permission in permissions {
+        let names = names_by_verb.entry((
+            permission.group.as_str(),
+            permission.resource(),
+            permission.name.is_some(),
+            permission.verb,
+        ));
+        names.or_default().extend(permission.name.as_deref());
     }
     let mut verbs_by_names: BTreeMap<_, Vec<&str>> = BTreeMap::new();
     for ((group, resource, _, verb), names) in names_by_verb {
         verbs_by_names.entry((group, resource, names)).or_default().push(verb);
     }
     let entries = verbs_by_names.into_iter().map(|((group, resource, names), verbs)| PolicyRule {
-        api_groups: texts([group]),
-        resources: texts([resource.as_str()]),
-        resource_names: (!names.is_empty()).then(|| texts(names)),
-        verbs: texts(verbs),
+        api_groups: quoted_list([group]),
+        resources: quoted_list([resource.as_str()]),
+        resource_names: (!names.is_empty()).then(|| quoted_list(names)),
+        verbs: quoted_list(verbs),
     });
     entries.collect()
 }
 
-fn text(text: &str) -> Text {
+fn quoted(text: &str) -> Quoted {
     DoubleQuoted(text.to_owned())
 }
 
-fn texts<'a>(all: impl IntoIterator<Item = &'a str>) -> Texts {
-    FlowSeq(all.into_iter().map(text).collect())
+fn quoted_list<'a>(all: impl IntoIterator<Item = &'a str>) -> QuotedList {
+    FlowSeq(all.into_iter().map(quoted).collect())
 }

@@ -1,7 +1,7 @@
-//! What rules need from Kubernetes RBAC, whether they have it, and the manifest that gives it.
+//! The RBAC permissions that rules need, whether the host has them, and the manifest that grants them.
 //!
-//! [`needs`] is the one account of what a rule takes. `kreflex rbac` prints it, while `kreflex check`
-//! and the running host put it to the API server.
+//! [`required_by`] is the only definition of what a rule needs. `kreflex rbac` prints its result, and
+//! `kreflex check` and the running host ask the API server to review it.
 
 mod gate;
 mod manifest;
@@ -14,7 +14,8 @@ mod subject;
 pub use self::gate::{PermissionGate, PermissionState};
 pub use self::manifest::manifest;
 pub use self::missing::MissingPermissions;
-pub use self::permission::{Permissions, least};
-pub use self::required::{Kinds, for_config_maps, for_leases, kinds_of, needs};
+pub use self::permission::{Permissions, minimize};
+use self::required::required_with_events;
+pub use self::required::{Kinds, for_config_maps, for_leases, kinds_of, required_by};
 pub use self::review::Reviewer;
 pub use self::subject::{ServiceAccount, Subject};

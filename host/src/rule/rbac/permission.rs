@@ -1,4 +1,4 @@
-//! The unit in which rights are needed, reviewed and granted.
+//! A single RBAC permission, and sets of them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -7,7 +7,7 @@ use crate::model::kinds::Resource;
 
 pub type Permissions = BTreeSet<Permission>;
 
-/// One verb on one resource in one place.
+/// One verb on one resource in one namespace or in the whole cluster.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Permission {
     /// `None` for the whole cluster.
@@ -23,7 +23,7 @@ pub struct Permission {
 }
 
 impl Permission {
-    /// `deployments/scale`, as a Role writes it.
+    /// Returns the resource as a Role writes it, such as `deployments/scale`.
     pub fn resource(&self) -> String {
         match self.subresource.as_str() {
             "" => self.plural.clone(),
@@ -35,28 +35,30 @@ impl Permission {
         matches!(self.verb, "get" | "list" | "watch")
     }
 
-    /// What it applies to, such as `deployments.apps/scale named web in the namespace shop`.
-    pub fn object(&self) -> String {
-        let after = |lead: &str, text: &str| if text.is_empty() { String::new() } else { format!("{lead}{text}") };
-        let place = match &self.namespace {
+    /// Describes what the verb applies to, such as `deployments.apps/scale named web in the namespace shop`.
+    pub fn target(&self) -> String {
+        let prefixed =
+            |prefix: &str, text: &str| if text.is_empty() { String::new() } else { format!("{prefix}{text}") };
+        let scope = match &self.namespace {
             Some(namespace) => format!("in the namespace {namespace}"),
             None if self.namespaced => "in all namespaces".to_owned(),
             None => "at cluster scope".to_owned(),
         };
-        let (group, subresource) = (after(".", &self.group), after("/", &self.subresource));
-        let name = after(" named ", self.name.as_deref().unwrap_or_default());
-        format!("{}{group}{subresource}{name} {place}", self.plural)
+        let group = prefixed(".", &self.group);
+        let subresource = prefixed("/", &self.subresource);
+        let name = prefixed(" named ", self.name.as_deref().unwrap_or_default());
+        format!("{}{group}{subresource}{name} {scope}", self.plural)
     }
 }
 
-/// Drops the rights that a wider one among them includes.
-pub fn least(rights: &Permissions) -> Permissions {
-    let is_included = |right: &Permission| {
-        let wider = [(None, None), (None, right.name.clone()), (right.namespace.clone(), None)];
-        let mut wider = wider.into_iter().map(|(namespace, name)| Permission { namespace, name, ..right.clone() });
-        wider.any(|wider| wider != *right && rights.contains(&wider))
+/// Returns `permissions` without those that a wider permission in the set includes.
+pub fn minimize(permissions: &Permissions) -> Permissions {
+    let is_included = |permission: &Permission| {
+        let wider = [(None, None), (None, permission.name.clone()), (permission.namespace.clone(), None)];
+        let mut wider = wider.into_iter().map(|(namespace, name)| Permission { namespace, name, ..permission.clone() });
+        wider.any(|wider| wider != *permission && permissions.contains(&wider))
     };
-    rights.iter().filter(|right| !is_included(right)).cloned().collect()
+    permissions.iter().filter(|permission| !is_included(permission)).cloned().collect()
 }
 
 /// Some objects of one kind. `None` stands for all namespaces or all names.
@@ -70,7 +72,7 @@ pub(super) struct ResourceScope {
 
 impl ResourceScope {
     pub fn new(resource: Arc<Resource>, namespaces: Option<Vec<String>>) -> Self {
-        let namespaces = namespaces.filter(|_| resource.namespaced);
+        let namespaces = if resource.namespaced { namespaces } else { None };
         Self { resource, subresource: String::new(), namespaces, names: None }
     }
 
@@ -82,15 +84,15 @@ impl ResourceScope {
         Self { names, ..self.clone() }
     }
 
-    pub fn rights(&self, verbs: &[&'static str]) -> Permissions {
-        let each = |list: &Option<Vec<String>>| match list {
+    pub fn permissions(&self, verbs: &[&'static str]) -> Permissions {
+        let entries = |list: &Option<Vec<String>>| match list {
             Some(list) => list.iter().cloned().map(Some).collect(),
             None => vec![None],
         };
-        let mut rights = Permissions::new();
-        for namespace in each(&self.namespaces) {
-            for name in each(&self.names) {
-                rights.extend(verbs.iter().map(|verb| Permission {
+        let mut permissions = Permissions::new();
+        for namespace in entries(&self.namespaces) {
+            for name in entries(&self.names) {
+                permissions.extend(verbs.iter().map(|verb| Permission {
                     namespace: namespace.clone(),
                     group: self.resource.group().to_owned(),
                     plural: self.resource.plural.clone(),
@@ -101,6 +103,6 @@ impl ResourceScope {
                 }));
             }
         }
-        rights
+        permissions
     }
 }

@@ -1,21 +1,30 @@
-//! Works out the rights that a rule needs, from its text alone.
+//! Computes the permissions that a rule needs, from its text alone.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::permission::{Permissions, ResourceScope, least};
+use super::permission::{Permissions, ResourceScope, minimize};
 use crate::model::kinds::Resource;
 use crate::rule::{Allow, Literal, Rule, Trigger, Verb, Watch};
 
-const FOLLOW: &[&str] = &["list", "watch"];
+const LIST_AND_WATCH: &[&str] = &["list", "watch"];
 
 /// An `apiVersion` and a kind, as a rule writes them.
-pub type KindName<'a> = (Option<&'a str>, &'a str);
-/// What those names mean. A kind that is not here adds no needs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct KindName<'a> {
+    pub api_version: Option<&'a str>,
+    pub kind: &'a str,
+}
+
+/// The resource that each kind name resolves to. A kind that is absent requires no permissions.
 pub type Kinds<'a> = BTreeMap<KindName<'a>, Arc<Resource>>;
 
-fn watches(rule: &Rule) -> impl Iterator<Item = &Watch> {
-    rule.watches()
+fn watched_kind(watch: &Watch) -> KindName<'_> {
+    KindName { api_version: watch.api_version(), kind: &watch.kind }
+}
+
+fn allowed_kind(entry: &Allow) -> KindName<'_> {
+    KindName { api_version: entry.api_version(), kind: &entry.kind }
 }
 
 fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
@@ -25,66 +34,81 @@ fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
     })
 }
 
-/// The kinds to look up for [`needs`].
+/// Returns the kinds to resolve for [`required_by`].
 pub fn kinds_of(rule: &Rule) -> BTreeSet<KindName<'_>> {
-    let watched = watches(rule).map(|watch| (watch.api_version(), watch.kind.as_str()));
-    watched.chain(rule.allow.iter().map(|entry| (entry.api_version(), entry.kind.as_str()))).collect()
+    rule.watches().map(watched_kind).chain(rule.allow.iter().map(allowed_kind)).collect()
 }
 
-/// `records_events` says that a plugin has been seen to return `kubeEvent`, which no rule's text shows.
-pub fn needs(rule: &Rule, kinds: &Kinds, records_events: bool) -> Permissions {
-    let records_events = records_events || literals(rule).any(Literal::records_event);
-    let mut rights = Permissions::new();
-    for watch in watches(rule) {
+/// Returns the least permissions with which `rule` can do all that its text shows.
+pub fn required_by(rule: &Rule, kinds: &Kinds) -> Permissions {
+    if literals(rule).any(Literal::records_event) {
+        return required_with_events(rule, kinds);
+    }
+    minimize(&for_watches_and_allow_entries(rule, kinds))
+}
+
+/// Like [`required_by`], with the permission to create Events on the watched objects. A rule's text does not
+/// show whether its plugins return `kubeEvent`.
+pub(super) fn required_with_events(rule: &Rule, kinds: &Kinds) -> Permissions {
+    let mut permissions = for_watches_and_allow_entries(rule, kinds);
+    for watched in rule.watches().filter_map(|watch| watched_by(watch, kinds)) {
+        // The Events of cluster-scoped objects are created in `default`.
+        let namespaces = if watched.resource.namespaced { watched.namespaces } else { Some(vec!["default".into()]) };
+        permissions.extend(ResourceScope::core("Event", namespaces).permissions(&["create"]));
+    }
+    minimize(&permissions)
+}
+
+fn for_watches_and_allow_entries(rule: &Rule, kinds: &Kinds) -> Permissions {
+    let mut permissions = Permissions::new();
+    for watch in rule.watches() {
         let Some(watched) = watched_by(watch, kinds) else { continue };
-        // The server takes a list or a watch to be about one name only if its field selector says so.
-        let only = watch.field_selector.only_name().map(|name| vec![name]);
-        rights.extend(watched.named(only).rights(FOLLOW));
+        // `resourceNames` authorizes a list or a watch only if its field selector has `metadata.name`.
+        let names = watch.field_selector.only_name().map(|name| vec![name]);
+        permissions.extend(watched.named(names).permissions(LIST_AND_WATCH));
         if watched.resource.namespaced && !watch.namespace_selector.is_empty() {
-            rights.extend(ResourceScope::core("Namespace", None).rights(FOLLOW));
+            permissions.extend(ResourceScope::core("Namespace", None).permissions(LIST_AND_WATCH));
         }
         if rule.finalizer {
-            rights.extend(watched.rights(&["patch"]));
-        }
-        if records_events {
-            let places = if watched.resource.namespaced { watched.namespaces } else { Some(vec!["default".into()]) };
-            rights.extend(ResourceScope::core("Event", places).rights(&["create"]));
+            permissions.extend(watched.permissions(&["patch"]));
         }
     }
     let written = namespaces_written(rule, kinds);
     for entry in &rule.allow {
-        if let Some(resource) = kinds.get(&(entry.api_version(), &entry.kind)) {
-            rights.extend(entry.verbs.iter().flat_map(|verb| for_verb(entry, *verb, resource, written.as_deref())));
+        if let Some(resource) = kinds.get(&allowed_kind(entry)) {
+            permissions
+                .extend(entry.verbs.iter().flat_map(|verb| for_verb(entry, *verb, resource, written.as_deref())));
         }
     }
-    least(&rights)
+    permissions
 }
 
-/// What `run --configmaps` needs in the host's own namespace.
+/// Returns what `run --configmaps` needs in the host's own namespace.
 pub fn for_config_maps(namespace: &str) -> Permissions {
     let here = |kind| ResourceScope::core(kind, Some(vec![namespace.to_owned()]));
-    &here("ConfigMap").rights(FOLLOW) | &here("Event").rights(&["create"])
+    &here("ConfigMap").permissions(LIST_AND_WATCH) | &here("Event").permissions(&["create"])
 }
 
-/// What replicas need in their own namespace. Labels name the shards, so the Leases cannot be named.
+/// Returns what replicas need in their own namespace. Any rule's label can add a shard, so the
+/// names of the Leases are not known in advance.
 pub fn for_leases(namespace: &str) -> Permissions {
     let leases = Resource::assume("coordination.k8s.io/v1", "Lease", true);
-    ResourceScope::new(leases, Some(vec![namespace.to_owned()])).rights(&["get", "create", "update"])
+    ResourceScope::new(leases, Some(vec![namespace.to_owned()])).permissions(&["get", "create", "update"])
 }
 
 fn watched_by(watch: &Watch, kinds: &Kinds) -> Option<ResourceScope> {
-    Some(ResourceScope::new(kinds.get(&(watch.api_version(), &watch.kind))?.clone(), watch.namespaces.exact()))
+    Some(ResourceScope::new(kinds.get(&watched_kind(watch))?.clone(), watch.namespaces.exact()))
 }
 
-/// The only namespaces that the rule can write in, if its text proves that there are such: it
-/// has no source but watches of named ones, and only literal actions that stay in their event's.
+/// Returns the only namespaces that the rule can write in, if its text proves that. It does if every source is
+/// a watch of named namespaces, and every action is literal and stays in its event's namespace.
 fn namespaces_written(rule: &Rule, kinds: &Kinds) -> Option<Vec<String>> {
-    let stays =
+    let stays_in_namespace =
         |trigger: &Trigger| matches!(trigger, Trigger::Actions(all) if all.iter().all(Literal::stays_in_namespace));
-    if rule.sources.iter().any(|source| source.watch().is_none()) || !rule.triggers.iter().all(stays) {
+    if rule.sources.iter().any(|source| source.watch().is_none()) || !rule.triggers.iter().all(stays_in_namespace) {
         return None;
     }
-    let watched: Option<Vec<_>> = watches(rule).map(|watch| watched_by(watch, kinds)?.namespaces).collect();
+    let watched: Option<Vec<_>> = rule.watches().map(|watch| watched_by(watch, kinds)?.namespaces).collect();
     Some(watched?.concat())
 }
 
@@ -97,16 +121,17 @@ fn for_verb(entry: &Allow, verb: Verb, resource: &Arc<Resource>, written: Option
     let any = ResourceScope::new(resource.clone(), namespaces);
     let named = any.named(entry.names.exact());
     match verb {
-        Verb::Get => named.rights(&["get"]),
-        Verb::List => any.rights(FOLLOW),
-        Verb::Create => any.rights(&["create"]),
-        Verb::Apply => named.rights(&["create", "patch"]),
-        Verb::Patch if entry.subresources.is_empty() => named.rights(&["patch"]),
+        Verb::Get => named.permissions(&["get"]),
+        Verb::List => any.permissions(LIST_AND_WATCH),
+        Verb::Create => any.permissions(&["create"]),
+        Verb::Apply => named.permissions(&["create", "patch"]),
+        Verb::Patch if entry.subresources.is_empty() => named.permissions(&["patch"]),
         Verb::Patch => {
-            let part = |name: &String| ResourceScope { subresource: name.clone(), ..named.clone() }.rights(&["patch"]);
-            entry.subresources.iter().flat_map(part).collect()
+            let patch_subresource =
+                |name: &String| ResourceScope { subresource: name.clone(), ..named.clone() }.permissions(&["patch"]);
+            entry.subresources.iter().flat_map(patch_subresource).collect()
         }
-        Verb::Delete => named.rights(&["delete"]),
-        Verb::Own => &any.rights(FOLLOW) | &named.rights(&["create", "patch", "delete"]),
+        Verb::Delete => named.permissions(&["delete"]),
+        Verb::Own => &any.permissions(LIST_AND_WATCH) | &named.permissions(&["create", "patch", "delete"]),
     }
 }

@@ -1,4 +1,4 @@
-//! Asks the API server which rights are held. Rules share the answers.
+//! Asks the API server for access reviews, and caches the responses for all rules.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,107 +6,184 @@ use std::time::Instant;
 
 use futures::future::try_join_all;
 use http::Method;
+use k8s_openapi::api::authentication::v1::SelfSubjectReview;
+use k8s_openapi::api::authorization::v1::{
+    ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec, SubjectAccessReview,
+    SubjectAccessReviewSpec,
+};
 use parking_lot::Mutex;
-use serde_json::{Value, json};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use super::permission::Permission;
 use super::{Permissions, ServiceAccount, Subject};
 use crate::k8s::{ApiError, Cluster, Request, Url};
+use crate::model::kinds::Resource;
 
-const MOST_AT_ONCE: usize = 8;
-const MOST_CACHED: usize = 10_000;
+const MAX_CONCURRENT_REVIEWS: usize = 8;
+const MAX_CACHED_REVIEWS: usize = 10_000;
 
-/// An answer, and when it was asked for. Whoever wants the same one meanwhile waits on the lock.
-type Answer<T> = tokio::sync::Mutex<Option<(Instant, T)>>;
+struct Cached<T> {
+    at: Instant,
+    value: T,
+}
+
+/// Locked for the whole of a request, so that concurrent callers share one response.
+type CacheSlot<T> = tokio::sync::Mutex<Option<Cached<T>>>;
 
 pub struct Reviewer {
     pub(super) cluster: Arc<Cluster>,
-    /// Whose rights are reviewed, if not our own.
+    /// Whose permissions are reviewed. `None` for the client's own.
     account: Option<ServiceAccount>,
-    answers: Mutex<HashMap<Permission, Arc<Answer<bool>>>>,
-    subject: Answer<Subject>,
-    requests: Semaphore,
+    /// Whether each permission was allowed.
+    reviews: Mutex<HashMap<Permission, Arc<CacheSlot<bool>>>>,
+    own_subject: CacheSlot<Subject>,
+    permits: Semaphore,
 }
 
 impl Reviewer {
     pub fn new(cluster: Arc<Cluster>, account: Option<ServiceAccount>) -> Arc<Self> {
-        let requests = Semaphore::new(MOST_AT_ONCE);
-        Arc::new(Self { cluster, account, answers: Mutex::default(), subject: Answer::default(), requests })
+        Arc::new(Self {
+            cluster,
+            account,
+            reviews: Mutex::default(),
+            own_subject: CacheSlot::default(),
+            permits: Semaphore::new(MAX_CONCURRENT_REVIEWS),
+        })
     }
 
-    /// Those of `rights` that are not held. An earlier yes counts if it is from `yes_since` or later
-    /// and no 403 has put it in doubt; an earlier no, if it is from `no_since` or later.
+    /// Returns those of `required` that are denied.
+    ///
+    /// A cached review that allowed a permission is reused if it is from `allowed_since` or later, and no 403
+    /// has followed it. One that denied a permission is reused if it is from `denied_since` or later.
     pub async fn missing(
         &self,
-        rights: &Permissions,
-        yes_since: Instant,
-        no_since: Instant,
+        required: &Permissions,
+        allowed_since: Instant,
+        denied_since: Instant,
     ) -> Result<Permissions, ApiError> {
-        let held = try_join_all(rights.iter().map(|right| self.holds(right, yes_since, no_since))).await?;
-        Ok(rights.iter().zip(held).filter(|(_, held)| !held).map(|(right, _)| right.clone()).collect())
+        let reviews = required.iter().map(|permission| self.cached_review(permission, allowed_since, denied_since));
+        let allowed = try_join_all(reviews).await?;
+        let denied = required.iter().zip(allowed).filter(|(_, allowed)| !allowed);
+        Ok(denied.map(|(permission, _)| permission.clone()).collect())
     }
 
-    /// Whether a 403 since that time may have been for want of `right`.
-    pub(super) fn refused_since(&self, right: &Permission, time: Instant) -> bool {
-        let refused = self.cluster.forbidden_responses().last(&right.group, &right.plural, right.namespace.as_deref());
-        refused.is_some_and(|refused| refused > time)
-    }
-
-    async fn holds(&self, right: &Permission, yes_since: Instant, no_since: Instant) -> Result<bool, ApiError> {
-        let answer = {
-            let mut answers = self.answers.lock();
-            if answers.len() > MOST_CACHED {
-                answers.clear();
-            }
-            answers.entry(right.clone()).or_default().clone()
+    /// Whether the authorizer allows one request, by a fresh review. If it does, a 403 for that request came
+    /// from admission control.
+    pub async fn allows(
+        &self,
+        verb: &str,
+        resource: &Resource,
+        namespace: Option<&str>,
+        name: &str,
+        subresource: Option<&str>,
+    ) -> Result<bool, ApiError> {
+        let attributes = ResourceAttributes {
+            verb: Some(verb.to_owned()),
+            group: Some(resource.group().to_owned()),
+            resource: Some(resource.plural.clone()),
+            subresource: subresource.map(str::to_owned),
+            namespace: namespace.map(str::to_owned),
+            name: Some(name.to_owned()),
+            ..ResourceAttributes::default()
         };
-        let mut answer = answer.lock().await;
-        match *answer {
-            Some((asked, true)) if asked >= yes_since && !self.refused_since(right, asked) => Ok(true),
-            Some((asked, false)) if asked >= no_since => Ok(false),
-            _ => {
-                let _turn = self.requests.acquire().await;
-                Ok(answer.insert((Instant::now(), self.ask(right).await?)).1)
-            }
-        }
+        Ok(self.review(attributes).await?.value)
     }
 
-    async fn ask(&self, right: &Permission) -> Result<bool, ApiError> {
-        let mut spec = json!({"resourceAttributes": {
-            "namespace": right.namespace, "group": right.group, "resource": right.plural,
-            "subresource": right.subresource, "name": right.name, "verb": right.verb,
-        }});
-        let mut kind = "SelfSubjectAccessReview";
-        if let Some(account) = &self.account {
-            kind = "SubjectAccessReview";
-            spec["user"] = json!(Subject::Account(account.clone()).to_string());
-            spec["groups"] = json!(account.groups());
-        }
-        let status = self.post("authorization.k8s.io/v1", kind, json!({"spec": spec})).await?;
-        status["allowed"].as_bool().ok_or_else(|| ApiError::garbled("a review has no verdict"))
-    }
-
-    /// Whose rights these are. Kubernetes tells from version 1.28 on.
+    /// Returns whose permissions are reviewed. A cached response is reused if it is from `since` or later.
+    /// Returns `None` if the API server does not serve SelfSubjectReview, as before Kubernetes 1.28.
     pub async fn subject(&self, since: Instant) -> Option<Subject> {
         if let Some(account) = &self.account {
             return Some(Subject::Account(account.clone()));
         }
-        let mut known = self.subject.lock().await;
-        if known.as_ref().is_none_or(|(asked, _)| *asked < since)
-            && let Ok(status) = self.post("authentication.k8s.io/v1", "SelfSubjectReview", json!({})).await
-            && let Some(name) = status["userInfo"]["username"].as_str()
+        let mut slot = self.own_subject.lock().await;
+        if slot.as_ref().is_none_or(|cached| cached.at < since)
+            && let Some(name) = self.own_user_name().await
         {
-            *known = Some((Instant::now(), Subject::from_user_name(name)));
+            *slot = Some(Cached { at: Instant::now(), value: Subject::from_user_name(&name) });
         }
-        known.as_ref().map(|(_, subject)| subject.clone())
+        slot.as_ref().map(|cached| cached.value.clone())
     }
 
-    /// Creates a review, and gives its `status`.
-    async fn post(&self, api_version: &str, kind: &str, mut review: Value) -> Result<Value, ApiError> {
-        (review["apiVersion"], review["kind"]) = (json!(api_version), json!(kind));
-        let url = Url::api(api_version).join(&format!("{}s", kind.to_lowercase()));
-        let answer: Value = self.cluster.fetch_json(Request::new(Method::POST, url).json(&review)).await?;
-        Ok(answer["status"].clone())
+    /// Whether a 403 since `time` may have been for lack of `permission`.
+    pub(super) fn forbidden_since(&self, permission: &Permission, time: Instant) -> bool {
+        let Permission { group, plural, namespace, .. } = permission;
+        let last = self.cluster.forbidden_responses().last(group, plural, namespace.as_deref());
+        last.is_some_and(|last| last > time)
+    }
+
+    async fn cached_review(
+        &self,
+        permission: &Permission,
+        allowed_since: Instant,
+        denied_since: Instant,
+    ) -> Result<bool, ApiError> {
+        let slot = self.slot_for(permission);
+        let mut slot = slot.lock().await;
+        match *slot {
+            Some(Cached { at, value: true }) if at >= allowed_since && !self.forbidden_since(permission, at) => {
+                Ok(true)
+            }
+            Some(Cached { at, value: false }) if at >= denied_since => Ok(false),
+            _ => Ok(slot.insert(self.review(attributes_of(permission)).await?).value),
+        }
+    }
+
+    fn slot_for(&self, permission: &Permission) -> Arc<CacheSlot<bool>> {
+        let mut reviews = self.reviews.lock();
+        if reviews.len() > MAX_CACHED_REVIEWS {
+            reviews.clear();
+        }
+        reviews.entry(permission.clone()).or_default().clone()
+    }
+
+    /// Returns whether `attributes` are allowed, dated when the request was sent.
+    async fn review(&self, attributes: ResourceAttributes) -> Result<Cached<bool>, ApiError> {
+        let _permit = self.permits.acquire().await;
+        let at = Instant::now();
+        let resource_attributes = Some(attributes);
+        let status = match &self.account {
+            Some(account) => {
+                let spec = SubjectAccessReviewSpec {
+                    user: Some(Subject::Account(account.clone()).to_string()),
+                    groups: Some(account.groups()),
+                    resource_attributes,
+                    ..Default::default()
+                };
+                self.create(SubjectAccessReview { spec, ..Default::default() }).await?.status
+            }
+            None => {
+                let spec = SelfSubjectAccessReviewSpec { resource_attributes, ..Default::default() };
+                self.create(SelfSubjectAccessReview { spec, ..Default::default() }).await?.status
+            }
+        };
+        let status = status.ok_or_else(|| ApiError::garbled("an access review has no status"))?;
+        Ok(Cached { at, value: status.allowed })
+    }
+
+    async fn own_user_name(&self) -> Option<String> {
+        self.create(SelfSubjectReview::default()).await.ok()?.status?.user_info?.username
+    }
+
+    /// Posts a review, and returns it with the `status` that the API server filled in.
+    async fn create<R>(&self, review: R) -> Result<R, ApiError>
+    where
+        R: k8s_openapi::Resource + Serialize + DeserializeOwned,
+    {
+        let url = Url::api(R::API_VERSION).join(R::URL_PATH_SEGMENT);
+        self.cluster.fetch_json(Request::new(Method::POST, url).json(&serde_json::json!(review))).await
+    }
+}
+
+fn attributes_of(permission: &Permission) -> ResourceAttributes {
+    ResourceAttributes {
+        verb: Some(permission.verb.to_owned()),
+        group: Some(permission.group.clone()),
+        resource: Some(permission.plural.clone()),
+        subresource: Some(permission.subresource.clone()),
+        namespace: permission.namespace.clone(),
+        name: permission.name.clone(),
+        ..ResourceAttributes::default()
     }
 }

@@ -1,7 +1,9 @@
-//! Who holds rights.
+//! RBAC subjects: the service accounts and users that permissions are granted to.
 
 use std::fmt;
 use std::str::FromStr;
+
+use crate::model::names::{is_dns_label, is_dns_subdomain};
 
 const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
 
@@ -12,31 +14,22 @@ pub struct ServiceAccount {
 }
 
 impl ServiceAccount {
-    /// Those that the API server puts every service account in.
-    pub(super) fn groups(&self) -> [String; 3] {
+    /// Returns the groups that the API server puts the account in.
+    pub(super) fn groups(&self) -> Vec<String> {
         let of_namespace = format!("system:serviceaccounts:{}", self.namespace);
-        ["system:serviceaccounts".into(), of_namespace, "system:authenticated".into()]
+        vec!["system:serviceaccounts".into(), of_namespace, "system:authenticated".into()]
     }
 }
 
 impl FromStr for ServiceAccount {
-    type Err = String;
+    type Err = &'static str;
 
-    fn from_str(text: &str) -> Result<Self, String> {
-        let is_label = |label: &str| {
-            let plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
-            label.starts_with(plain) && label.ends_with(plain) && label.chars().all(|c| plain(c) || c == '-')
-        };
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
         match text.strip_prefix(ACCOUNT_PREFIX).unwrap_or(text).split_once(':') {
-            Some((namespace, name))
-                if namespace.len() <= 63
-                    && name.len() <= 253
-                    && is_label(namespace)
-                    && name.split('.').all(is_label) =>
-            {
+            Some((namespace, name)) if is_dns_label(namespace) && is_dns_subdomain(name) => {
                 Ok(Self { namespace: namespace.into(), name: name.into() })
             }
-            _ => Err("write the account's namespace and name in lower case, such as kreflex:host".into()),
+            _ => Err("write the account's namespace and name in lower case, such as kreflex:host"),
         }
     }
 }
@@ -49,11 +42,15 @@ pub enum Subject {
 
 impl Subject {
     pub(super) fn from_user_name(name: &str) -> Self {
-        let account = Some(name).filter(|name| name.starts_with(ACCOUNT_PREFIX)).and_then(|name| name.parse().ok());
-        account.map_or_else(|| Self::User(name.to_owned()), Self::Account)
+        if name.starts_with(ACCOUNT_PREFIX)
+            && let Ok(account) = name.parse()
+        {
+            return Self::Account(account);
+        }
+        Self::User(name.to_owned())
     }
 
-    /// A name for its roles that no other subject's are likely to have.
+    /// Returns a name for the subject's roles that is unlikely to clash with another subject's.
     pub fn role_name(&self) -> String {
         match self {
             Self::Account(ServiceAccount { namespace, name }) => format!("kreflex:{namespace}:{name}"),
@@ -64,7 +61,7 @@ impl Subject {
     }
 }
 
-/// The user name that the API server knows it by.
+/// Writes the subject's user name, as the API server knows it.
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {

@@ -1,0 +1,82 @@
+//! Splits a YAML file into documents, parses them, and reports errors at their lines in the file.
+
+mod errors;
+mod fields;
+
+use std::path::{Path, PathBuf};
+
+use serde::de::DeserializeOwned;
+
+pub use self::fields::{Located, TextOr, or_empty};
+use super::{Diagnostic, RuleError};
+
+/// One document of a file. Its methods take lines that count from the start of the document.
+#[derive(Clone, Debug)]
+pub struct Document {
+    pub file: PathBuf,
+    pub text: String,
+    lines_before: usize,
+}
+
+/// Splits `text` at its `---` lines and leaves out empty documents.
+///
+/// The parser stops at the first error in a stream, so splitting first keeps an error in one document from
+/// hiding the others. YAML allows the marker at the start of a line nowhere else, not even inside a string.
+pub fn documents(file: &Path, text: &str) -> Vec<Document> {
+    let start_document = |lines_before| Document { file: file.to_owned(), text: String::new(), lines_before };
+    let text = text.replace("\r\n", "\n");
+    let mut documents = Vec::new();
+    let mut current = start_document(0);
+    let mut has_content = false;
+    for (index, line) in text.split_inclusive(['\n', '\r']).enumerate() {
+        let after_marker = line.strip_prefix("---").filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
+        if after_marker.is_some() {
+            if has_content {
+                documents.push(current);
+            }
+            current = start_document(index);
+            has_content = false;
+        }
+        let content = after_marker.unwrap_or(line).trim();
+        has_content |= !(content.is_empty() || content == "..." || content.starts_with(['#', '%']));
+        current.text.push_str(line);
+    }
+    if has_content {
+        documents.push(current);
+    }
+    documents
+}
+
+impl Document {
+    pub fn parse<T: DeserializeOwned>(&self) -> Result<T, Diagnostic> {
+        // Booleans are YAML 1.2's, so `on` and `no` stay words. `0644` is octal, as it is to kubectl.
+        let options = serde_saphyr::options! {
+            with_snippet: false,
+            strict_booleans: true,
+            legacy_octal_numbers: true,
+            reject_unsupported_tags: true
+        };
+        serde_saphyr::from_str_with_options(&self.text, options).map_err(|error| {
+            let line = error.location().map_or(1, |location| location.line() as usize);
+            let line_text = self.text.lines().nth(line.saturating_sub(1)).unwrap_or_default();
+            self.diagnostic(line, errors::explain(error.original_error(), line_text))
+        })
+    }
+
+    /// Converts a line of the document to a line of its file.
+    pub fn file_line(&self, line: usize) -> usize {
+        self.lines_before + line.max(1)
+    }
+
+    pub fn diagnostic(&self, line: usize, error: RuleError) -> Diagnostic {
+        Diagnostic::at_line(&self.file, self.file_line(line), error)
+    }
+
+    /// Returns the first line from `from` on that contains `word` and is not a comment, or else `from`.
+    /// This locates errors that are found after parsing, in values that do not carry their line.
+    pub fn line_of(&self, word: &str, from: usize) -> usize {
+        let mut lines = self.text.lines().zip(1..).skip(from.saturating_sub(1));
+        let found = lines.find(|(line, _)| !line.trim_start().starts_with('#') && line.contains(word));
+        found.map_or(from, |(_, number)| number)
+    }
+}
