@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::ensure;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::authoring::dev::{Feed, Session, Stage};
+use crate::authoring::dev::{DevHost, EventInput, Session};
 use crate::authoring::terminal::Style;
 use crate::cli::Verdict;
 use crate::cli::args::loading::CacheOption;
@@ -20,7 +20,7 @@ const WATCH_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder of rules, test cases and plugins' sources
+    /// The directory of rules, test cases and plugins' sources
     #[arg(default_value = ".")]
     dir: PathBuf,
     #[command(flatten)]
@@ -46,7 +46,7 @@ pub struct Args {
 }
 
 pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args) -> Verdict {
-    ensure!(!dir.is_file(), "{} is a file; give the folder that holds it", dir.display());
+    ensure!(!dir.is_file(), "{} is a file; give the directory that holds it", dir.display());
     rule::scan(&mut RuleDirectory::open(&dir)?).require_rules(&dir)?;
     let runtime = cache.runtime(&dir)?;
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -59,29 +59,30 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
         }
     };
 
-    let insists = apply || webhook_listen.is_some() || connection.kubeconfig.is_some() || connection.context.is_some();
-    let feed = match events {
+    let needs_cluster =
+        apply || webhook_listen.is_some() || connection.kubeconfig.is_some() || connection.context.is_some();
+    let input = match events {
         Some(path) => {
             ensure!(path.is_file(), "there is no file {}; make one with `kreflex record`", path.display());
-            Feed::Recording { path, shown: recent.into() }
+            EventInput::Recording { path, shown: recent.into() }
         }
-        None if offline => Feed::Nothing,
+        None if offline => EventInput::Nothing,
         None => match Cluster::connect(connection, WATCH_TIMEOUT).await {
             Ok(cluster) => {
-                let (stage, host) =
-                    Stage::open(cluster, runtime.clone(), apply, webhook_listen.is_some(), recent.into(), stop)?;
+                let (host, host) =
+                    DevHost::open(cluster, runtime.clone(), apply, webhook_listen.is_some(), recent.into(), stop)?;
                 let _webhooks = match &webhook_listen {
-                    Some(address) => Some(stage.serve_webhooks(listen(address, "listening for webhooks").await?)),
+                    Some(address) => Some(host.serve_webhooks(listen(address, "listening for webhooks").await?)),
                     None => None,
                 };
-                let feed = Feed::Cluster(stage);
+                let input = EventInput::Cluster(host);
                 tokio::select! {
                     ended = host => ended?,
-                    () = Session::new(&dir, &runtime, &feed).run() => {}
+                    () = Session::new(&dir, &runtime, &input).run() => {}
                 }
                 return Ok(true);
             }
-            Err(error) if insists => return Err(error),
+            Err(error) if needs_cluster => return Err(error),
             Err(error) => {
                 let cause = format!("{error:#}");
                 let cause = cause.split([';', '(']).next().unwrap_or_default().trim();
@@ -89,13 +90,13 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
                     Style::Yellow
                         .on(format!("Only the tests run ({cause}). For events, pass --kubeconfig or --events.")),
                 );
-                Feed::Nothing
+                EventInput::Nothing
             }
         },
     };
     tokio::select! {
         () = stop => {}
-        () = Session::new(&dir, &runtime, &feed).run() => {}
+        () = Session::new(&dir, &runtime, &input).run() => {}
     }
     Ok(true)
 }

@@ -1,6 +1,6 @@
 //! `kreflex run --events`
 
-use std::io::{BufRead, BufReader};
+use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -9,19 +9,16 @@ use tokio::sync::mpsc;
 
 use super::Verdict;
 use super::args::loading;
-use crate::authoring::offline;
-use crate::authoring::offline::splitter::EventError;
-use crate::authoring::offline::{Fixtures, Recording, Splitter};
+use crate::authoring::offline::{Ending, Evaluation, Player, RecordingError, Splitter};
 use crate::model::event::{Event, log_event};
 use crate::model::names::Instance;
-use crate::pipeline::context::EventContext;
+use crate::pipeline::observer::log_for_rule;
 use crate::plugin::Runtime;
-use crate::rule::Rule;
 use crate::util::output;
 use crate::util::text::count;
 
 #[derive(Default)]
-struct Tally {
+struct Totals {
     read: usize,
     matched: usize,
     filtered: usize,
@@ -29,35 +26,37 @@ struct Tally {
     failed: usize,
 }
 
-pub async fn run(folder: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> Verdict {
+pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> Verdict {
     let mut input = read_in_background(events)?;
-    let loaded = loading::load_for(Some(instance), folder, runtime).await?;
-    loaded.warnings.iter().for_each(|notice| tracing::warn!("{notice}"));
-    loaded.errors.iter().for_each(|error| tracing::error!("cannot load a rule: {error}"));
+    let loaded = loading::load_for(Some(instance), directory, runtime).await?;
+    for warning in &loaded.warnings {
+        tracing::warn!("{warning}");
+    }
+    for error in &loaded.errors {
+        tracing::error!("cannot load a rule: {error}");
+    }
     if loaded.rules.is_empty() {
         return Ok(false);
     }
 
-    let place = if events == "-" { "stdin".to_owned() } else { events.display().to_string() };
-    let (fixtures, mut recording, mut tally) = (Arc::<Fixtures>::default(), Recording::default(), Tally::default());
+    let input_name = if events == "-" { "stdin".to_owned() } else { events.display().to_string() };
+    let mut player = Player::new(&loaded.rules);
+    let mut totals = Totals::default();
     while let Some(item) = input.recv().await {
-        let routed = item.and_then(|(line, json)| {
-            route(&loaded.rules, &mut recording, &json).map_err(|cause| EventError::new(line, cause))
-        });
-        match routed {
-            Ok(routed) => {
-                tally.read += 1;
-                for (rule, event) in routed {
-                    play(EventContext::new(rule, event, fixtures.clone()), &fixtures, &mut tally).await;
+        match player.play(item).await {
+            Ok(played) => {
+                totals.read += 1;
+                for (event, evaluation) in played.into_iter().flat_map(|played| played.evaluations) {
+                    report(&event, evaluation, &mut totals);
                 }
             }
-            Err(problem) => {
-                tracing::error!("{}", problem.in_file(&place));
-                tally.failed += 1;
+            Err(error) => {
+                tracing::error!("{}", error.in_file(&input_name));
+                totals.failed += 1;
             }
         }
     }
-    let Tally { read, matched, filtered, actions, failed } = tally;
+    let Totals { read, matched, filtered, actions, failed } = totals;
     tracing::info!(
         "{} read, {matched} matched a source, {filtered} filtered out, {failed} failed; {}",
         count(read, "event"),
@@ -66,52 +65,43 @@ pub async fn run(folder: &Path, instance: &Instance, events: &Path, runtime: &Ar
     Ok(failed == 0 && loaded.errors.is_empty())
 }
 
-/// An event that names one of the rules goes to that rule alone.
-fn route(rules: &[Arc<Rule>], recording: &mut Recording, json: &str) -> Result<Vec<(Arc<Rule>, Event)>, String> {
-    let Some(event) = recording.read(json)? else {
-        return Ok(Vec::new());
-    };
-    let is_addressed = rules.iter().any(|rule| rule.name == event.rule);
-    let mut routed = Vec::new();
-    for rule in rules.iter().filter(|rule| !is_addressed || rule.name == event.rule) {
-        let events = offline::route(rule, &event, recording.namespace_of(&event)).map_err(|error| error.to_string())?;
-        routed.extend(events.into_iter().map(|event| (rule.clone(), event)));
+fn report(event: &Event, Evaluation { ending, outcomes, logs }: Evaluation, totals: &mut Totals) {
+    for (plugin, line) in &logs {
+        log_for_rule(event, Some(plugin), line.level, &line.text);
     }
-    Ok(routed)
-}
-
-async fn play(scope: Arc<EventContext>, fixtures: &Fixtures, tally: &mut Tally) {
-    let event = &scope.event;
-    let trial = offline::try_event(&scope, |change| fixtures.set_state(&event.rule, change)).await;
-    scope.write_logs();
-    tally.matched += 1;
-    for step in trial.results.iter().flat_map(|(_, steps)| steps) {
+    for step in outcomes.iter().flat_map(|(_, steps)| steps) {
         output::print(step.to_json(event));
-        tally.actions += 1;
+        totals.actions += 1;
     }
-    if let Some(filter) = trial.stopped_by {
-        log_event!(debug, event, "{} stopped by the filter {filter}", event.type_);
-        tally.filtered += 1;
+    match ending {
+        Ending::Ignored => return,
+        Ending::Delivered => {}
+        Ending::Filtered(_) => totals.filtered += 1,
+        Ending::Failed(failure) => {
+            log_event!(error, event, "{} failed: {failure}", event.type_);
+            totals.failed += 1;
+        }
     }
-    if let Some(failure) = trial.failure {
-        log_event!(error, event, "{} failed: {failure}", event.type_);
-        tally.failed += 1;
-    }
+    totals.matched += 1;
 }
 
 /// Events are played as they come, so that kubectl can be piped in.
-fn read_in_background(path: &Path) -> anyhow::Result<mpsc::Receiver<Result<(usize, String), EventError>>> {
-    let reader: Box<dyn BufRead + Send> = if path == "-" {
-        Box::new(BufReader::new(std::io::stdin()))
+fn read_in_background(path: &Path) -> anyhow::Result<mpsc::Receiver<Result<(usize, String), RecordingError>>> {
+    let splitter = if path == "-" {
+        Splitter::new(std::io::stdin())
     } else {
-        let file = std::fs::File::open(path).map_err(|error| {
+        let file = File::open(path).map_err(|error| {
             anyhow!("cannot read the events in {}: {error}; give a file, or - for stdin", path.display())
         })?;
-        Box::new(BufReader::new(file))
+        Splitter::new(file)
     };
     let (sender, receiver) = mpsc::channel(16);
-    std::thread::Builder::new()
-        .name("events".into())
-        .spawn(move || Splitter::new(reader).try_for_each(|item| sender.blocking_send(item).ok()))?;
+    std::thread::Builder::new().name("events".into()).spawn(move || {
+        for item in splitter {
+            if sender.blocking_send(item).is_err() {
+                break;
+            }
+        }
+    })?;
     Ok(receiver)
 }

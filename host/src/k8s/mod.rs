@@ -12,6 +12,7 @@ mod list;
 mod selection;
 mod url;
 mod watch;
+mod write;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -33,6 +34,7 @@ pub use self::identity::Identity;
 pub use self::selection::{Selection, UnreadableObject};
 pub use self::url::{Url, check_segment};
 pub use self::watch::WatchEvent;
+pub use self::write::{ObjectRef, Writer};
 use crate::util::text;
 
 const JSON: &str = "application/json";

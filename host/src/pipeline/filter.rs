@@ -2,42 +2,81 @@
 
 use std::sync::Arc;
 
-use crate::model::event::Event;
-use crate::model::failure::Failure;
-use crate::pipeline::context::{EventContext, write_log};
-use crate::rule::{Filter, Rule};
+use futures::FutureExt;
 
+use super::context::EventContext;
+use super::observer::{PipelineObserver, Stage};
+use super::query::Queries;
+use crate::model::event::{Event, log_event};
+use crate::model::failure::Failure;
+use crate::rule::{Filter, PluginUse, Rule};
+
+#[derive(Clone, Copy)]
 pub enum Verdict<'a> {
     Pass,
     StoppedBy(&'a Filter),
 }
 
-fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<impl Iterator<Item = &'a Filter> + use<'a>, Failure> {
-    let own = rule
-        .source(&event.source)
-        .map(|source| &source.filters)
-        .ok_or_else(|| Failure::invalid(format!("the rule no longer has the source `{}`", event.source)))?;
-    Ok(own.iter().chain(&rule.filters).take(if event.skips_filters() { 0 } else { usize::MAX }))
+/// Returns the filters that apply to `event`: its source's, and then the rule's.
+fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<Vec<&'a Filter>, Failure> {
+    let Some(source) = rule.source(&event.source) else {
+        return Err(Failure::invalid(format!("the rule no longer has the source `{}`", event.source)));
+    };
+    if event.skips_filters() {
+        return Ok(Vec::new());
+    }
+    Ok(source.filters.iter().chain(&rule.filters).collect())
 }
 
-/// Whether the verdict could depend on the event's old object.
+/// Returns whether the verdict could depend on the event's old object.
 pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
-    filters_for(rule, event).into_iter().flatten().any(|filter| match filter {
+    filters_for(rule, event).unwrap_or_default().iter().any(|filter| match filter {
         Filter::Cel(expression) => expression.reads_old_object(),
-        Filter::Plugin(used) => used.gets_old_object,
+        Filter::Plugin(plugin) => plugin.gets_old_object,
     })
 }
 
-/// Runs the filters in order, for as long as they take.
-pub async fn screen(scope: &Arc<EventContext>) -> Result<Verdict<'_>, Failure> {
-    for filter in filters_for(&scope.rule, &scope.event)? {
+/// Runs the filters for as long as they take.
+pub async fn run<'a>(context: &'a Arc<EventContext>, observer: &dyn PipelineObserver) -> Result<Verdict<'a>, Failure> {
+    let event = &context.event;
+    let call_plugin = |used: &'a PluginUse| async move {
+        let call = used.plugin()?.filter(used.input_for(event), Queries::new(context)).await;
+        for line in call.logs {
+            observer.plugin_logged(event, &used.path, line);
+        }
+        call.result.map_err(|failure| failure.at(format_args!("filter {}", used.path)))
+    };
+    run_in_order(&context.rule, event, call_plugin).await
+}
+
+/// Runs the filters without waiting. Returns `None` if one fails, is slow or makes a query. Nothing
+/// is logged in that case, since delivery runs them all again.
+pub fn run_without_waiting<'a>(rule: &'a Rule, event: &Event, observer: &dyn PipelineObserver) -> Option<Verdict<'a>> {
+    let mut logs = Vec::new();
+    let call_plugin = |used: &'a PluginUse| {
+        let call = used.plugin().ok().and_then(|plugin| plugin.filter_now(|| used.input_for(event)));
+        let Some((passes, lines)) = call else {
+            return std::future::ready(Err(Failure::unavailable("the filter has no verdict yet")));
+        };
+        logs.extend(lines.into_iter().map(|line| (&used.path, line)));
+        std::future::ready(Ok(passes))
+    };
+    let verdict = run_in_order(rule, event, call_plugin).now_or_never()?.ok()?;
+    for (plugin, line) in logs {
+        observer.plugin_logged(event, plugin, line);
+    }
+    Some(verdict)
+}
+
+async fn run_in_order<'a, Call: Future<Output = Result<bool, Failure>>>(
+    rule: &'a Rule,
+    event: &Event,
+    mut call_plugin: impl FnMut(&'a PluginUse) -> Call,
+) -> Result<Verdict<'a>, Failure> {
+    for filter in filters_for(rule, event)? {
         let passes = match filter {
-            Filter::Cel(expression) => expression.is_true_for(&scope.event).map_err(|failure| failure.at("filter"))?,
-            Filter::Plugin(used) => {
-                let call = used.plugin()?.filter(used.input_for(&scope.event), scope.clone()).await;
-                scope.keep_logs(&used.path, call.logs);
-                call.result.map_err(|failure| failure.at(format_args!("filter {}", used.path)))?
-            }
+            Filter::Cel(expression) => expression.is_true_for(event).map_err(|failure| failure.at("filter"))?,
+            Filter::Plugin(used) => call_plugin(used).await?,
         };
         if !passes {
             return Ok(Verdict::StoppedBy(filter));
@@ -46,24 +85,7 @@ pub async fn screen(scope: &Arc<EventContext>) -> Result<Verdict<'_>, Failure> {
     Ok(Verdict::Pass)
 }
 
-/// The verdict, if it can be had without waiting or failing. Otherwise it is as if no filter had run.
-pub fn screen_now<'a>(rule: &'a Rule, event: &Event) -> Option<Verdict<'a>> {
-    let mut logs = Vec::new();
-    let mut verdict = Verdict::Pass;
-    for filter in filters_for(rule, event).ok()? {
-        let passes = match filter {
-            Filter::Cel(expression) => expression.is_true_for(event).ok()?,
-            Filter::Plugin(used) => {
-                let (passes, lines) = used.plugin().ok()?.filter_now(|| used.input_for(event))?;
-                logs.extend(lines.into_iter().map(|line| (&used.path, line)));
-                passes
-            }
-        };
-        if !passes {
-            verdict = Verdict::StoppedBy(filter);
-            break;
-        }
-    }
-    logs.iter().for_each(|(plugin, line)| write_log(event, Some(plugin), line.level, &line.text));
-    Some(verdict)
+pub fn report_stopped(event: &Event, filter: &Filter, observer: &dyn PipelineObserver) {
+    observer.reached(event, Stage::Filtered(filter));
+    log_event!(debug, event, "{} stopped by the filter {filter}", event.type_);
 }

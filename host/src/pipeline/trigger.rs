@@ -1,40 +1,51 @@
-//! Asks a trigger what should be done. Nothing is done here.
+//! Asks a trigger for its outcome: the actions that it wants. Nothing is performed here.
 
 use std::sync::Arc;
 
+use super::context::EventContext;
+use super::observer::PipelineObserver;
+use super::query::Queries;
 use crate::model::contract::Outcome;
 use crate::model::failure::Failure;
-use crate::pipeline::context::EventContext;
 use crate::rule::Trigger;
 use crate::util::text;
 
-pub async fn ask(scope: &Arc<EventContext>, trigger: &Trigger) -> Result<Outcome, Failure> {
+pub async fn run(
+    context: &Arc<EventContext>,
+    trigger: &Trigger,
+    observer: &dyn PipelineObserver,
+) -> Result<Outcome, Failure> {
+    let event = &context.event;
     match trigger {
         Trigger::Actions(literals) => {
-            let actions = literals.iter().map(|literal| literal.render(&scope.event)).collect::<Result<_, _>>()?;
+            let actions = literals.iter().map(|literal| literal.render(event)).collect::<Result<_, _>>()?;
             Ok(Outcome { actions, ..Outcome::default() })
         }
         Trigger::Plugin(used) => {
-            let call = used.plugin()?.trigger(used.input_for(&scope.event), scope.clone()).await;
-            scope.keep_logs(&used.path, call.logs);
-            call.result
-                .and_then(|result| parse(&result))
-                .map_err(|failure| failure.at(format_args!("trigger {}", used.path)))
+            let call = used.plugin()?.trigger(used.input_for(event), Queries::new(context)).await;
+            for line in call.logs {
+                observer.plugin_logged(event, &used.path, line);
+            }
+            let outcome = call.result.and_then(|json| parse_outcome(&json));
+            outcome.map_err(|failure| failure.at(format_args!("trigger {}", used.path)))
         }
     }
 }
 
-fn parse(result: &str) -> Result<Outcome, Failure> {
+fn parse_outcome(json: &str) -> Result<Outcome, Failure> {
     let invalid = |cause: &str| Failure::invalid(format!("its result is invalid: {cause}"));
-    match result.trim() {
-        "" => Ok(Outcome::default()),
-        json if json.starts_with('{') => {
-            match serde_json::from_str(json).map_err(|error| invalid(&text::explain_json_error(&error)))? {
-                Outcome { fail: Some(reason), .. } => Err(Failure::invalid(reason)),
-                outcome => Ok(outcome),
-            }
-        }
-        _ => Err(invalid(r#"it must be a JSON object such as {"actions": []}"#)),
+    let json = json.trim();
+    if json.is_empty() {
+        return Ok(Outcome::default());
+    }
+    // serde would also take a list for a struct.
+    if !json.starts_with('{') {
+        return Err(invalid(r#"it must be a JSON object such as {"actions": []}"#));
+    }
+    let outcome: Outcome = serde_json::from_str(json).map_err(|error| invalid(&text::explain_json_error(&error)))?;
+    match outcome.fail {
+        Some(reason) => Err(Failure::invalid(reason)),
+        None => Ok(outcome),
     }
 }
 
@@ -43,9 +54,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn an_invalid_result_says_what_is_wrong() {
-        let error = |result| parse(result).unwrap_err().message;
-        assert_eq!(parse(" \n").unwrap(), Outcome::default());
+    fn an_invalid_outcome_says_what_is_wrong() {
+        let error = |json| parse_outcome(json).unwrap_err().message;
+        assert_eq!(parse_outcome(" \n").unwrap(), Outcome::default());
         assert_eq!(error(r#"{"fail": "no owner"}"#), "no owner");
         assert_eq!(
             error(r#"{"actions": [{"crate": {}}]}"#),

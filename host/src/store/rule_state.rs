@@ -1,61 +1,77 @@
-//! The durable values that a rule keeps with `setState`.
+//! Rule state: the durable values that a rule writes with `setState` and `saveAs`.
 
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
+use super::{Batch, BufferedStore, StoreError, keys};
 use crate::model::contract::SetState;
-use crate::store::{Batch, BufferedStore, StoreError, keys};
-use crate::util::clock;
-use crate::util::clock::Millis;
+use crate::util::clock::{self, Millis};
+use crate::util::json;
 use crate::util::units::Period;
 
-const LONGEST_KEY: usize = 1024;
-const LARGEST_VALUE: usize = 256 << 10;
+const MAX_KEY_BYTES: usize = 1024;
+const MAX_VALUE_BYTES: usize = 256 << 10;
 
+/// The stored form of one value.
 #[derive(Serialize, Deserialize)]
-struct Record {
+pub struct StateRecord {
     value: Value,
     expires: Option<Millis>,
 }
 
-impl Record {
-    fn has_expired(&self) -> bool {
-        self.expires.is_some_and(|time| time <= clock::now())
+impl StateRecord {
+    /// Returns what `change` leaves behind, which is nothing if it deletes the key.
+    pub fn new(change: &SetState, now: Millis) -> Option<Self> {
+        if change.value.is_null() {
+            return None;
+        }
+        let ttl = change.ttl.as_ref().and_then(|ttl| ttl.parse::<Period>().ok());
+        Some(Self { value: change.value.clone(), expires: ttl.map(|ttl| clock::add(now, ttl.0)) })
+    }
+
+    /// Returns null once the value has expired.
+    pub fn value_at(&self, now: Millis) -> Value {
+        if self.has_expired(now) { Value::Null } else { self.value.clone() }
+    }
+
+    fn has_expired(&self, now: Millis) -> bool {
+        self.expires.is_some_and(|time| time <= now)
     }
 }
 
 pub fn check(change: &SetState) -> Result<(), String> {
-    if change.key.is_empty() || change.key.len() > LONGEST_KEY || change.key.contains(['\0', char::MAX]) {
-        return Err(format!("a state key must be text of 1 to {LONGEST_KEY} bytes"));
+    if change.key.is_empty() || change.key.len() > MAX_KEY_BYTES || change.key.contains(['\0', char::MAX]) {
+        return Err(format!("a state key must be text of 1 to {MAX_KEY_BYTES} bytes"));
     }
-    if change.value.to_string().len() > LARGEST_VALUE {
-        return Err(format!("a state value may be {} KiB of JSON at most", LARGEST_VALUE >> 10));
+    if change.value.to_string().len() > MAX_VALUE_BYTES {
+        return Err(format!("a state value may be {} KiB of JSON at most", MAX_VALUE_BYTES >> 10));
     }
-    crate::util::json::check_depth(&change.value)?;
-    change.ttl.iter().try_for_each(|ttl| ttl.parse::<Period>().map(drop))
+    json::check_depth(&change.value)?;
+    if let Some(ttl) = &change.ttl {
+        ttl.parse::<Period>()?;
+    }
+    Ok(())
 }
 
 pub fn get(store: &BufferedStore, rule: &str, key: &str) -> Result<Value, StoreError> {
-    let record = store.get_json::<Record>(&keys::rule_state(rule, key))?;
-    Ok(record.filter(|record| !record.has_expired()).map_or(Value::Null, |record| record.value))
+    let record = store.get_json::<StateRecord>(&keys::rule_state(rule, key))?;
+    Ok(record.map_or(Value::Null, |record| record.value_at(clock::now())))
 }
 
 pub fn set(batch: &mut Batch, rule: &str, change: &SetState) {
     let key = keys::rule_state(rule, &change.key);
-    if change.value.is_null() {
-        return batch.delete(key);
+    match StateRecord::new(change, clock::now()) {
+        Some(record) => batch.put_json(key, &record),
+        None => batch.delete(key),
     }
-    let expires = change.ttl.as_ref().and_then(|ttl| ttl.parse().ok()).map(|Period(ttl)| clock::after(ttl));
-    batch.put_json(key, &Record { value: change.value.clone(), expires });
 }
 
 pub async fn drop_expired(store: &BufferedStore) -> Result<(), StoreError> {
-    store
-        .rewrite(keys::RULE_STATE, true, |key, value, batch| {
-            if store.decoded(key, serde_json::from_slice::<Record>(value).ok())?.has_expired() {
-                batch.delete(key.to_owned());
-            }
-            Ok(())
-        })
-        .await
+    let drop_if_expired = |key: &str, value: &[u8], batch: &mut Batch| {
+        if store.decoded(key, serde_json::from_slice::<StateRecord>(value).ok())?.has_expired(clock::now()) {
+            batch.delete(key.to_owned());
+        }
+        Ok(())
+    };
+    store.rewrite(keys::RULE_STATE, true, drop_if_expired).await
 }

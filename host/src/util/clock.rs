@@ -1,74 +1,95 @@
-//! Wall-clock time, as it is saved and shown, and the waits between tries.
+//! Wall-clock time, as it is stored and shown, and the delays between attempts.
+//!
+//! In unit tests this clock follows tokio's, so `#[tokio::test(start_paused = true)]` pauses it.
 
-use std::cell::RefCell;
 use std::time::Duration;
+
+const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
 
+#[cfg(not(test))]
 pub fn now() -> Millis {
     jiff::Timestamp::now().as_millisecond().max(0).unsigned_abs()
+}
+
+#[cfg(test)]
+pub fn now() -> Millis {
+    const START: Millis = 1_767_225_600_000;
+    thread_local!(static STARTED: tokio::time::Instant = tokio::time::Instant::now());
+    START + STARTED.with(|started| millis(started.elapsed()))
 }
 
 pub fn millis(duration: Duration) -> Millis {
     duration.as_millis().try_into().unwrap_or(Millis::MAX)
 }
 
+/// Returns the time that is `duration` later than `time`.
+pub fn add(time: Millis, duration: Duration) -> Millis {
+    time.saturating_add(millis(duration))
+}
+
 pub fn after(duration: Duration) -> Millis {
-    now().saturating_add(millis(duration))
+    add(now(), duration)
 }
 
 pub fn until(time: Millis) -> Duration {
     Duration::from_millis(time.saturating_sub(now()))
 }
 
+/// Formats `time` to the second, as Kubernetes does.
 pub fn rfc3339(time: Millis) -> String {
     let seconds = i64::try_from(time / 1000).unwrap_or(i64::MAX);
     jiff::Timestamp::from_second(seconds).unwrap_or(jiff::Timestamp::MAX).to_string()
 }
 
-/// The present in RFC 3339. It is asked for each event, and worked out once a second.
+pub fn parse_rfc3339(text: &str) -> Option<Millis> {
+    text.parse::<jiff::Timestamp>().ok()?.as_millisecond().try_into().ok()
+}
+
 pub fn now_as_text() -> String {
-    thread_local!(static LATEST: RefCell<(Millis, String)> = const { RefCell::new((Millis::MAX, String::new())) });
-    let second = now() / 1000 * 1000;
-    LATEST.with_borrow_mut(|latest| {
-        if latest.0 != second {
-            *latest = (second, rfc3339(second));
-        }
-        latest.1.clone()
-    })
+    rfc3339(now())
 }
 
-/// The wait after the given number of failures: doubling from `first` to `longest`, less up to a
-/// fifth so that those who failed together do not return together.
-pub fn backoff(failures: u32, first: Duration, longest: Duration) -> Duration {
+/// Exponential backoff from `first` to `max`. Up to a fifth is taken off as jitter, so that those
+/// who failed together do not retry together.
+pub fn backoff(failures: u32, first: Duration, max: Duration) -> Duration {
     let doubled = first.saturating_mul(2u32.saturating_pow(failures.saturating_sub(1)));
-    doubled.min(longest).mul_f64(1.0 - fastrand::f64() / 5.0)
+    doubled.min(max).mul_f64(1.0 - fastrand::f64() / 5.0)
 }
 
-/// Reads a `Retry-After` header, which holds seconds or a date. Waits are capped at a day.
+/// Reads a `Retry-After` header, which has seconds or a date.
 pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
     let text = headers.get(http::header::RETRY_AFTER)?.to_str().ok()?.trim();
-    let wait = match text.parse() {
+    let delay = match text.parse() {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => {
             let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
             until(date.as_millisecond().try_into().ok()?)
         }
     };
-    Some(wait.min(Duration::from_secs(24 * 3600)))
+    Some(delay.min(MAX_RETRY_AFTER))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    #[tokio::test(start_paused = true)]
+    async fn a_test_can_pause_the_clock() {
+        let due = after(Duration::from_secs(3600));
+        assert_eq!(until(due), Duration::from_secs(3600));
+        tokio::time::sleep(until(due)).await;
+        assert_eq!(now(), due);
+    }
+
     #[test]
     fn backoff_doubles_up_to_its_cap() {
-        let (first, longest) = (Duration::from_secs(1), Duration::from_secs(60));
-        for (failures, most) in [(1, 1.0), (2, 2.0), (4, 8.0), (7, 60.0), (u32::MAX, 60.0)] {
-            let wait = backoff(failures, first, longest).as_secs_f64();
-            assert!((most * 0.8..=most).contains(&wait), "{failures}: {wait}");
+        let (first, max) = (Duration::from_secs(1), Duration::from_secs(60));
+        for (failures, limit) in [(1, 1.0), (2, 2.0), (4, 8.0), (7, 60.0), (u32::MAX, 60.0)] {
+            let wait = backoff(failures, first, max).as_secs_f64();
+            assert!((limit * 0.8..=limit).contains(&wait), "{failures}: {wait}");
         }
     }
 

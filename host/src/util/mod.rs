@@ -1,5 +1,6 @@
 //! General helpers that know nothing of Kubernetes, rules or plugins.
 
+pub mod bounded;
 pub mod cache_dir;
 pub mod clock;
 pub mod digest;

@@ -1,4 +1,4 @@
-//! A real host on a throwaway store, which gets its rules from `dev`.
+//! A real host on a temporary store, which gets its rules from `dev`.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +9,11 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::replay;
-use super::reporter::Narrator;
+use super::reporter::DevReporter;
+use super::server_dry_run::ServerDryRun;
 use crate::k8s::Cluster;
 use crate::model::event::Event;
-use crate::pipeline::witness;
+use crate::pipeline::backend::QueryBackend;
 use crate::plugin::Runtime;
 use crate::rule::{Rule, Scan};
 use crate::server::http::webhooks;
@@ -23,18 +24,18 @@ use crate::util::units::Size;
 const STATE_LIMIT: Size = Size(2 << 30);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 /// A long first list goes on in the background after this.
-const LONGEST_START: Duration = Duration::from_secs(10);
+const START_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub struct Stage {
+pub struct DevHost {
     host: Arc<Host>,
-    narrator: Arc<Narrator>,
+    reporter: Arc<DevReporter>,
     scans: mpsc::Sender<Scan>,
     applies: bool,
     _state: TempDir,
 }
 
-impl Stage {
-    /// Also gives the host's work, which ends after `stop`.
+impl DevHost {
+    /// Also returns the future that runs the host until `stop`.
     pub fn open(
         cluster: Arc<Cluster>,
         runtime: Arc<Runtime>,
@@ -45,43 +46,46 @@ impl Stage {
     ) -> anyhow::Result<(Self, impl Future<Output = anyhow::Result<()>>)> {
         let state = tempfile::Builder::new().prefix("kreflex-dev-").tempdir()?;
         let store = BufferedStore::open(Box::new(Sqlite::open(state.path())?), STATE_LIMIT)?;
+        let reporter = DevReporter::new(ServerDryRun::new(cluster.clone())?, recent);
         let options = Options {
             dry_run: !applies,
             rebaseline: false,
             forget_after: FORGET_AFTER,
             takes_webhooks,
             catches_up: false,
+            observer: reporter.clone(),
         };
         let host = Host::open(cluster, store, runtime, options)?;
-        let narrator = Narrator::new(&host.services, recent);
-        witness::install(narrator.clone());
+
         let (scans, receiver) = mpsc::channel(1);
-        let stage = Self { host: host.clone(), narrator, scans, applies, _state: state };
-        Ok((stage, async move { host.run(Scan::default(), receiver, stop).await }))
+        let dev_host = Self { host: host.clone(), reporter, scans, applies, _state: state };
+        Ok((dev_host, async move { host.run(Scan::default(), receiver, stop).await }))
     }
 
     /// Returns once the host runs `rules`, which are those of `scan`, or has logged why it cannot.
-    pub async fn take(&self, scan: Scan, rules: &[Arc<Rule>]) {
-        for rule in rules.iter().filter(|rule| self.applies && rule.finalizer) {
-            tracing::warn!(rule = %rule.name, "its finalizers stay when dev stops; `kreflex release` takes them off");
+    pub async fn load(&self, scan: Scan, rules: &[Arc<Rule>]) {
+        for rule in rules {
+            if self.applies && rule.finalizer {
+                tracing::warn!(rule = %rule.name, "its finalizers stay when dev stops; `kreflex release` takes them off");
+            }
         }
-        let has_taken = |rule: &Arc<Rule>| {
-            let running = self.host.rule_runtime(&rule.name).and_then(|journal| journal.rule());
+        let is_running = |rule: &Arc<Rule>| {
+            let running = self.host.rule_runtime(&rule.name).and_then(|runtime| runtime.rule());
             running.is_some_and(|running| running.fingerprint == rule.fingerprint)
                 || (self.applies && rule.unusable_endpoints(false).next().is_some())
         };
         let is_starting = || self.host.status().rules.iter().any(|rule| rule.starting);
-        let settled = async {
+        let started = async {
             // This fails only if the host has stopped, which ends the command.
             let _ = self.scans.send(scan).await;
             loop {
                 tokio::time::sleep(Duration::from_millis(20)).await;
-                if rules.iter().all(has_taken) && !is_starting() {
+                if rules.iter().all(is_running) && !is_starting() {
                     break;
                 }
             }
         };
-        let _ = tokio::time::timeout(LONGEST_START, settled).await;
+        let _ = tokio::time::timeout(START_TIMEOUT, started).await;
     }
 
     pub fn serve_webhooks(&self, listener: TcpListener) -> AbortOnDropHandle<()> {
@@ -89,11 +93,11 @@ impl Stage {
     }
 
     pub fn recent_events(&self) -> Vec<Event> {
-        self.narrator.recent_events()
+        self.reporter.recent_events()
     }
 
     pub async fn replay(&self, rules: &[Arc<Rule>], events: Vec<Event>) {
-        replay::recent(rules, events, &self.host.services).await;
+        replay::recent(rules, events, QueryBackend::new(&self.host.services), &self.reporter.server).await;
     }
 
     pub fn describe(&self) -> String {

@@ -1,4 +1,4 @@
-//! The author's loop: after each save it builds, reloads, tests, and runs recent events again.
+//! `kreflex dev`: after each save it builds, reloads, tests, and runs recent events again.
 
 mod changes;
 mod host;
@@ -6,6 +6,8 @@ mod preview;
 mod replay;
 mod report;
 mod reporter;
+mod server_dry_run;
+mod write;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
@@ -14,10 +16,10 @@ use std::time::Instant;
 
 use anyhow::Context;
 
-use self::changes::{Snapshot, Watched};
-pub use self::host::Stage;
+use self::changes::{Snapshot, WatchedFiles};
+pub use self::host::DevHost;
 use crate::authoring::build::Project;
-use crate::authoring::terminal::{Lines, Style};
+use crate::authoring::terminal::{self, Lines, Style};
 use crate::authoring::test;
 use crate::authoring::test::Suite;
 use crate::plugin::Runtime;
@@ -26,107 +28,121 @@ use crate::rule::{Rule, RuleDirectory};
 use crate::util::output::print;
 
 /// Where events come from.
-pub enum Feed {
+pub enum EventInput {
     Nothing,
     Recording { path: PathBuf, shown: usize },
-    Cluster(Stage),
+    Cluster(DevHost),
 }
 
 pub struct Session<'a> {
     dir: &'a Path,
     runtime: &'a Arc<Runtime>,
-    feed: &'a Feed,
-    watched: Watched,
+    input: &'a EventInput,
+    watched: WatchedFiles,
     seen: Snapshot,
-    /// The last good version of each.
+    /// The last good version of each rule.
     rules: Vec<Arc<Rule>>,
     /// The projects whose last build failed.
-    unbuilt: BTreeSet<PathBuf>,
+    failed_builds: BTreeSet<PathBuf>,
 }
 
 impl<'a> Session<'a> {
-    pub fn new(dir: &'a Path, runtime: &'a Arc<Runtime>, feed: &'a Feed) -> Self {
-        let (watched, seen) = (Watched::new(dir), Snapshot::default());
-        Self { dir, runtime, feed, watched, seen, rules: Vec::new(), unbuilt: BTreeSet::new() }
+    pub fn new(dir: &'a Path, runtime: &'a Arc<Runtime>, input: &'a EventInput) -> Self {
+        Self {
+            dir,
+            runtime,
+            input,
+            watched: WatchedFiles::new(dir),
+            seen: Snapshot::default(),
+            rules: Vec::new(),
+            failed_builds: BTreeSet::new(),
+        }
     }
 
-    /// Never returns: whatever goes wrong is shown, and may be mended by the next save.
+    /// Never returns: whatever goes wrong is shown, and may be fixed by the next save.
     pub async fn run(mut self) {
-        if let Feed::Recording { path, .. } = self.feed {
+        if let EventInput::Recording { path, .. } = self.input {
             self.watched.add([path.clone()], &mut Snapshot::default());
         }
-        let mut now = self.watched.look();
+        let mut now = self.watched.snapshot();
         loop {
-            self.round(now).await;
-            let also = match self.feed {
-                Feed::Cluster(stage) => format!(" and {}", stage.describe()),
+            self.on_change(now).await;
+            let also = match self.input {
+                EventInput::Cluster(host) => format!(" and {}", host.describe()),
                 _ => String::new(),
             };
-            let dir = if self.dir == "." { "this folder".into() } else { self.dir.to_string_lossy() };
+            let dir = if self.dir == "." { "this directory".into() } else { self.dir.to_string_lossy() };
             print(Style::Dim.on(format!("Watching {dir}{also}. Ctrl-C stops.")));
             now = self.watched.changed_from(&self.seen).await;
             print("");
         }
     }
 
-    async fn round(&mut self, now: Snapshot) {
-        self.unbuilt.retain(|home| now.sources.contains_key(home));
+    async fn on_change(&mut self, now: Snapshot) {
+        self.failed_builds.retain(|project_dir| now.sources.contains_key(project_dir));
         let mut any_failed = false;
-        for (home, sources) in &now.sources {
+        for (project_dir, sources) in &now.sources {
             // What was missing for the last build, such as a package, may be there by now.
-            if self.seen.sources.get(home) != Some(sources) || self.unbuilt.remove(home) {
-                let built = build(home).await;
-                any_failed |= !built;
-                self.unbuilt.retain(|other| other != home);
-                self.unbuilt.extend((!built).then(|| home.clone()));
+            let has_failed = self.failed_builds.remove(project_dir);
+            if has_failed || self.seen.sources.get(project_dir) != Some(sources) {
+                if !build(project_dir).await {
+                    any_failed = true;
+                    self.failed_builds.insert(project_dir.clone());
+                }
             }
         }
         // Sources count as they were before the build, so that a save during it is not missed.
-        let before = std::mem::replace(&mut self.seen, Snapshot { sources: now.sources, ..self.watched.look() });
+        let before = std::mem::replace(&mut self.seen, Snapshot { sources: now.sources, ..self.watched.snapshot() });
         if !any_failed || before.inputs != self.seen.inputs {
-            self.try_out().await;
+            self.reload_and_replay().await;
         }
         if any_failed && !self.rules.is_empty() {
             print(Style::Yellow.on("The last good build keeps running."));
         }
     }
 
-    async fn try_out(&mut self) {
-        // Taken first, since those that come later meet the new version anyway.
-        let recent = if let Feed::Cluster(stage) = self.feed { stage.recent_events() } else { Vec::new() };
+    async fn reload_and_replay(&mut self) {
+        // Events that come after the reload meet the new version anyway, so these are taken first.
+        let recent = if let EventInput::Cluster(host) = self.input { host.recent_events() } else { Vec::new() };
         match self.reload().await {
             Ok(true) => self.test().await,
             Ok(false) => {}
             Err(error) => return print(Style::Red.on(format!("{error:#}"))),
         }
-        match self.feed {
+        match self.input {
             _ if self.rules.is_empty() => {}
-            Feed::Nothing => {}
-            Feed::Recording { path, shown } => replay::recording(&self.rules, path, *shown).await,
-            Feed::Cluster(stage) => stage.replay(&self.rules, recent).await,
+            EventInput::Nothing => {}
+            EventInput::Recording { path, shown } => replay::recording(&self.rules, path, *shown).await,
+            EventInput::Cluster(host) => host.replay(&self.rules, recent).await,
         }
     }
 
-    /// Says whether any rule has loaded. One that does not load keeps its last good version.
+    /// Returns whether any rule has loaded. A rule that does not load keeps its last good version.
     async fn reload(&mut self) -> anyhow::Result<bool> {
-        let mut folder = RuleDirectory::open(self.dir)?;
-        let scan = rule::scan(&mut folder);
-        self.watched.add(std::mem::take(&mut folder.consulted), &mut self.seen);
+        let mut directory = RuleDirectory::open(self.dir)?;
+        let scan = rule::scan(&mut directory);
+        self.watched.add(std::mem::take(&mut directory.consulted), &mut self.seen);
         let found = scan.require_rules(self.dir);
-        let mut problems = Lines::default();
-        scan.warnings.iter().for_each(|notice| problems.add(Style::Yellow, notice));
+        let mut messages = Lines::default();
+        for warning in &scan.warnings {
+            messages.add(Style::Yellow, warning);
+        }
 
         let mut failures = scan.errors;
         let mut loaded = Vec::new();
-        for draft in scan.rules {
-            draft.warnings.iter().for_each(|notice| problems.add(Style::Yellow, notice));
+        for parsed in scan.rules {
+            for warning in &parsed.warnings {
+                messages.add(Style::Yellow, warning);
+            }
 
-            match draft.load(self.runtime).await {
+            match parsed.load(self.runtime).await {
                 Ok(rule) => loaded.push(rule),
                 Err(error) => failures.push(error),
             }
         }
-        failures.iter().for_each(|message| problems.add(Style::Red, format!("cannot load a rule: {message}")));
+        for error in &failures {
+            messages.add(Style::Red, format!("cannot load a rule: {error}"));
+        }
         self.rules.retain(|rule| {
             !loaded.iter().any(|new| new.name == rule.name)
                 && failures
@@ -134,12 +150,12 @@ impl<'a> Session<'a> {
                     .any(|error| error.rule.as_ref().map_or(error.file == rule.file, |name| **name == *rule.name))
         });
         for rule in &self.rules {
-            problems.add(Style::Yellow, format!("The last good version of {} keeps running.", rule.name));
+            messages.add(Style::Yellow, format!("The last good version of {} keeps running.", rule.name));
         }
-        match self.feed {
-            // The host logs the problems itself.
-            Feed::Cluster(stage) => stage.take(rule::scan(&mut folder), &loaded).await,
-            _ => problems.print(0),
+        match self.input {
+            // The host logs errors and warnings itself.
+            EventInput::Cluster(host) => host.load(rule::scan(&mut directory), &loaded).await,
+            _ => messages.print(0),
         }
         let any_loaded = !loaded.is_empty();
         self.rules.extend(loaded);
@@ -161,11 +177,16 @@ impl<'a> Session<'a> {
     }
 }
 
-/// Says whether it worked.
-async fn build(home: &Path) -> bool {
-    print(Style::Dim.on(if home == "." { "Building".to_owned() } else { format!("Building {}", home.display()) }));
-    let (home, started) = (home.to_owned(), Instant::now());
-    let work = move || Project::detect(&home)?.context("its sources have gone")?.build();
+/// Returns whether the build has worked.
+async fn build(project_dir: &Path) -> bool {
+    print(Style::Dim.on(if project_dir == "." {
+        "Building".to_owned()
+    } else {
+        format!("Building {}", project_dir.display())
+    }));
+    let project_dir = project_dir.to_owned();
+    let started = Instant::now();
+    let work = move || Project::detect(&project_dir)?.context("its sources have gone")?.build();
     let built = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(error.into()));
     let mut lines = Lines::default();
     match &built {
@@ -175,19 +196,11 @@ async fn build(home: &Path) -> bool {
         }
         Err(error) => {
             let message = format!("{error:#}");
-            let (headline, said) = message.split_once('\n').unwrap_or((&message, ""));
-            lines.add(Style::Plain, without_colours(said));
+            let (headline, output) = message.split_once('\n').unwrap_or((&message, ""));
+            lines.add(Style::Plain, terminal::strip_colours(output));
             lines.add(Style::Red, format!("error: {headline}"));
         }
     }
     lines.print(0);
     built.is_ok()
-}
-
-/// Some compilers colour their messages even into a pipe.
-fn without_colours(text: &str) -> String {
-    let mut pieces = text.split("\x1b[");
-    let first = pieces.next().unwrap_or_default();
-    let rest = pieces.map(|piece| piece.split_once(|c: char| c.is_ascii_alphabetic()).map_or(piece, |(_, rest)| rest));
-    [first].into_iter().chain(rest).collect()
 }

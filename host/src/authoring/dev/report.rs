@@ -1,4 +1,4 @@
-//! What became of one event, told in one piece.
+//! What became of one event, printed in one piece.
 
 use std::collections::VecDeque;
 
@@ -6,64 +6,69 @@ use crate::authoring::terminal::{Lines, Style};
 use crate::model::event::Event;
 use crate::util::output::print;
 
-pub enum Ending {
+pub enum Status {
     Passed,
-    /// By this filter.
-    Stopped(String),
+    /// The filter that stopped the event.
+    Filtered(String),
     Merged,
     Failed(String),
 }
 
-pub struct Story {
+pub struct EventReport {
     pub event: Event,
     /// Logs and actions.
     pub lines: Lines,
-    pub ending: Ending,
+    pub status: Status,
 }
 
-impl Story {
+impl EventReport {
     pub fn print(&self) {
-        let Self { event, lines, ending } = self;
-        let verdict = match ending {
-            Ending::Passed => Style::Green.on("passed"),
-            Ending::Stopped(filter) => Style::Yellow.on(format!("stopped by the filter {filter}")),
-            Ending::Merged => Style::Dim.on("merged with a later event"),
-            Ending::Failed(_) => Style::Red.on("failed"),
+        let Self { event, lines, status } = self;
+        let status_text = match status {
+            Status::Passed => Style::Green.on("passed"),
+            Status::Filtered(filter) => Style::Yellow.on(format!("stopped by the filter {filter}")),
+            Status::Merged => Style::Dim.on("merged with a later event"),
+            Status::Failed(_) => Style::Red.on("failed"),
         };
         let title = Style::Bold.on(format!("{} {}", event.type_, event.subject()));
-        print(format_args!("{title} {} {verdict}", Style::Dim.on(format!("[{}]", event.rule))));
+        print(format_args!("{title} {} {status_text}", Style::Dim.on(format!("[{}]", event.rule))));
         let mut lines = lines.clone();
-        if let Ending::Failed(error) = ending {
+        if let Status::Failed(error) = status {
             lines.add(Style::Red, format!("error: {error}"));
         }
         lines.print(2);
     }
+
+    fn is_filtered(&self) -> bool {
+        matches!(self.status, Status::Filtered(_))
+    }
 }
 
-/// The latest stories, oldest first. Those that a filter stopped are counted apart, so that a busy
-/// kind cannot crowd out the few that matter.
-pub struct Recent {
+/// The latest reports, oldest first. Filtered events have a limit of their own, so that a busy kind
+/// cannot push out the few events that pass.
+pub struct RecentReports {
     limit: usize,
-    stories: VecDeque<Story>,
+    reports: VecDeque<EventReport>,
 }
 
-impl Recent {
+impl RecentReports {
     pub fn new(limit: usize) -> Self {
-        Self { limit, stories: VecDeque::new() }
+        Self { limit, reports: VecDeque::new() }
     }
 
-    pub fn add(&mut self, story: Story) {
-        let is_stopped = |story: &Story| matches!(story.ending, Ending::Stopped(_));
-        let stopped = is_stopped(&story);
-        self.stories.retain(|old| (&old.event.id, &old.event.rule) != (&story.event.id, &story.event.rule));
-        self.stories.push_back(story);
-        let alike: Vec<_> = (0..self.stories.len()).filter(|at| is_stopped(&self.stories[*at]) == stopped).collect();
+    /// Replaces any earlier report of the same event.
+    pub fn add(&mut self, report: EventReport) {
+        let is_filtered = report.is_filtered();
+        self.reports.retain(|old| old.event.id != report.event.id || old.event.rule != report.event.rule);
+        self.reports.push_back(report);
+        let alike: Vec<_> =
+            (0..self.reports.len()).filter(|at| self.reports[*at].is_filtered() == is_filtered).collect();
         if alike.len() > self.limit {
-            self.stories.remove(alike[0]);
+            self.reports.remove(alike[0]);
         }
     }
 
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Story> {
-        self.stories.iter()
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &EventReport> {
+        self.reports.iter()
     }
 }

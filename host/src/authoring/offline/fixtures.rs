@@ -1,4 +1,4 @@
-//! A world made of given objects, state and HTTP answers.
+//! What an offline run has in place of a cluster, a store and endpoints.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -6,35 +6,48 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
+use super::routing::is_name_of;
 use crate::k8s::Selection;
 use crate::model::contract::{Http, HttpResponse, SetState};
+use crate::model::event::Event;
 use crate::model::failure::Failure;
-use crate::model::kinds;
-use crate::model::kinds::Resource;
+use crate::model::kinds::{self, Resource};
 use crate::model::object::{Object, Redactor};
-use crate::pipeline::context::QueryBackend;
+use crate::pipeline::backend::{HttpCaller, ObjectReader, StateReader};
+use crate::pipeline::executor::SimulatedEffects;
 use crate::rule::{Endpoint, FieldSelector, LabelSelector};
+use crate::store::rule_state::StateRecord;
+use crate::util::clock::{self, Millis};
 
 #[derive(Default)]
 pub struct Fixtures {
     pub objects: Vec<Object>,
-    /// A request is answered by the first of these with its endpoint, and its method and path if given.
+    /// A request gets the response of the first of these with its endpoint, and its method and path if given.
     pub answers: Vec<(Http, HttpResponse)>,
     /// By rule and key.
-    state: Mutex<HashMap<(String, String), Value>>,
+    state: Mutex<HashMap<(String, String), StateRecord>>,
+    /// The time of the latest event, by which rule state expires.
+    now: Mutex<Millis>,
 }
 
 impl Fixtures {
-    /// The key is fixed, so that digests are the same in every run.
+    /// The key is fixed, so that redacted values are the same in every run.
     pub fn redactor() -> Redactor {
         Redactor::new(b"offline")
     }
 
+    /// A time that does not parse leaves the clock as it is.
+    pub(super) fn set_time(&self, time: &str) {
+        if let Some(time) = clock::parse_rfc3339(time) {
+            *self.now.lock() = time;
+        }
+    }
+
     pub fn set_state(&self, rule: &str, change: &SetState) {
-        let (mut state, key) = (self.state.lock(), (rule.to_owned(), change.key.clone()));
-        match &change.value {
-            Value::Null => state.remove(&key),
-            value => state.insert(key, value.clone()),
+        let key = (rule.to_owned(), change.key.clone());
+        match StateRecord::new(change, *self.now.lock()) {
+            Some(record) => self.state.lock().insert(key, record),
+            None => self.state.lock().remove(&key),
         };
     }
 
@@ -43,10 +56,20 @@ impl Fixtures {
             object.kind == resource.kind && kinds::group_of(&object.api_version) == resource.group()
         })
     }
+
+    fn given_response(&self, request: &Http, method: &str) -> Option<HttpResponse> {
+        let path = request.path.as_deref().unwrap_or_default().trim_start_matches('/');
+        let matches = |given: &Http| {
+            given.endpoint == request.endpoint
+                && given.method.as_ref().is_none_or(|given| given.eq_ignore_ascii_case(method))
+                && given.path.as_ref().is_none_or(|given| given.trim_start_matches('/') == path)
+        };
+        self.answers.iter().find(|(given, _)| matches(given)).map(|(_, response)| response.clone())
+    }
 }
 
 #[async_trait::async_trait]
-impl QueryBackend for Fixtures {
+impl ObjectReader for Fixtures {
     /// A kind that is not built in counts as namespaced, unless a given object of it has no namespace.
     async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
         let namespaced =
@@ -54,8 +77,8 @@ impl QueryBackend for Fixtures {
         Ok(Resource::assume(api_version, kind, namespaced))
     }
 
-    async fn means(&self, name: &str, resource: &Resource) -> Result<bool, Failure> {
-        Ok(super::routing::names(None, name, resource))
+    async fn is_name_of(&self, name: &str, resource: &Resource) -> Result<bool, Failure> {
+        Ok(is_name_of(None, name, resource))
     }
 
     fn default_namespace(&self) -> &str {
@@ -69,40 +92,47 @@ impl QueryBackend for Fixtures {
     async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
         let labels: LabelSelector = selection.labels.parse().map_err(Failure::invalid)?;
         let fields: FieldSelector = selection.fields.parse().map_err(Failure::invalid)?;
-        let in_namespace = |object: &Object| {
-            selection
-                .namespace
-                .as_ref()
-                .is_none_or(|name| name == object.namespace().unwrap_or(self.default_namespace()))
-        };
-        self.of_kind(&selection.resource)
-            .filter(|object| in_namespace(object) && labels.matches(object) && fields.matches(object))
-            .map(|object| {
-                selection.read(object.json(), &Self::redactor()).map_err(|error| Failure::invalid(error.to_string()))
-            })
-            .collect()
+        let mut found = Vec::new();
+        for object in self.of_kind(&selection.resource) {
+            let namespace = object.namespace().unwrap_or(self.default_namespace());
+            if selection.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+                && labels.matches(object)
+                && fields.matches(object)
+            {
+                found.push(selection.read(object.json(), &Self::redactor()).map_err(Failure::invalid)?);
+            }
+        }
+        Ok(found)
     }
+}
 
+impl StateReader for Fixtures {
     fn state(&self, rule: &str, key: &str) -> Result<Value, Failure> {
-        Ok(self.state.lock().get(&(rule.to_owned(), key.to_owned())).cloned().unwrap_or_default())
+        let now = *self.now.lock();
+        Ok(self.state.lock().get(&(rule.to_owned(), key.to_owned())).map_or(Value::Null, |record| record.value_at(now)))
     }
+}
 
-    async fn http(&self, _: &Endpoint, request: &Http) -> Result<HttpResponse, Failure> {
-        let fits = |given: &Http| {
-            given.endpoint == request.endpoint
-                && given.method.as_ref().is_none_or(|method| {
-                    request.method.as_ref().is_some_and(|asked| asked.eq_ignore_ascii_case(method))
-                })
-                && given.path.as_ref().is_none_or(|path| {
-                    path.trim_start_matches('/') == request.path.as_deref().unwrap_or_default().trim_start_matches('/')
-                })
-        };
-        let answer = self.answers.iter().find(|(given, _)| fits(given)).map(|(_, response)| response.clone());
-        answer.ok_or_else(|| {
+#[async_trait::async_trait]
+impl HttpCaller for Fixtures {
+    async fn call(&self, _: &Endpoint, request: &Http) -> Result<HttpResponse, Failure> {
+        self.given_response(request, request.method.as_deref().unwrap_or("GET")).ok_or_else(|| {
             Failure::unavailable(format!(
                 "endpoints are not called without a cluster, and no answer is given for `{}`",
                 request.endpoint
             ))
         })
+    }
+}
+
+impl SimulatedEffects for Fixtures {
+    fn write_state(&self, event: &Event, change: &SetState) {
+        self.set_state(&event.rule, change);
+    }
+
+    /// An action for which no response is given gets a 200 with no body.
+    fn response_to(&self, action: &Http) -> HttpResponse {
+        let given = self.given_response(action, action.method.as_deref().unwrap_or("POST"));
+        given.unwrap_or_else(|| HttpResponse { status: 200, headers: Default::default(), body: Value::from("") })
     }
 }

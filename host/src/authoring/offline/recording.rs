@@ -13,8 +13,21 @@ use crate::model::object;
 use crate::model::object::Object;
 use crate::util::{clock, text};
 
-/// Past this much, the objects seen so far are forgotten, and each one's next change lacks `oldObject`.
-const MOST_REMEMBERED: usize = 512 << 20;
+/// Why one event of a recording cannot be played.
+#[derive(Debug, PartialEq)]
+pub struct RecordingError {
+    pub line: usize,
+    pub cause: String,
+}
+
+impl RecordingError {
+    pub fn in_file(&self, file: impl std::fmt::Display) -> String {
+        format!("{file}:{}: {}", self.line, self.cause)
+    }
+}
+
+/// Past this much, the objects seen so far are forgotten, and the next change to each lacks `oldObject`.
+const MAX_REMEMBERED_BYTES: usize = 512 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
@@ -43,7 +56,7 @@ pub struct Recording {
 }
 
 impl Recording {
-    /// `None` for a bookmark.
+    /// Returns `None` for a bookmark.
     pub fn read(&mut self, json: &str) -> Result<Option<Event>, String> {
         let recorded: Recorded = serde_json::from_str(json)
             .map_err(|error| format!("the event is not valid: {}", text::explain_json_error(&error)))?;
@@ -72,6 +85,10 @@ impl Recording {
             return Err(format!("the {type_} event has no `object`"));
         }
         let previous = object.as_ref().and_then(|object| self.remember(object, type_ != EventType::Deleted));
+        let mut old_object = parse("oldObject", recorded.old_object)?;
+        if old_object.is_none() && recorded.type_ == "MODIFIED" {
+            old_object = previous;
+        }
         Ok(Some(Event {
             id: recorded.id.unwrap_or_default(),
             rule: recorded.rule.unwrap_or_default().into(),
@@ -81,7 +98,7 @@ impl Recording {
             recovered: recorded.recovered,
             data: recorded.data,
             caused_by: None,
-            old_object: parse("oldObject", recorded.old_object)?.or(previous.filter(|_| recorded.type_ == "MODIFIED")),
+            old_object,
             object,
             type_,
         }))
@@ -93,10 +110,14 @@ impl Recording {
         self.seen.get(&format!("v1 {}", object::describe("Namespace", None, name))).map(Arc::as_ref)
     }
 
+    /// Returns the object's previous version.
     fn remember(&mut self, object: &Arc<Object>, present: bool) -> Option<Arc<Object>> {
         let key = format!("{} {object}", object.api_version);
-        let previous = self.seen.remove(&key).inspect(|previous| self.bytes -= previous.json().len());
-        if self.bytes > MOST_REMEMBERED {
+        let previous = self.seen.remove(&key);
+        if let Some(previous) = &previous {
+            self.bytes -= previous.json().len();
+        }
+        if self.bytes > MAX_REMEMBERED_BYTES {
             *self = Self::default();
         }
         if present {

@@ -1,93 +1,103 @@
-//! Does for a recorded event what the API server and the sources do for a live one.
+//! Does for a recorded event what the API server and the informers do for a live one: applies each source's selectors.
 
 use std::sync::Arc;
+
+use serde_json::Value;
 
 use super::Fixtures;
 use crate::model::contract::EventType;
 use crate::model::event::Event;
-use crate::model::kinds;
-use crate::model::kinds::Resource;
+use crate::model::kinds::{self, Resource};
 use crate::model::object::{Object, ObjectError};
-use crate::rule::{Rule, SourceKind, Watch};
+use crate::pipeline::source::{Transition, classify};
+use crate::rule::{Rule, Source, Watch};
 use crate::util::digest;
 
-/// Whether a rule that writes this `apiVersion` and `kind` means `resource`.
-pub(super) fn names(api_version: Option<&str>, kind: &str, resource: &Resource) -> bool {
-    resource.answers_to(kind)
-        && match api_version {
-            Some(api_version) => kinds::group_of(api_version) == resource.group(),
-            None => kinds::builtin_named(None, kind).is_none_or(|builtin| builtin.same_kind(resource)),
-        }
+/// Returns whether a rule that writes this `apiVersion` and `kind` means `resource`.
+pub(super) fn is_name_of(api_version: Option<&str>, kind: &str, resource: &Resource) -> bool {
+    let is_same_group = match api_version {
+        Some(api_version) => kinds::group_of(api_version) == resource.group(),
+        None => kinds::builtin_named(None, kind).is_none_or(|builtin| builtin.same_kind(resource)),
+    };
+    is_same_group && resource.answers_to(kind)
 }
 
-/// The events that the rule's sources would give for `event`. `namespace` is its object's
-/// Namespace; where that is not known, `namespaceSelector` is taken to match.
+/// Returns the events that the rule's sources would give for `event`. An event that names one of the sources
+/// goes to that one alone. `namespace` is the object's Namespace; without it, `namespaceSelector` is taken to match.
 pub fn route(rule: &Rule, event: &Event, namespace: Option<&Object>) -> Result<Vec<Event>, ObjectError> {
-    let named = rule.source(&event.source).filter(|source| source.watch().is_some());
+    let names_a_source = rule.source(&event.source).is_some();
     let mut routed = Vec::new();
-    for source in rule.sources.iter().filter(|source| named.is_none_or(|named| named.name == source.name)) {
-        let Some(watch) = source.watch() else { continue };
-        if namespace.is_none_or(|namespace| watch.namespace_selector.matches(namespace)) {
-            routed.extend(through(rule, &source.name, watch, event)?);
-        }
-    }
-    let other =
-        rule.sources.iter().filter(|source| source.watch().is_none()).find(|signal| signal.name == event.source);
-    for signal in rule
-        .sources
-        .iter()
-        .filter(|source| source.watch().is_none())
-        .filter(|signal| named.is_none() && other.is_none_or(|other| other.name == signal.name))
-    {
-        let path = event.data["path"].as_str();
-        let elsewhere =
-            matches!(&signal.kind, SourceKind::Webhook(webhook) if path.is_some_and(|path| path != webhook.path));
-        // A requeue of an event without an object goes to the first source that could have given it.
-        let is_requeue = event.type_ == EventType::Resync && event.object.is_none() && routed.is_empty();
-        if (signal.kind.event_type() == Some(event.type_) && !elsewhere) || is_requeue {
-            let id = Some(event.id.clone()).filter(|id| !id.is_empty());
-            let id = id.unwrap_or_else(|| digest::id(&[&rule.name, &signal.name, &event.data.to_string()]));
-            routed.push(Event { id, rule: rule.name.clone(), source: signal.name.clone(), ..event.clone() });
+    for source in rule.sources.iter().filter(|source| !names_a_source || source.name == event.source) {
+        let given = match source.watch() {
+            Some(watch) if namespace.is_some_and(|namespace| !watch.namespace_selector.matches(namespace)) => None,
+            Some(watch) => through_watch(rule, source, watch, event)?,
+            None => through_other_source(rule, source, event, routed.is_empty()),
+        };
+        if let Some(event) = given {
+            routed.push(Event { rule: rule.name.clone(), source: source.name.clone(), ..event });
         }
     }
     Ok(routed)
 }
 
-fn through(rule: &Rule, name: &Arc<str>, watch: &Watch, event: &Event) -> Result<Option<Event>, ObjectError> {
-    let Some(object) =
-        event.object.as_ref().filter(|object| names(watch.api_version(), &watch.kind, &object.resource()))
-    else {
+fn through_other_source(rule: &Rule, source: &Source, event: &Event, is_first: bool) -> Option<Event> {
+    let has_other_path = match (source.webhook(), event.data["path"].as_str()) {
+        (Some(webhook), Some(path)) => path != webhook.path,
+        _ => false,
+    };
+    let is_own = source.kind.event_type() == Some(event.type_) && !has_other_path;
+    // A requeue of an event without an object goes to the first source that could have given that event.
+    let is_requeue = is_first && event.type_ == EventType::Resync && event.object.is_none();
+    if !is_own && !is_requeue {
+        return None;
+    }
+    Some(Event { id: id_of(event, &[&rule.name, &source.name, &event.data.to_string()]), ..event.clone() })
+}
+
+fn through_watch(rule: &Rule, source: &Source, watch: &Watch, event: &Event) -> Result<Option<Event>, ObjectError> {
+    let Some(object) = &event.object else { return Ok(None) };
+    if !is_name_of(watch.api_version(), &watch.kind, &object.resource()) || !watch.matches_name(object) {
         return Ok(None);
+    }
+    // The API server reports an object that enters or leaves a selector as added or removed.
+    let is_selected = |object: &Object| watch.label_selector.matches(object) && watch.field_selector.matches(object);
+    let (type_, object, old) = match (event.type_, &event.old_object) {
+        (EventType::Modified, Some(old)) if !is_selected(old) && is_selected(object) => {
+            (EventType::Added, object, None)
+        }
+        (EventType::Modified, Some(old)) if is_selected(old) && !is_selected(object) => (EventType::Left, old, None),
+        (type_, old) if type_ == EventType::Left || is_selected(object) => (type_, object, old.as_ref()),
+        _ => return Ok(None),
     };
-    let selected = |object: &Arc<Object>| watch.label_selector.matches(object) && watch.field_selector.matches(object);
-    let (type_, object, old) =
-        match (event.type_, event.old_object.as_ref().map(|old| (old, selected(old))), selected(object)) {
-            (EventType::Modified, Some((_, false)), true) => (EventType::Added, object, None),
-            (EventType::Modified, Some((old, true)), false) => (EventType::Left, old, None),
-            (type_ @ EventType::Left, _, _) | (type_, _, true) => (type_, object, event.old_object.as_ref()),
-            (_, _, false) => return Ok(None),
-        };
-    let event = Event {
-        id: if event.id.is_empty() {
-            digest::id(&[&rule.name, name, &type_.to_string(), object.json()])
-        } else {
-            event.id.clone()
-        },
-        type_,
-        rule: rule.name.clone(),
-        source: name.clone(),
-        object: Some(as_watched(watch, object)?),
-        old_object: old.map(|old| as_watched(watch, old)).transpose()?,
-        ..event.clone()
+    let id = id_of(event, &[&rule.name, &source.name, type_.name(), object.json()]);
+    let object = as_watched(watch, object)?;
+    let old_object = old.map(|old| as_watched(watch, old)).transpose()?;
+
+    let classified = match Transition::reported_by(type_, old_object.as_deref()) {
+        Some(transition) => classify(&rule.name, watch, transition, &object),
+        None => Some(type_),
     };
-    Ok(Some(event).filter(|event| watch.would_emit(event)))
+    let Some(classified) = classified.filter(|type_| watch.wants(*type_)) else { return Ok(None) };
+    let mut routed = Event { id, type_: classified, object: Some(object), old_object, ..event.clone() };
+    if classified != type_ {
+        routed.old_object = None;
+        routed.data = Value::Null;
+    }
+    Ok(Some(routed))
+}
+
+/// Keeps a recorded id, or else makes one that is the same in every run.
+fn id_of(event: &Event, parts: &[&str]) -> String {
+    if event.id.is_empty() { digest::id(parts) } else { event.id.clone() }
 }
 
 fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, ObjectError> {
-    let object = if watch.metadata_only { Arc::new(object.metadata_only()?) } else { object.clone() };
-    Ok(if object.kind == "Secret" && !watch.secret_data {
-        Arc::new(object.redacted(&Fixtures::redactor())?)
-    } else {
-        object
-    })
+    let mut object = object.clone();
+    if watch.metadata_only {
+        object = Arc::new(object.metadata_only()?);
+    }
+    if object.kind == "Secret" && !watch.secret_data {
+        object = Arc::new(object.redacted(&Fixtures::redactor())?);
+    }
+    Ok(object)
 }

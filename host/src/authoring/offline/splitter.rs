@@ -1,38 +1,26 @@
 //! Cuts a stream into JSON objects, whether they stand one to a line or are pretty-printed.
 
-use std::io::BufRead;
+use std::io::{BufReader, Bytes, Read};
+use std::iter::Peekable;
 
-/// An event that cannot be read, and the line on which it starts.
-#[derive(Debug, PartialEq)]
-pub struct EventError {
-    pub line: usize,
-    pub cause: String,
-}
+use super::RecordingError;
+use crate::util::text_file;
 
-impl EventError {
-    pub fn new(line: usize, cause: String) -> Self {
-        Self { line, cause }
-    }
+const MAX_EVENT_BYTES: usize = 16 << 20;
 
-    pub fn in_file(&self, file: impl std::fmt::Display) -> String {
-        format!("{file}:{}: {}", self.line, self.cause)
-    }
-}
-
-const LARGEST_EVENT: usize = 16 << 20;
-
-/// Gives each object without its white space, and the line on which it began. After a broken one
-/// it goes on from the next line that starts with `{`.
-pub struct Splitter<R: BufRead> {
-    bytes: std::iter::Peekable<std::io::Bytes<R>>,
+/// Yields the line on which each object begins, and the object without its white space. Unlike serde's
+/// stream parser, it recovers from a broken object, at the next line that starts with `{`.
+pub struct Splitter {
+    bytes: Peekable<Bytes<BufReader<Box<dyn Read + Send>>>>,
     line: usize,
     at_line_start: bool,
-    lost: bool,
+    is_recovering: bool,
 }
 
-impl<R: BufRead> Splitter<R> {
-    pub fn new(reader: R) -> Self {
-        Self { bytes: reader.bytes().peekable(), line: 1, at_line_start: true, lost: false }
+impl Splitter {
+    pub fn new(file: impl Read + Send + 'static) -> Self {
+        let text: Box<dyn Read + Send> = Box::new(text_file::reader(file));
+        Self { bytes: BufReader::new(text).bytes().peekable(), line: 1, at_line_start: true, is_recovering: false }
     }
 
     /// Whether the next byte is a `{` in the first column. This waits for that byte.
@@ -47,17 +35,17 @@ impl<R: BufRead> Splitter<R> {
         Ok(byte)
     }
 
-    /// Moves past the next opening brace. `false` at the end of the input.
+    /// Moves past the next opening brace. Returns `false` at the end of the input.
     fn find_start(&mut self) -> Result<bool, String> {
         loop {
-            self.lost &= !self.at_new_object();
+            self.is_recovering &= !self.at_new_object();
             match self.byte()? {
                 None => return Ok(false),
-                Some(_) if self.lost => {}
+                Some(_) if self.is_recovering => {}
                 Some(b'{') => return Ok(true),
-                // A byte order mark, and the punctuation of an array of events.
-                Some(0xef | 0xbb | 0xbf | b'[' | b',' | b']' | b' ' | b'\t' | b'\r' | b'\n') => {}
-                Some(0xff | 0xfe) => return Err("the file is UTF-16; save it as UTF-8".into()),
+                // The punctuation of an array of events, white space, and invisible characters where files were joined.
+                Some(0x80.. | b'[' | b',' | b']' | b' ' | b'\t' | b'\r' | b'\n') => {}
+
                 Some(_) => {
                     return Err(
                         "this is not a JSON event; record with `kubectl get --watch --output-watch-events -o json`"
@@ -70,7 +58,10 @@ impl<R: BufRead> Splitter<R> {
 
     fn rest_of_object(&mut self) -> Result<String, String> {
         const CUT_SHORT: &str = "the event is cut short; complete it or remove it";
-        let (mut text, mut depth, mut in_string, mut escaped) = (vec![b'{'], 1usize, false, false);
+        let mut text = vec![b'{'];
+        let mut depth = 1usize;
+        let mut in_string = false;
+        let mut escaped = false;
         while depth > 0 {
             if self.at_new_object() && !matches!(text.last(), Some(b'[' | b':')) {
                 return Err(CUT_SHORT.into());
@@ -87,28 +78,28 @@ impl<R: BufRead> Splitter<R> {
                 _ => {}
             }
             escaped = !escaped && text.last() == Some(&b'\\');
-            if text.len() > LARGEST_EVENT {
-                return Err(format!("the event is larger than the limit of {} MiB", LARGEST_EVENT >> 20));
+            if text.len() > MAX_EVENT_BYTES {
+                return Err(format!("the event is larger than the limit of {} MiB", MAX_EVENT_BYTES >> 20));
             }
         }
         String::from_utf8(text).map_err(|_| "the event is not UTF-8; save the file as UTF-8".into())
     }
 }
 
-impl<R: BufRead> Iterator for Splitter<R> {
-    type Item = Result<(usize, String), EventError>;
+impl Iterator for Splitter {
+    type Item = Result<(usize, String), RecordingError>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        let was_lost = self.lost;
+        let was_recovering = self.is_recovering;
         let (line, object) = match self.find_start() {
             Ok(false) => return None,
-            // While lost, only reading itself can fail, and it would go on failing.
-            Err(_) if was_lost && self.lost => return None,
+            // During recovery, only reading itself can fail, and it would go on failing.
+            Err(_) if was_recovering && self.is_recovering => return None,
             Ok(true) => (self.line, self.rest_of_object()),
             Err(cause) => (self.line, Err(cause)),
         };
-        self.lost = object.is_err();
-        Some(object.map(|text| (line, text)).map_err(|cause| EventError::new(line, cause)))
+        self.is_recovering = object.is_err();
+        Some(object.map(|text| (line, text)).map_err(|cause| RecordingError { line, cause }))
     }
 }
 
@@ -116,8 +107,8 @@ impl<R: BufRead> Iterator for Splitter<R> {
 mod tests {
     use super::*;
 
-    fn split(text: &str) -> Vec<Result<(usize, String), usize>> {
-        Splitter::new(text.as_bytes()).map(|item| item.map_err(|problem| problem.line)).collect()
+    fn split(text: &'static str) -> Vec<Result<(usize, String), usize>> {
+        Splitter::new(text.as_bytes()).map(|item| item.map_err(|error| error.line)).collect()
     }
 
     #[test]
@@ -128,7 +119,7 @@ mod tests {
     }
 
     #[test]
-    fn a_broken_line_costs_only_itself() {
+    fn a_broken_line_does_not_spoil_the_next() {
         let good = |line| Ok((line, "{}".to_owned()));
         assert_eq!(
             split("{\"a\": 1\n{}\nnoise {\n{}\n{\"b\n{}\n{\"c\":"),

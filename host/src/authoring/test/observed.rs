@@ -6,13 +6,13 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::spec::{Expect, Verdict};
-use crate::authoring::offline::Fixtures;
+use crate::authoring::offline::{Ending, Evaluation, Fixtures};
 use crate::authoring::terminal::{Lines, Style};
 use crate::authoring::{offline, terminal};
 use crate::model::contract::Action;
 use crate::model::event::Event;
 use crate::model::object::ObjectError;
-use crate::pipeline::context::EventContext;
+use crate::pipeline::backend::QueryBackend;
 use crate::plugin::LogLine;
 use crate::rule::Rule;
 use crate::util::units::Period;
@@ -57,43 +57,61 @@ impl From<&Expect> for Summary {
 impl Observed {
     pub async fn run(rule: &Arc<Rule>, event: &Event, fixtures: Fixtures) -> Result<Self, ObjectError> {
         // No case may depend on what an earlier one left in a plugin's memory.
-        rule.plugins().filter_map(|used| used.plugin().ok()).for_each(|plugin| plugin.reset());
-        let (fixtures, mut observed) = (Arc::new(fixtures), Self::default());
+        for plugin in rule.plugins().filter_map(|used| used.plugin().ok()) {
+            plugin.reset();
+        }
+        let fixtures = Arc::new(fixtures);
         let name = event.object.as_ref().and_then(|object| object.namespace());
         let namespace =
             fixtures.objects.iter().find(|object| object.kind == "Namespace" && Some(&*object.name) == name);
+        let mut observed = Self::default();
         for event in offline::route(rule, event, namespace)? {
-            let scope = EventContext::new(rule.clone(), event, fixtures.clone());
-            let trial = offline::try_event(&scope, |change| fixtures.set_state(&rule.name, change)).await;
-            observed.verdict = observed.verdict.max(match (&trial.failure, &trial.stopped_by) {
-                (Some(_), _) => Verdict::Error,
-                (None, Some(_)) => Verdict::Filtered,
-                (None, None) => Verdict::Pass,
-            });
-            for (outcome, _) in trial.results {
-                observed.actions.extend(outcome.actions);
-                let asked = outcome.requeue_after.and_then(|period| period.parse().ok());
-                observed.requeue_after = observed.requeue_after.into_iter().chain(asked).min_by_key(|period| period.0);
-            }
-            observed.error = observed.error.or(trial.failure.map(|failure| failure.message));
-            observed.stopped_by = observed.stopped_by.or(trial.stopped_by);
-            observed.logs.extend(scope.take_logs());
+            observed.add(offline::evaluate(rule, &event, QueryBackend::new(&fixtures), &fixtures).await);
         }
         Ok(observed)
     }
 
-    /// What happened, in as much detail as `expected` has. The two are equal if the case holds.
+    /// An event can reach several of the rule's sources. The case then sees all their actions, and the first error.
+    fn add(&mut self, Evaluation { ending, outcomes, logs }: Evaluation) {
+        let verdict = match ending {
+            Ending::Ignored => Verdict::Ignored,
+            Ending::Delivered => Verdict::Pass,
+            Ending::Filtered(filter) => {
+                self.stopped_by.get_or_insert(filter);
+                Verdict::Filtered
+            }
+            Ending::Failed(failure) => {
+                self.error.get_or_insert(failure.message);
+                Verdict::Error
+            }
+        };
+        self.verdict = self.verdict.max(verdict);
+        for (outcome, _) in outcomes {
+            self.actions.extend(outcome.actions);
+            let asked = outcome.requeue_after.and_then(|period| period.parse().ok());
+            self.requeue_after = self.requeue_after.into_iter().chain(asked).min_by_key(|period| period.0);
+        }
+        self.logs.extend(logs);
+    }
+
+    /// Returns what happened, in as much detail as `expected` has. The two are equal if the case passes.
     pub fn in_terms_of(&self, expected: &Summary) -> Summary {
         let mut summary = self.summary(expected);
         if summary.verdict == expected.verdict {
-            summary.error.take_if(|_| expected.error.is_none());
-            summary.actions.take_if(|_| expected.actions.is_none());
-            summary.requeue_after.take_if(|_| expected.actions.is_none() && expected.requeue_after.is_none());
+            if expected.error.is_none() {
+                summary.error = None;
+            }
+            if expected.actions.is_none() {
+                summary.actions = None;
+                if expected.requeue_after.is_none() {
+                    summary.requeue_after = None;
+                }
+            }
         }
         summary
     }
 
-    /// All that happened. The parts of errors and logs that `expected` picks are kept while they hold.
+    /// Returns all that happened. A part of an error or a log line that `expected` picks is kept if it still matches.
     pub fn summary(&self, expected: &Summary) -> Summary {
         let error = self.error.as_ref().map(|error| {
             let part = expected.error.as_deref().filter(|part| error.contains(part));
@@ -113,7 +131,7 @@ impl Observed {
         Summary { verdict: self.verdict, error, actions, requeue_after: self.requeue_after, logs }
     }
 
-    /// The difference, and whatever may explain it.
+    /// Returns the difference, and whatever may explain it.
     pub fn explain(&self, expected: Option<&Summary>, actual: &Summary) -> Lines {
         let mut lines = Lines::default();
         lines.add(Style::Dim, "(- expected, + actual)");
@@ -141,12 +159,20 @@ fn comparable(actions: &[Action]) -> Value {
 
 /// Languages differ on whether they write `1.0` or `1`, and JSON does not tell the two apart.
 fn drop_zero_fractions(value: &mut Value) {
-    const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
+    const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
     match value {
-        Value::Array(items) => items.iter_mut().for_each(drop_zero_fractions),
-        Value::Object(fields) => fields.values_mut().for_each(drop_zero_fractions),
+        Value::Array(items) => {
+            for item in items {
+                drop_zero_fractions(item);
+            }
+        }
+        Value::Object(fields) => {
+            for field in fields.values_mut() {
+                drop_zero_fractions(field);
+            }
+        }
         Value::Number(number) if number.is_f64() => {
-            if let Some(whole) = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= LARGEST_EXACT) {
+            if let Some(whole) = number.as_f64().filter(|n| n.fract() == 0.0 && n.abs() <= MAX_EXACT_INTEGER) {
                 *value = json!(whole as i64);
             }
         }

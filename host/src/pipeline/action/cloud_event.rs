@@ -6,13 +6,13 @@ use crate::model::contract::Http;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 
-const HOSTS_OWN: [&str; 3] = ["specversion", "data", "datacontenttype"];
+const RESERVED_ATTRIBUTES: [&str; 3] = ["specversion", "data", "datacontenttype"];
 
-/// Turns `request` into a plain one. `id` must be the same on every try.
+/// Replaces the body with its envelope, if `cloudEvent` is set. `id` must be the same on every attempt.
 pub fn wrap(request: &mut Http, event: &Event, id: &str) -> Result<(), Failure> {
-    let chosen = match request.cloud_event.take() {
+    let attributes = match request.cloud_event.take() {
         None | Some(Value::Bool(false)) => return Ok(()),
-        Some(Value::Bool(true)) => Default::default(),
+        Some(Value::Bool(true)) => serde_json::Map::new(),
         Some(Value::Object(attributes)) => attributes,
         Some(_) => {
             return Err(Failure::invalid(
@@ -29,24 +29,24 @@ pub fn wrap(request: &mut Http, event: &Event, id: &str) -> Result<(), Failure> 
         ),
         (None, None, None) => ("application/json", event.data.clone()),
     };
-    let what = event.object.as_ref().map(|object| format!("{}.", object.kind)).unwrap_or_default();
+    let kind_prefix = event.object.as_ref().map(|object| format!("{}.", object.kind)).unwrap_or_default();
     let mut envelope = json!({
         "specversion": "1.0",
         "id": id,
         "source": format!("/kreflex/{}", event.rule),
-        "type": format!("dev.kreflex.{what}{}", event.type_).to_lowercase(),
+        "type": format!("dev.kreflex.{kind_prefix}{}", event.type_).to_lowercase(),
         "subject": event.subject(),
         "time": event.time,
         "datacontenttype": content_type,
         "data": data,
     });
-    for (name, value) in chosen.into_iter().filter(|(_, value)| !value.is_null()) {
-        let well_named = !name.is_empty()
+    for (name, value) in attributes.into_iter().filter(|(_, value)| !value.is_null()) {
+        let has_valid_name = !name.is_empty()
             && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit())
-            && !HOSTS_OWN.contains(&name.as_str());
+            && !RESERVED_ATTRIBUTES.contains(&name.as_str());
         let is_text = value.as_str().is_some_and(|text| !text.is_empty());
         let is_extension = envelope.get(&name).is_none() && (value.is_string() || value.is_boolean() || value.is_i64());
-        if !well_named || !(is_text || is_extension) {
+        if !has_valid_name || !(is_text || is_extension) {
             return Err(Failure::invalid(format!(
                 "`{}` cannot be set as a CloudEvent attribute; names are lower-case letters and digits, and values are text",
                 crate::util::text::clip(&name, 100)

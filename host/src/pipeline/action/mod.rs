@@ -1,18 +1,28 @@
-//! Checks the actions that a trigger returned, and performs them.
+//! Actions: [`plan`] checks those that a trigger returned, and the other modules here perform them.
+//!
+//! `LiveExecutor::perform` is the one place that dispatches on an [`Operation`].
+
+// A new action must not compile until every match has an arm for it.
+#![deny(clippy::wildcard_enum_match_arm)]
 
 mod cloud_event;
 mod finalizer;
 mod http;
+mod http_request;
+mod kube_event;
 mod kubernetes;
+mod metric;
+mod own;
 mod plan;
+mod step;
 
 pub use self::cloud_event::wrap as wrap_cloud_event;
-pub use self::finalizer::set_finalizer;
-pub use self::http::{HttpClients, check_http};
-pub use self::kubernetes::{Written, write};
-pub use self::plan::{Place, Step, plan};
-
-/// The field manager of a rule's writes.
-pub fn manager_of(rule: &str) -> String {
-    format!("kreflex/{rule}")
-}
+pub use self::finalizer::{add_finalizer, remove_finalizer};
+pub use self::http::HttpClients;
+pub use self::http_request::check_http;
+pub use self::kube_event::create_kube_event;
+pub use self::kubernetes::{KubernetesActions, UID_DIFFERS, Written};
+pub use self::metric::CustomMetrics;
+pub use self::own::{Owner, inventory_id};
+pub use self::plan::plan;
+pub use self::step::{Operation, Step};

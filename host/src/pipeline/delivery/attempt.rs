@@ -1,334 +1,453 @@
-//! One try at one event, picking up wherever the last one stopped.
+//! The delivery state machine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
-use parking_lot::Mutex;
+use serde_json::Value;
 
-use super::rate::RateLimiter;
-use super::{Services, debounce, retry};
-use crate::model::contract::{Action, EventType, Outcome};
-use crate::model::event::{Event, log_event};
+use super::{Command, End, Input, Output, Request, Write, debounce, retry};
+use crate::model::contract::{EventType, Outcome};
+use crate::model::event::{Event, ResyncReason};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
-use crate::pipeline::action::Step;
-use crate::pipeline::filter::Verdict;
-use crate::pipeline::journal::{Entry, Journal, Position, Progress, Purpose, Release};
-use crate::pipeline::observer::Moment;
-use crate::pipeline::{action, filter, trigger};
-use crate::rule::{Rule, Trigger};
-use crate::store::{Batch, CommitSeq, StoreError, rule_state};
-use crate::util::clock;
+use crate::pipeline::action::{Operation, Step};
+use crate::pipeline::journal::{Entry, NextAttempt, Phase, Position, Progress, Purpose};
+use crate::pipeline::timers::TimerId;
+use crate::rule::Rule;
+use crate::util::clock::{self, Millis};
+use crate::util::units::Period;
 
-/// No action begins until the result that holds it, and the end of the one before, are on disk.
-pub struct Attempt<'a> {
-    pub(super) journal: &'a Arc<Journal>,
-    pub(super) rule: Arc<Rule>,
-    pub(super) services: &'a Arc<Services>,
-    position: Position,
-    pub(super) entry: Entry,
-    /// Whether `entry` differs from the journal's copy.
+/// Keeps a `requeueAfter` of zero from spinning.
+const MIN_REQUEUE_DELAY: Duration = Duration::from_millis(100);
+
+/// One attempt at one entry of the journal. It goes on from the [`Phase`] that the last attempt saved.
+///
+/// ```text
+///                                              next action
+///                                               ┌──────┐
+///             passed               outcome      ▼      │    last action of the last trigger
+/// Unfiltered ───────▶ Ready(n) ──────────────▶ Acting(n) ─────────────────┬──────────────▶ delivered
+///     │                  ▲                        │                       │ `Deleting`        ▲
+///     │ stopped          │  last action: n + 1    │                       ▼                   │
+///     ▼                  └────────────────────────┘                   Releasing ──────────────┘
+///  filtered                 conflict: n again                                finalizer removed
+/// ```
+///
+/// Before its first trigger runs, an attempt goes through these in order: backoff, filters, debounce,
+/// loop detection, rate limit, fetching the object again where that is needed, and adding the finalizer.
+///
+/// A failure in any phase ends the attempt in a retry or a dead letter, as [`retry`] decides.
+///
+/// The machine guarantees that:
+/// - an outcome is saved before its first action, so a retry performs the same actions with the same keys;
+/// - an action begins only once the end of the one before is saved, so a crash repeats at most one;
+/// - a trigger's rule state and timer are saved in one batch with its end;
+/// - a finalizer is removed only after every trigger has handled `Deleting`.
+pub struct Attempt {
+    rule: Arc<Rule>,
+    entry: Entry,
+    progress: Progress,
+    process_id: String,
+    /// The entry differs from the journal's copy.
     entry_changed: bool,
-    pub(super) progress: Progress,
-    /// The keys of the current result's actions that are done.
-    done: Vec<String>,
+    /// The current trigger's outcome, once it has been checked.
+    plan: Option<Plan>,
+    /// For the next [`Output`].
+    writes: Vec<Write>,
 }
 
-impl<'a> Attempt<'a> {
-    pub fn load(
-        journal: &'a Arc<Journal>,
-        rule: Arc<Rule>,
-        services: &'a Arc<Services>,
-        position: Position,
-    ) -> Result<Self, StoreError> {
-        let (mut entry, progress) = journal.load(position)?;
-        entry.arrival.event.attempt = progress.failures + 1;
-        if let Purpose::Recall { because, .. } = &entry.purpose {
-            entry.arrival.event.caused_by.clone_from(because);
+struct Plan {
+    steps: Vec<Step>,
+    requeue_after: Option<Duration>,
+}
+
+impl Attempt {
+    /// `process_id` differs each time that the host starts.
+    pub fn new(rule: Arc<Rule>, entry: Entry, progress: Progress, process_id: &str) -> Self {
+        Self {
+            rule,
+            entry,
+            progress,
+            process_id: process_id.to_owned(),
+            entry_changed: false,
+            plan: None,
+            writes: Vec::new(),
         }
-        Ok(Self { journal, rule, services, position, entry, entry_changed: false, progress, done: Vec::new() })
     }
 
-    pub(super) fn event(&self) -> &Event {
-        &self.entry.arrival.event
+    pub fn rule(&self) -> &Arc<Rule> {
+        &self.rule
     }
 
-    pub(super) fn replace_object(&mut self, object: Object) {
-        self.entry.arrival.event.object = Some(Arc::new(object));
+    pub fn entry(&self) -> &Entry {
+        &self.entry
+    }
+
+    /// For [`Command::Filter`], which finds out the type of a removal. The change is saved with the progress.
+    pub fn entry_mut(&mut self) -> &mut Entry {
         self.entry_changed = true;
+        &mut self.entry
     }
 
-    fn note(&self, moment: Moment) {
-        self.journal.observer.note(self.event(), moment);
+    pub fn event(&self) -> &Event {
+        &self.entry.event
     }
 
-    pub async fn run(&mut self, limiter: &Mutex<RateLimiter>) -> Result<Release, Failure> {
-        let Progress { not_before, waiting_with, actions_done, trigger, .. } = &self.progress;
-        // The wait ends early if the trigger may now answer otherwise: it has changed, or what it read has.
-        let has_news = |version: &String| {
-            *version != self.rule.fingerprint
-                || (actions_done.is_none() && self.journal.is_recalled(&self.entry, *trigger))
-        };
-        if *not_before > clock::now() && !waiting_with.as_ref().is_some_and(has_news) {
-            return Ok(Release::NotBefore(*not_before));
-        }
-        if !self.screen().await? {
-            return Ok(self.finish(Batch::default()));
-        }
-        if self.progress == Progress::default() {
-            if self.rule.delivery.debounce.is_some() {
-                self.absorb_later_events().await?;
-            }
-            self.services.loops.hear_answers().await;
-            if let Some(delay) = self.services.loops.delay_for(self.event()) {
-                (self.progress.slowed, self.progress.not_before) = (true, clock::after(delay));
-                self.save(Batch::default());
-                return Ok(Release::NotBefore(self.progress.not_before));
-            }
-        }
-        let is_chore = self.entry.purpose == Purpose::Farewell;
-        if !is_chore && !limiter.lock().admit(self.rule.delivery.rate_limit, clock::now()) {
-            self.save(Batch::default());
-            return Ok(Release::Next);
-        }
-
-        if !self.prepare().await? {
-            if !is_chore {
-                self.note(Moment::Unwanted);
-            }
-            return Ok(self.finish(Batch::default()));
-        }
-
-        let rule = self.rule.clone();
-        loop {
-            // A saved result is finished even if its trigger has since left the rule.
-            let mut batch = self.run_trigger(rule.triggers.get(self.progress.trigger)).await?;
-            self.progress.trigger += 1;
-            self.progress.actions_done = None;
-            self.progress.finished.clear();
-            self.done.clear();
-            if self.progress.trigger >= rule.triggers.len() || self.entry.purpose.trigger().is_some() {
-                if self.event().type_ == EventType::Deleting && !self.progress.requeued {
-                    // If this fails, the next try finds no trigger left to run.
-                    self.save(std::mem::take(&mut batch));
-                    self.release().await?;
-                }
-                self.note(Moment::Delivered);
-                return Ok(self.finish(batch));
-            }
-            self.save(batch);
-        }
+    pub fn progress(&self) -> &Progress {
+        &self.progress
     }
 
-    /// Does whatever had to wait when the event arrived, and says whether it goes on.
-    async fn screen(&mut self) -> Result<bool, Failure> {
-        if self.entry.screened {
-            return Ok(true);
-        }
-        self.entry_changed = true;
-        if let Some(wanted) = self.entry.arrival.departure {
-            let left = self.current_object().await?.is_some();
-            self.entry.arrival.event.type_ = if left { EventType::Left } else { EventType::Deleted };
-            self.entry.arrival.departure = None;
-            if !(if left { wanted.left } else { wanted.deleted }) {
-                self.note(Moment::Unwanted);
-                return Ok(false);
-            }
-        }
-        let source = self.rule.watch(&self.event().source);
-        if self.entry.unattended && source.is_some_and(|source| !source.would_emit(self.event())) {
-            self.note(Moment::Unwanted);
-            return Ok(false);
-        }
-        self.entry.unattended = false;
-        let scope = self.scope(None);
-        let verdict = filter::screen(&scope).await;
-        scope.write_logs();
-        if let Verdict::StoppedBy(filter) = verdict? {
-            self.note(Moment::Filtered(filter));
-            log_event!(debug, scope.event, "{} stopped by the filter {filter}", scope.event.type_);
-            return Ok(false);
-        }
-        self.journal.key_of(self.event())?;
-        self.entry.screened = true;
-        self.note(Moment::Passed);
-        Ok(true)
-    }
+    /// Takes the result of the last command, and decides on the next.
+    pub fn step(&mut self, input: Input, now: Millis) -> Output {
+        let command = match input {
+            Input::Start => self.check_backoff(now),
+            Input::DependenciesChecked { changed: true } => self.filter(),
+            Input::DependenciesChecked { changed: false } => self.wait_for_backoff(),
 
-    /// The event's object as the cluster has it now, unless it is gone or has been replaced.
-    pub(super) async fn current_object(&self) -> Result<Option<Object>, Failure> {
-        let (Some(object), Some(origin)) = (&self.event().object, &self.entry.arrival.origin) else {
-            return Ok(None);
-        };
-        let found = self.services.cluster.look_up(origin, object, &self.services.redactor).await;
-        let found = found.map_err(|error| Failure::from(error).at("looking up the object"))?;
-        Ok(found.filter(|found| found.uid == object.uid))
-    }
-
-    async fn absorb_later_events(&mut self) -> Result<(), StoreError> {
-        let later: Vec<_> = self.journal.queue.lock().lane(self.position.lane).skip(1).collect();
-        for position in later {
-            let mut next = Self::load(self.journal, self.rule.clone(), self.services, position)?;
-            let are_events = [&self.entry, &next.entry].iter().all(|entry| entry.purpose == Purpose::Event);
-            if !are_events || next.entry.key != self.entry.key || next.progress != Progress::default() {
-                break;
-            }
-            // One that fails will do so again in its own turn, and be dealt with then.
-            let Ok(passes) = next.screen().await else {
-                break;
-            };
-            if passes {
-                let Some(event) = debounce::merge(self.event(), next.event()) else {
-                    break;
-                };
-                self.note(Moment::Merged);
-                self.entry = next.entry;
-                self.entry.arrival.event = event;
+            Input::Filtered { passed: true } => {
                 self.entry_changed = true;
+                self.progress.phase = Phase::ready(0);
+                self.debounce()
             }
-            let mut batch = Batch::default();
-            self.journal.remove(position, &mut batch);
-            self.save(batch);
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(())
-    }
+            Input::Filtered { passed: false } => self.finish(End::Filtered),
 
-    /// Gives the changes to save along with the end of this trigger's turn.
-    async fn run_trigger(&mut self, trigger: Option<&Trigger>) -> Result<Batch, Failure> {
-        if self.progress.stale {
-            if let Some(object) = self.current_object().await? {
+            Input::Later { position, entry } => self.merge(position, entry),
+            Input::NoLater => Request::CheckLoop.into(),
+
+            Input::LoopChecked { delay: None } => self.check_rate(),
+            Input::LoopChecked { delay: Some(delay) } => {
+                self.progress.is_fresh = false;
+                self.progress.retry.not_before = clock::add(now, delay);
+                self.save();
+                self.wait_for_backoff()
+            }
+
+            Input::RateChecked { admitted: true } => self.begin_requeue(),
+            Input::RateChecked { admitted: false } => self.postpone(),
+
+            Input::RequeueBegun(object) => self.take_requeued_object(object),
+
+            // An earlier event, or a person, may have removed the finalizer already.
+            Input::TerminatingFetched(None) => self.finish(End::Ignored),
+            Input::TerminatingFetched(Some(object)) => {
                 self.replace_object(object);
+                // A rule without `finalizer` only removes what an earlier version has added.
+                if self.rule.finalizer { self.run_trigger() } else { Request::RemoveFinalizer.into() }
             }
-            self.progress.stale = false;
-        }
-        let reading = self.reading();
-        let scope = self.scope(Some(reading.clone()));
-        let outcome = match (self.progress.actions_done, trigger) {
-            (Some(_), _) => self.journal.load_result(self.position)?,
-            (None, Some(trigger)) => {
-                let outcome = trigger::ask(&scope, trigger).await;
-                scope.write_logs();
-                let outcome = outcome?;
-                let made = reading.made.lock().clone();
-                let reader = self.entry.reader(self.progress.trigger);
-                self.journal.retain_reads(&reader, |read| read.owned || made.contains(&read.id()))?;
-                outcome
+
+            Input::FinalizerAdded { added: true } => self.run_trigger(),
+            // No `Deleting` would follow, so nothing could undo what a trigger did.
+            Input::FinalizerAdded { added: false } => self.finish(End::Ignored),
+
+            Input::Refetched(object) => {
+                if let Some(object) = object {
+                    self.replace_object(object);
+                }
+                self.progress.phase = Phase::ready(self.trigger());
+                self.run_trigger()
             }
-            (None, None) => Outcome::default(),
+
+            Input::Planned { outcome, steps } => self.begin_actions(outcome, steps, now),
+            Input::Performed { state } => {
+                self.progress.history.begun_by = None;
+                if let Some(change) = state {
+                    self.writes.push(Write::RuleState(change));
+                }
+                self.perform_from(self.next_action() + 1, now)
+            }
+
+            Input::FinalizerRemoved if self.rule.finalizer => self.finish(End::Delivered),
+            Input::FinalizerRemoved => self.finish(End::Ignored),
+            Input::CleanedUp => self.finish(End::CleanedUp),
+
+            Input::Failed(failure) => Request::CheckPermissions(self.record_failed_step(failure)).into(),
+            // Waiting for a permission uses up no attempt.
+            Input::PermissionsChecked { are_missing: true, .. } => self.postpone(),
+            Input::PermissionsChecked { failure, restored_at, .. } => {
+                self.retry_or_dead_letter(failure, restored_at, now)
+            }
         };
-
-        // A saved result is checked again too, in case the rule has since lost a right.
-        let steps = action::plan(&scope, self.progress.trigger, &outcome).await?;
-        crate::pipeline::witness::planned(&scope, &outcome, &steps).await;
-
-        let mut batch = Batch::default();
-        if self.progress.actions_done.is_none() && !steps.is_empty() {
-            self.journal.save_result(self.position, &outcome, &mut batch);
-            self.progress.actions_done = Some(0);
-        }
-        let resume_at = self.progress.actions_done.unwrap_or_default();
-        if self.progress.begun_by.take().is_some_and(|process| process != self.services.process) {
-            self.progress.in_doubt = steps.get(resume_at).map(|step| step.key.clone());
-        }
-        for (index, step) in steps.iter().enumerate() {
-            if index >= resume_at && !self.progress.finished.contains(&step.key) {
-                self.progress.actions_done = Some(index);
-                self.progress.begun_by = Some(self.services.process.clone());
-                let commit = self.save(std::mem::take(&mut batch));
-                self.services.store.wait_until_saved(commit).await;
-                let _suspect = self.services.loops.acting_on(self.event());
-                let performed = match &step.action {
-                    Action::Own(own) if !self.services.dry_run => self.own(&scope, &reading, own).await.map(|()| None),
-                    _ => self.services.perform(&scope, step, self.progress.in_doubt.as_ref() == Some(&step.key)).await,
-                };
-                self.progress.begun_by = None;
-                let saved = performed.map_err(|failure| self.note_failed_step(step, failure))?;
-                self.note(Moment::Acted(step));
-                saved.iter().for_each(|change| rule_state::set(&mut batch, &self.rule.name, change));
-            }
-            self.done.push(step.key.clone());
-        }
-        for step in &steps {
-            if let Action::SetState(change) = &step.action {
-                rule_state::set(&mut batch, &self.rule.name, change);
-            }
-        }
-        self.set_timer(&outcome, &mut batch);
-        Ok(batch)
+        Output { writes: std::mem::take(&mut self.writes), command }
     }
 
-    fn note_failed_step(&mut self, step: &Step, mut failure: Failure) -> Failure {
+    /// A backoff ends early if the trigger may now return another outcome: the rule has changed, or what it read.
+    fn check_backoff(&mut self, now: Millis) -> Command {
+        if self.progress.retry.not_before <= now {
+            return self.filter();
+        }
+        match &self.progress.retry.failed_version {
+            Some(version) if *version != self.rule.fingerprint => self.filter(),
+            Some(_) if !self.progress.phase.is_acting() => {
+                Request::CheckDependencies { trigger: self.trigger() }.into()
+            }
+            _ => self.wait_for_backoff(),
+        }
+    }
+
+    fn wait_for_backoff(&self) -> Command {
+        End::Postponed(NextAttempt::NotBefore(self.progress.retry.not_before)).into()
+    }
+
+    fn filter(&mut self) -> Command {
+        if self.progress.phase == Phase::Unfiltered { Command::Filter } else { self.debounce() }
+    }
+
+    fn debounce(&mut self) -> Command {
+        if !self.progress.is_fresh {
+            self.check_rate()
+        } else if self.rule.delivery.debounce.is_some() && self.entry.purpose == Purpose::Event {
+            Command::Debounce { superseded: None }
+        } else {
+            Request::CheckLoop.into()
+        }
+    }
+
+    /// Returns whether debouncing may deal with the key's next entry in this attempt.
+    pub fn can_merge(&self, later: &Entry, progress: &Progress) -> bool {
+        // Two keys can share a hash, and so a queue.
+        later.purpose == Purpose::Event && later.key == self.entry.key && progress.is_fresh
+    }
+
+    fn merge(&mut self, position: Position, later: Option<Box<Entry>>) -> Command {
+        let mut superseded = None;
+        if let Some(later) = later {
+            let Some(event) = debounce::merge(self.event(), &later.event) else {
+                return Request::CheckLoop.into();
+            };
+            superseded = Some(Box::new(self.event().clone()));
+            *self.entry_mut() = Entry { event, ..*later };
+        }
+        self.writes.push(Write::RemoveLater(position));
+        self.save();
+        Command::Debounce { superseded }
+    }
+
+    fn check_rate(&mut self) -> Command {
+        if self.entry.purpose == Purpose::Cleanup { Request::CleanUp.into() } else { Request::CheckRate.into() }
+    }
+
+    fn begin_requeue(&mut self) -> Command {
+        match self.entry.purpose {
+            Purpose::Requeue { trigger, .. } if !self.progress.phase.is_acting() => {
+                let is_stale = matches!(self.progress.phase, Phase::Ready { is_stale: true, .. });
+                self.progress.phase = Phase::Ready { trigger, is_stale };
+                Request::BeginRequeue { trigger }.into()
+            }
+            _ => self.handle_finalizer(),
+        }
+    }
+
+    fn take_requeued_object(&mut self, current: Option<Object>) -> Command {
+        if self.entry.is_gone() {
+            return self.handle_finalizer();
+        }
+        let has_source = self.rule.source(&self.event().source).is_some();
+        match current {
+            Some(object) => {
+                if object.awaits_finalizer(&self.rule.name) {
+                    // The finalizer can go only after every trigger has had the `Deleting`.
+                    self.entry.event.type_ = EventType::Deleting;
+                    self.entry.event.data = Value::Null;
+                    self.entry.purpose = Purpose::Event;
+                    self.progress.phase = Phase::ready(0);
+                }
+                self.replace_object(object);
+                self.handle_finalizer()
+            }
+            None if self.event().object.is_none() && has_source => self.handle_finalizer(),
+            None => {
+                self.writes.push(Write::DropDependencies { trigger: self.trigger() });
+                self.finish(End::Ignored)
+            }
+        }
+    }
+
+    fn handle_finalizer(&mut self) -> Command {
+        if self.event().type_ == EventType::Deleting {
+            return Request::FetchTerminating.into();
+        }
+        let is_first_trigger =
+            self.entry.purpose == Purpose::Event && matches!(self.progress.phase, Phase::Ready { trigger: 0, .. });
+        if self.rule.finalizer && is_first_trigger && !self.event().is_removal() {
+            return Request::AddFinalizer.into();
+        }
+        self.run_trigger()
+    }
+
+    fn run_trigger(&mut self) -> Command {
+        let trigger = self.trigger();
+        match self.progress.phase {
+            // A saved outcome is finished even if its trigger has since left the rule.
+            Phase::Acting { .. } => Command::ResumeTrigger(trigger),
+            _ if trigger >= self.rule.triggers.len() => self.after_last_trigger(),
+            Phase::Ready { is_stale: true, .. } => Request::Refetch.into(),
+            _ => Command::RunTrigger(trigger),
+        }
+    }
+
+    fn begin_actions(&mut self, outcome: Outcome, steps: Vec<Step>, now: Millis) -> Command {
+        let first = self.next_action();
+        let history = &mut self.progress.history;
+        if history.begun_by.take().is_some_and(|process| process != self.process_id) {
+            history.in_doubt = steps.get(first).map(|step| step.key.clone());
+        }
+        let requeue_after = outcome.requeue_after.as_ref().and_then(|period| period.parse::<Period>().ok());
+        if !self.progress.phase.is_acting() && !steps.is_empty() {
+            self.writes.push(Write::Outcome(outcome));
+        }
+        self.plan = Some(Plan { steps, requeue_after: requeue_after.map(|period| period.0) });
+        self.perform_from(first, now)
+    }
+
+    /// Performs the first action from `first` on that no earlier outcome has done.
+    fn perform_from(&mut self, first: usize, now: Millis) -> Command {
+        let history = &mut self.progress.history;
+        let mut remaining = self.plan.iter().flat_map(|plan| &plan.steps).enumerate().skip(first);
+        let Some((index, step)) = remaining.find(|(_, step)| !history.done.contains(&step.key)) else {
+            return self.end_trigger(now);
+        };
+        let command =
+            Command::Perform { step: Box::new(step.clone()), in_doubt: history.in_doubt.as_ref() == Some(&step.key) };
+        history.begun_by = Some(self.process_id.clone());
+        self.progress.phase = Phase::Acting { trigger: self.trigger(), next_action: index };
+        self.progress.is_fresh = false;
+        self.save();
+        command
+    }
+
+    fn end_trigger(&mut self, now: Millis) -> Command {
+        let trigger = self.trigger();
+        if let Some(Plan { steps, requeue_after }) = self.plan.take() {
+            for step in steps {
+                if let Operation::SetState(change) = step.operation {
+                    self.writes.push(Write::RuleState(change));
+                }
+            }
+            self.replace_timer(trigger, requeue_after, now);
+        }
+        self.progress.phase = Phase::ready(trigger + 1);
+        self.progress.history.done.clear();
+        self.progress.is_fresh = false;
+        if self.entry.purpose != Purpose::Event || trigger + 1 >= self.rule.triggers.len() {
+            return self.after_last_trigger();
+        }
+        self.save();
+        self.run_trigger()
+    }
+
+    /// Each outcome replaces or cancels the one timer that its trigger has for the key.
+    fn replace_timer(&mut self, trigger: usize, requeue_after: Option<Duration>, now: Millis) {
+        // Another object with the same key must not cancel the timer that a deletion waits for.
+        let scope = if self.event().type_ == EventType::Deleting { self.entry.parent() } else { &self.entry.key };
+        let id = TimerId::requeue(scope, trigger);
+        let Some(delay) = requeue_after else {
+            return self.writes.push(Write::CancelTimer(id));
+        };
+        let entry = Box::new(self.entry.requeue(trigger, ResyncReason::Requeue));
+        self.writes.push(Write::SetTimer { id, due: clock::add(now, delay.max(MIN_REQUEUE_DELAY)), entry });
+        self.progress.has_requeue = true;
+    }
+
+    fn after_last_trigger(&mut self) -> Command {
+        if self.event().type_ != EventType::Deleting || self.progress.has_requeue {
+            return self.finish(End::Delivered);
+        }
+        self.progress.phase = Phase::Releasing { triggers_done: self.trigger() };
+        self.save();
+        Request::RemoveFinalizer.into()
+    }
+
+    /// If an action has failed, records what a retry must know, and names the action in the failure.
+    fn record_failed_step(&mut self, mut failure: Failure) -> Failure {
+        let Some(step) = self.plan.as_ref().and_then(|plan| plan.steps.get(self.next_action())).cloned() else {
+            return failure;
+        };
+        self.progress.history.begun_by = None;
         if failure.in_doubt {
-            self.progress.in_doubt = Some(step.key.clone());
+            self.progress.history.in_doubt = Some(step.key.clone());
         }
         if failure.kind == FailureKind::Conflict {
-            self.abandon_result();
-            self.progress.stale = true;
-            // Fresh data made no difference, so this will not mend itself.
-            if self.progress.conflicted.replace(step.key.clone()).is_some_and(|key| key == step.key) {
+            self.discard_outcome();
+            self.progress.phase = Phase::Ready { trigger: self.trigger(), is_stale: true };
+            // A fresh object has led to the same write, so more retries are unlikely to help.
+            if self.progress.history.conflicted.replace(step.key.clone()).as_ref() == Some(&step.key) {
                 failure.kind = FailureKind::Fault;
             }
         }
         failure.at(step)
     }
 
-    /// The trigger will be asked again. What is already done will be known by its content.
-    fn abandon_result(&mut self) {
-        self.progress.actions_done = None;
-        self.progress.finished.append(&mut self.done);
-        self.progress.finished.sort();
-        self.progress.finished.dedup();
-    }
-
-    /// Puts the event back as it stands, at no cost to its tries.
-    pub fn hold(mut self) -> Release {
-        self.save(Batch::default());
-        Release::Next
-    }
-
-    pub fn fail(mut self, failure: &Failure) -> Result<Release, StoreError> {
-        // Time spent waiting for a right is no part of `retryFor`.
-        self.progress.failing_since.take_if(|since| *since < self.journal.clearance.regained());
-        let mut wait = retry::next_try(&self.rule.delivery, &mut self.progress, failure, clock::now());
-        let attempt = self.progress.failures;
-        // Giving up would strand the object, so the trigger is asked again for as long as it takes.
-        let is_chore = self.entry.purpose == Purpose::Farewell && failure.kind == FailureKind::Unavailable;
-        if wait.is_none() && (is_chore || self.event().type_ == EventType::Deleting) {
-            self.abandon_result();
-            wait = Some(clock::backoff(attempt, self.rule.delivery.backoff.0, self.rule.delivery.max_backoff.0));
+    /// Makes the next attempt ask the trigger again. Actions that are done are recognised by their keys.
+    fn discard_outcome(&mut self) {
+        let Phase::Acting { trigger, next_action } = self.progress.phase else { return };
+        self.progress.phase = Phase::ready(trigger);
+        if let Some(plan) = self.plan.take() {
+            let done = &mut self.progress.history.done;
+            done.extend(plan.steps.into_iter().take(next_action).map(|step| step.key));
+            done.sort();
+            done.dedup();
         }
-        let Some(wait) = wait else {
-            self.note(Moment::Dead(failure));
-            log_event!(error, self.event(), attempt, "{} became a dead letter: {failure}", self.event().type_);
-            self.abandon_result();
-            self.journal.bury(self.position, &self.entry, self.progress, failure.message.clone())?;
-            return Ok(Release::Next);
+    }
+
+    fn retry_or_dead_letter(&mut self, failure: Failure, permissions_restored_at: Millis, now: Millis) -> Command {
+        self.progress.is_fresh = false;
+        let retry = &mut self.progress.retry;
+        // Time spent waiting for permissions does not count towards `retryFor`.
+        if retry.failing_since.is_some_and(|since| since < permissions_restored_at) {
+            retry.failing_since = None;
+        }
+        let delay = match retry::record_failure(&self.rule.delivery, retry, &failure, now) {
+            Some(delay) => delay,
+            None if self.must_not_give_up(&failure) => {
+                self.discard_outcome();
+                retry::backoff(&self.rule.delivery, &self.progress.retry)
+            }
+            None => {
+                self.discard_outcome();
+                self.writes.push(Write::DeadLetter { error: failure.message.clone() });
+                return End::DeadLetter(failure).into();
+            }
         };
-        self.note(Moment::Retried(failure));
-        log_event!(
-            warn,
-            self.event(),
-            attempt,
-            "{} failed, and is tried again in {wait:.1?}: {failure}",
-            self.event().type_
-        );
-        self.progress.not_before = clock::after(wait);
-        self.progress.waiting_with = failure.retry_after.is_none().then(|| self.rule.fingerprint.clone());
-        self.save(Batch::default());
-        Ok(Release::NotBefore(self.progress.not_before))
+        let not_before = clock::add(now, delay);
+        self.progress.retry.not_before = not_before;
+        self.progress.retry.failed_version =
+            if failure.retry_after.is_some() { None } else { Some(self.rule.fingerprint.clone()) };
+        self.save();
+        End::Retry { failure, delay, not_before }.into()
     }
 
-    fn save(&mut self, mut batch: Batch) -> CommitSeq {
+    /// A dead letter would leave the object terminating for ever, or its owned objects behind.
+    fn must_not_give_up(&self, failure: &Failure) -> bool {
+        let cleanup_may_work = self.entry.purpose == Purpose::Cleanup && failure.kind == FailureKind::Unavailable;
+        cleanup_may_work || self.event().type_ == EventType::Deleting
+    }
+
+    fn trigger(&self) -> usize {
+        self.progress.phase.trigger()
+    }
+
+    fn next_action(&self) -> usize {
+        if let Phase::Acting { next_action, .. } = self.progress.phase { next_action } else { 0 }
+    }
+
+    fn replace_object(&mut self, object: Object) {
+        self.entry_mut().event.object = Some(Arc::new(object));
+    }
+
+    fn save(&mut self) {
         if std::mem::take(&mut self.entry_changed) {
-            self.journal.rewrite(self.position, &self.entry, &mut batch);
+            self.writes.push(Write::Entry);
         }
-        self.journal.save_progress(self.position, &self.progress, &mut batch);
-        self.services.store.stage(batch)
+        self.writes.push(Write::Progress);
     }
 
-    fn finish(&self, mut batch: Batch) -> Release {
-        self.journal.remove(self.position, &mut batch);
-        self.services.store.stage(batch);
-        Release::Next
+    fn postpone(&mut self) -> Command {
+        self.save();
+        End::Postponed(NextAttempt::Now).into()
+    }
+
+    fn finish(&mut self, end: End) -> Command {
+        self.writes.push(Write::Remove);
+        end.into()
     }
 }

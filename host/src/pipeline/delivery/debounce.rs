@@ -1,25 +1,31 @@
-//! Merges two events of one key into the one that says what both did.
+//! `delivery.debounce`: merges two events of one key into one that covers both.
 
 use crate::model::contract::EventType::{Added, Deleting, Existing, Modified, Resync};
 use crate::model::event::Event;
 
-/// `None` if they must stay apart.
+/// Returns `None` if both events must be delivered.
 pub fn merge(earlier: &Event, later: &Event) -> Option<Event> {
     if earlier.type_ == Deleting {
-        // Its object is waiting for it.
+        // The object cannot go until this event is delivered.
         return None;
     }
     if earlier.source != later.source || earlier.subject() != later.subject() {
-        // Only `delivery.key` puts these together, and it asks for the latest.
+        // Only a `delivery.key` gives these one key, and then the latest wins.
         return Some(later.clone());
     }
-    let (type_, old_object, data) = match (earlier.type_, later.type_) {
-        // Whoever cleans up after an object must hear of it even if its name is used again.
-        _ if earlier.is_removal() => return None,
-        (Added | Existing | Modified, Modified | Resync) => (earlier.type_, &earlier.old_object, &earlier.data),
-        _ => (later.type_, &later.old_object, &later.data),
-    };
-    Some(Event { type_, old_object: old_object.clone(), data: data.clone(), ..later.clone() })
+    if earlier.is_removal() {
+        // A trigger that cleans up after an object must get the removal, even if the name is used again.
+        return None;
+    }
+    if matches!(earlier.type_, Added | Existing | Modified) && matches!(later.type_, Modified | Resync) {
+        return Some(Event {
+            type_: earlier.type_,
+            old_object: earlier.old_object.clone(),
+            data: earlier.data.clone(),
+            ..later.clone()
+        });
+    }
+    Some(later.clone())
 }
 
 #[cfg(test)]
@@ -52,7 +58,7 @@ mod tests {
     }
 
     #[test]
-    fn the_result_spans_both() {
+    fn the_merged_event_spans_both() {
         assert_eq!(merged(Added, Modified), Some((Added, None, 3)));
         assert_eq!(merged(Modified, Modified), Some((Modified, Some(1), 3)));
         assert_eq!(merged(Modified, Deleted), Some((Deleted, None, 3)));

@@ -1,28 +1,33 @@
-//! `delivery.rateLimit`: at most so many tries in any period.
+//! A sliding-window rate limiter, for `delivery.rateLimit` and for webhooks.
 
 use std::collections::VecDeque;
 
-use crate::util::clock;
-use crate::util::clock::Millis;
+use crate::util::clock::{self, Millis};
 use crate::util::units::Rate;
 
-/// The times of the latest tries.
+/// The times of the latest admissions, oldest first. The rate is an argument, since a reload can change it.
 #[derive(Default)]
 pub struct RateLimiter(VecDeque<Millis>);
 
 impl RateLimiter {
-    /// When the next try may begin, if not now.
+    /// Returns the time of the next admission, if that is later than `now`.
     pub fn full_until(&mut self, rate: Option<Rate>, now: Millis) -> Option<Millis> {
         let rate = rate?;
-        self.0.drain(..self.0.len().saturating_sub(rate.count));
-        let oldest = self.0.front().filter(|_| self.0.len() == rate.count)?;
-        Some(oldest + clock::millis(rate.period)).filter(|free| *free > now)
+        let excess = self.0.len().checked_sub(rate.count)?;
+        self.0.drain(..excess);
+        let window_end = clock::add(*self.0.front()?, rate.period);
+        (window_end > now).then_some(window_end)
     }
 
+    /// Returns whether there is capacity now, and if so uses it.
     pub fn admit(&mut self, rate: Option<Rate>, now: Millis) -> bool {
-        let admitted = self.full_until(rate, now).is_none();
-        self.0.extend(rate.filter(|_| admitted).map(|_| now));
-        admitted
+        if self.full_until(rate, now).is_some() {
+            return false;
+        }
+        if rate.is_some() {
+            self.0.push_back(now);
+        }
+        true
     }
 }
 

@@ -1,27 +1,48 @@
-//! Whose turn it is. Entries that share a key form a lane, and only a lane's oldest can be worked on.
+//! A work queue that decides which entry is attempted next.
+//!
+//! Only the oldest entry of a key can be taken, and the key is busy until [`Queue::done`].
+//!
+//! ```text
+//!            push                quiet for the `debounce` period
+//! (no entry) ───▶ Debouncing ────────────────────────────────┐
+//!      │                                                     ▼
+//!      └─────────────────── push, with no `debounce` ───▶  Ready ◀── due ── BackingOff
+//!                                                          │  ▲                 ▲
+//!                                                     take ▼  │ done(Now)       │ done(NotBefore)
+//!                                                          Busy ────────────────┘
+//! ```
 
 use std::collections::{BTreeSet, HashMap};
 use std::fmt;
 
 use crate::util::clock::Millis;
+use crate::util::digest;
 
 /// A key that never goes quiet is still delivered after this many debounce periods.
-const LONGEST_DEBOUNCE: Millis = 10;
-/// Of this many turns, retries are first in line for one and bulk events for another.
-const ROUND: u64 = 8;
+const MAX_DEBOUNCE_PERIODS: Millis = 10;
+/// Of this many takes, one prefers retries and one bulk events, so that live events starve neither.
+const TAKES_PER_ROUND: u64 = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Class {
-    Live,
-    Bulk,
-    Resync,
+/// Keys whose hashes collide are ordered as one key, which costs only concurrency. Store keys have this hash.
+pub fn hash_key(key: &str) -> u64 {
+    digest::number(&[key]) as u64
 }
 
-/// Where an entry stands. It is also the entry's key in the store, so the queue is rebuilt from keys alone.
+/// The discriminants are stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Class {
+    Live = 0,
+    /// From a baseline.
+    Bulk = 1,
+    /// From a resync of all objects.
+    Resync = 2,
+}
+
+/// Identifies an entry. As text it is the end of the entry's store key, so the queue is rebuilt from keys alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Position {
-    /// A digest of the key. Keys that collide share a lane, which costs no order.
-    pub lane: u64,
+    pub key_hash: u64,
+    /// Counts up in order of arrival.
     pub number: u64,
     pub class: Class,
 }
@@ -29,66 +50,81 @@ pub struct Position {
 impl Position {
     pub fn parse(text: &str) -> Option<Self> {
         let mut parts = text.split('-').map(|part| u64::from_str_radix(part, 16).ok());
-        let (number, lane, class) = (parts.next()??, parts.next()??, parts.next()??);
-        Some(Self {
-            number,
-            lane,
-            class: *[Class::Live, Class::Bulk, Class::Resync].get(usize::try_from(class).ok()?)?,
-        })
+        let number = parts.next()??;
+        let key_hash = parts.next()??;
+        let class = match parts.next()?? {
+            0 => Class::Live,
+            1 => Class::Bulk,
+            2 => Class::Resync,
+            _ => return None,
+        };
+        Some(Self { key_hash, number, class })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}-{:016x}-{}", self.number, self.lane, self.class as u8)
+        write!(f, "{:016x}-{:016x}-{}", self.number, self.key_hash, self.class as u8)
     }
 }
 
-/// The lines in which lanes wait for a turn.
+/// When the oldest entry of a key, whichever that now is, may be attempted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum NextAttempt {
+    Now,
+    NotBefore(Millis),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-enum Line {
+enum Priority {
     Live,
     Retry,
     Bulk,
 }
 
 #[derive(Clone, Copy, Debug)]
-enum Lane {
+enum KeyState {
+    /// Within a priority, the lowest `rank` is taken first.
     Ready {
-        line: Line,
+        priority: Priority,
         rank: u64,
     },
-    /// Waiting to go quiet.
-    Settling {
+    /// Each new entry moves `due`, but never past `deadline`.
+    Debouncing {
         due: Millis,
-        latest: Millis,
+        deadline: Millis,
     },
     BackingOff {
         due: Millis,
     },
+    /// `last_push` is set if an entry has arrived during the attempt.
     Busy {
-        last_arrival: Option<Millis>,
+        last_push: Option<Millis>,
     },
 }
 
-/// How a turn ended.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Release {
-    /// The lane's oldest entry, whichever that now is, can be worked on.
-    Next,
-    NotBefore(Millis),
+impl KeyState {
+    fn ready(position: Position) -> Self {
+        let priority = if position.class == Class::Live { Priority::Live } else { Priority::Bulk };
+        Self::Ready { priority, rank: position.number }
+    }
+
+    fn debouncing(pushed: Millis, period: Millis) -> Self {
+        Self::Debouncing { due: pushed + period, deadline: pushed + period * MAX_DEBOUNCE_PERIODS }
+    }
 }
 
 #[derive(Default)]
 pub struct Queue {
     entries: BTreeSet<Position>,
-    lanes: HashMap<u64, Lane>,
-    /// By line, as (rank, lane).
+    /// By key hash.
+    keys: HashMap<u64, KeyState>,
+    /// The ready keys of each priority, as (rank, key hash).
     ready: [BTreeSet<(u64, u64)>; 3],
-    /// As (due, lane).
-    timers: BTreeSet<(Millis, u64)>,
+    /// The keys that are debouncing or backing off, as (due, key hash).
+    delayed: BTreeSet<(Millis, u64)>,
     debounce: Option<Millis>,
-    turns: u64,
+    taken: u64,
 }
 
 impl Queue {
@@ -96,178 +132,180 @@ impl Queue {
         self.entries.len()
     }
 
-    /// Looks at every entry, so it is not for the path of events.
+    /// Looks at every entry, so do not call it for each event.
     pub fn oldest(&self) -> Option<Position> {
         self.entries.iter().copied().min_by_key(|position| position.number)
     }
 
-    /// A lane's entries, oldest first.
-    pub fn lane(&self, lane: u64) -> impl Iterator<Item = Position> {
-        self.entries
-            .range(Position { lane, number: 0, class: Class::Live }..)
-            .copied()
-            .take_while(move |position| position.lane == lane)
+    /// Returns a key's entries, oldest first.
+    pub fn entries_of(&self, key_hash: u64) -> impl DoubleEndedIterator<Item = Position> {
+        let first = Position { key_hash, number: 0, class: Class::Live };
+        let last = Position { key_hash, number: u64::MAX, class: Class::Resync };
+        self.entries.range(first..=last).copied()
     }
 
-    /// Whether the lane's newest entry is a resync that has not been taken up.
-    pub fn holds_resync(&self, lane: u64) -> bool {
-        let mut newest = self
-            .entries
-            .range(..=Position { lane, number: u64::MAX, class: Class::Resync })
-            .rev()
-            .take_while(|p| p.lane == lane);
-        let waiting =
-            matches!(self.lanes.get(&lane), Some(Lane::Ready { line: Line::Bulk, .. } | Lane::Settling { .. }));
-        newest.next().is_some_and(|position| position.class == Class::Resync) && (waiting || newest.next().is_some())
+    /// Returns whether the key's newest entry is a resync that has not been attempted yet.
+    pub fn has_waiting_resync(&self, key_hash: u64) -> bool {
+        let mut newest_first = self.entries_of(key_hash).rev();
+        if newest_first.next().is_none_or(|newest| newest.class != Class::Resync) {
+            return false;
+        }
+        let is_behind_another = newest_first.next().is_some();
+        let state = self.keys.get(&key_hash);
+        is_behind_another
+            || matches!(state, Some(KeyState::Ready { priority: Priority::Bulk, .. } | KeyState::Debouncing { .. }))
     }
 
     pub fn push(&mut self, position: Position, now: Millis) {
         self.entries.insert(position);
-        let lane = position.lane;
-        let next = match (self.lanes.get(&lane).copied(), self.debounce) {
-            (Some(Lane::Busy { .. }), _) => Lane::Busy { last_arrival: Some(now) },
-            (Some(Lane::Settling { latest, .. }), Some(quiet)) => {
-                Lane::Settling { due: (now + quiet).min(latest), latest }
+        let state = match (self.keys.get(&position.key_hash).copied(), self.debounce) {
+            (None, None) => KeyState::ready(position),
+            (None, Some(period)) => KeyState::debouncing(now, period),
+            (Some(KeyState::Debouncing { deadline, .. }), Some(period)) => {
+                KeyState::Debouncing { due: (now + period).min(deadline), deadline }
             }
-            (None, Some(quiet)) => settling(now, quiet),
-            (None, None) => ready(position),
-            // A live change takes the bulk entries before it along.
-            (Some(Lane::Ready { line: Line::Bulk, .. }), _) if position.class == Class::Live => ready(position),
+            (Some(KeyState::Busy { .. }), _) => KeyState::Busy { last_push: Some(now) },
+            // A live change raises the priority of the bulk entries before it.
+            (Some(KeyState::Ready { priority: Priority::Bulk, .. }), _) if position.class == Class::Live => {
+                KeyState::ready(position)
+            }
             (Some(unchanged), _) => unchanged,
         };
-        self.set(lane, Some(next));
+        self.set_state(position.key_hash, Some(state));
     }
 
     pub fn remove(&mut self, position: Position) {
         self.entries.remove(&position);
     }
 
-    /// Hands out the oldest entry of a lane whose turn it is. The lane is busy until it is released.
+    /// Returns the oldest entry of the key that is next, and marks that key busy.
     pub fn take(&mut self, now: Millis) -> Option<Position> {
-        while let Some(&(due, lane)) = self.timers.first().filter(|(due, _)| *due <= now) {
-            let next = match self.lanes.get(&lane) {
-                Some(Lane::BackingOff { .. }) => Some(Lane::Ready { line: Line::Retry, rank: due }),
-                _ => self.readiness(lane),
+        while let Some(&(due, key_hash)) = self.delayed.first()
+            && due <= now
+        {
+            let state = match self.keys.get(&key_hash) {
+                Some(KeyState::BackingOff { .. }) => Some(KeyState::Ready { priority: Priority::Retry, rank: due }),
+                _ => self.ready_state(key_hash),
             };
-            self.set(lane, next);
+            self.set_state(key_hash, state);
         }
-        let first = match self.turns % ROUND {
-            0 => Line::Retry,
-            1 => Line::Bulk,
-            _ => Line::Live,
+        let preferred = match self.taken % TAKES_PER_ROUND {
+            0 => Priority::Retry,
+            1 => Priority::Bulk,
+            _ => Priority::Live,
         };
-        let (_, lane) =
-            *[first, Line::Live, Line::Retry, Line::Bulk].iter().find_map(|line| self.ready[*line as usize].first())?;
-        self.turns += 1;
-        self.set(lane, Some(Lane::Busy { last_arrival: None }));
-        self.lane(lane).next()
+        let order = [preferred, Priority::Live, Priority::Retry, Priority::Bulk];
+        let (_, key_hash) = *order.iter().find_map(|priority| self.ready[*priority as usize].first())?;
+        self.taken += 1;
+        self.set_state(key_hash, Some(KeyState::Busy { last_push: None }));
+        self.entries_of(key_hash).next()
     }
 
-    pub fn release(&mut self, lane: u64, release: Release) {
-        let next = self.readiness(lane).map(|ready| match (release, self.lanes.get(&lane), self.debounce) {
-            (Release::NotBefore(due), _, _) => Lane::BackingOff { due },
-            (Release::Next, Some(Lane::Busy { last_arrival: Some(arrival) }), Some(quiet)) => settling(*arrival, quiet),
-            (Release::Next, _, _) => ready,
+    /// Ends the attempt that `take` began.
+    pub fn done(&mut self, key_hash: u64, next: NextAttempt) {
+        let state = self.ready_state(key_hash).map(|ready| match (next, self.keys.get(&key_hash), self.debounce) {
+            (NextAttempt::NotBefore(due), _, _) => KeyState::BackingOff { due },
+            (NextAttempt::Now, Some(KeyState::Busy { last_push: Some(pushed) }), Some(period)) => {
+                KeyState::debouncing(*pushed, period)
+            }
+            (NextAttempt::Now, _, _) => ready,
         });
-        self.set(lane, next);
-        if self.lanes.len() < self.lanes.capacity() / 8 {
-            self.lanes.shrink_to(self.lanes.len() * 2 + 16);
+        self.set_state(key_hash, state);
+        // Gives back the memory of a burst.
+        if self.keys.len() < self.keys.capacity() / 8 {
+            self.keys.shrink_to(self.keys.len() * 2 + 16);
         }
     }
 
-    /// Gives a lane that is backing off an early turn.
-    pub fn hasten(&mut self, lane: u64) {
-        if matches!(self.lanes.get(&lane), Some(Lane::BackingOff { .. })) {
-            self.set(lane, Some(Lane::BackingOff { due: 0 }));
+    /// Ends a key's backoff early.
+    pub fn retry_now(&mut self, key_hash: u64) {
+        if matches!(self.keys.get(&key_hash), Some(KeyState::BackingOff { .. })) {
+            self.set_state(key_hash, Some(KeyState::BackingOff { due: 0 }));
         }
     }
 
-    /// When a lane that is waiting now will be ready.
+    /// Returns when the first of the delayed keys will be ready.
     pub fn next_due(&self) -> Option<Millis> {
-        self.timers.first().map(|(due, _)| *due)
+        self.delayed.first().map(|(due, _)| *due)
     }
 
-    /// Takes a new version's `debounce`, and gives the lanes that were backing off a turn with it.
+    /// Takes the `debounce` of a new version of the rule. Every backoff ends, since that version may work.
     pub fn reconfigure(&mut self, debounce: Option<Millis>) {
-        let same_debounce = std::mem::replace(&mut self.debounce, debounce) == debounce;
-        for (_, lane) in self.timers.clone() {
-            match self.lanes.get(&lane) {
-                Some(Lane::BackingOff { .. }) => self.hasten(lane),
-                _ if same_debounce => {}
-                _ => self.set(lane, self.readiness(lane)),
+        let debounce_changed = self.debounce != debounce;
+        self.debounce = debounce;
+        for (_, key_hash) in self.delayed.clone() {
+            if matches!(self.keys.get(&key_hash), Some(KeyState::BackingOff { .. })) {
+                self.retry_now(key_hash);
+            } else if debounce_changed {
+                self.set_state(key_hash, self.ready_state(key_hash));
             }
         }
     }
 
-    /// A lane is as urgent as the more urgent of its two ends.
-    fn readiness(&self, lane: u64) -> Option<Lane> {
-        let oldest = self.lane(lane).next()?;
-        let newest = self.entries.range(..=Position { lane, number: u64::MAX, class: Class::Resync }).next_back()?;
-        Some(ready(Position { class: oldest.class.min(newest.class), ..oldest }))
+    /// Returns `None` if the key has no entries. A key is live if its oldest or its newest entry is.
+    fn ready_state(&self, key_hash: u64) -> Option<KeyState> {
+        let oldest = self.entries_of(key_hash).next()?;
+        let newest = self.entries_of(key_hash).next_back()?;
+        Some(KeyState::ready(Position { class: oldest.class.min(newest.class), ..oldest }))
     }
 
-    fn set(&mut self, lane: u64, next: Option<Lane>) {
-        let old = match next {
-            Some(next) => self.lanes.insert(lane, next),
-            None => self.lanes.remove(&lane),
+    /// Keeps `ready` and `delayed` in step with `keys`.
+    fn set_state(&mut self, key_hash: u64, state: Option<KeyState>) {
+        let old = match state {
+            Some(state) => self.keys.insert(key_hash, state),
+            None => self.keys.remove(&key_hash),
         };
         if let Some((index, rank)) = old.and_then(|old| self.index_of(old)) {
-            index.remove(&(rank, lane));
+            index.remove(&(rank, key_hash));
         }
-        if let Some((index, rank)) = next.and_then(|next| self.index_of(next)) {
-            index.insert((rank, lane));
-        }
-    }
-
-    fn index_of(&mut self, lane: Lane) -> Option<(&mut BTreeSet<(u64, u64)>, u64)> {
-        match lane {
-            Lane::Ready { line, rank } => Some((&mut self.ready[line as usize], rank)),
-            Lane::Settling { due, .. } | Lane::BackingOff { due } => Some((&mut self.timers, due)),
-            Lane::Busy { .. } => None,
+        if let Some((index, rank)) = state.and_then(|state| self.index_of(state)) {
+            index.insert((rank, key_hash));
         }
     }
-}
 
-fn ready(position: Position) -> Lane {
-    Lane::Ready { line: if position.class == Class::Live { Line::Live } else { Line::Bulk }, rank: position.number }
-}
-
-fn settling(arrival: Millis, quiet: Millis) -> Lane {
-    Lane::Settling { due: arrival + quiet, latest: arrival + quiet * LONGEST_DEBOUNCE }
+    fn index_of(&mut self, state: KeyState) -> Option<(&mut BTreeSet<(u64, u64)>, u64)> {
+        match state {
+            KeyState::Ready { priority, rank } => Some((&mut self.ready[priority as usize], rank)),
+            KeyState::Debouncing { due, .. } | KeyState::BackingOff { due } => Some((&mut self.delayed, due)),
+            KeyState::Busy { .. } => None,
+        }
+    }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
-    fn at(number: u64, lane: u64, class: Class) -> Position {
-        Position { number, lane, class }
+    fn at(number: u64, key_hash: u64, class: Class) -> Position {
+        Position { number, key_hash, class }
     }
 
     fn finish(queue: &mut Queue, now: Millis) -> Option<u64> {
         let position = queue.take(now)?;
         queue.remove(position);
-        queue.release(position.lane, Release::Next);
+        queue.done(position.key_hash, NextAttempt::Now);
         Some(position.number)
     }
 
     #[test]
-    fn backoff_holds_up_only_its_own_lane() {
+    fn backoff_delays_only_its_own_key() {
         let mut queue = Queue::default();
-        [at(0, 1, Class::Live), at(1, 1, Class::Live), at(2, 2, Class::Live)]
-            .into_iter()
-            .for_each(|p| queue.push(p, 0));
+        for position in [at(0, 1, Class::Live), at(1, 1, Class::Live), at(2, 2, Class::Live)] {
+            queue.push(position, 0);
+        }
         assert_eq!(queue.take(0).unwrap().number, 0);
-        queue.release(1, Release::NotBefore(50));
+        queue.done(1, NextAttempt::NotBefore(50));
         assert_eq!([finish(&mut queue, 0), finish(&mut queue, 49)], [Some(2), None]);
         assert_eq!([finish(&mut queue, 50), finish(&mut queue, 50), finish(&mut queue, 50)], [Some(0), Some(1), None]);
-        assert!(queue.lanes.is_empty() && queue.next_due().is_none());
+        assert!(queue.keys.is_empty() && queue.next_due().is_none());
     }
 
     #[test]
     fn live_changes_overtake_a_first_list_but_not_their_own_key() {
-        let mut queue = Queue { turns: 2, ..Queue::default() };
-        (0..1000).for_each(|n| queue.push(at(n, n, Class::Bulk), 0));
+        let mut queue = Queue { taken: 2, ..Queue::default() };
+        for number in 0..1000 {
+            queue.push(at(number, number, Class::Bulk), 0);
+        }
         queue.push(at(1000, 999, Class::Live), 0);
         assert_eq!([(); 3].map(|()| finish(&mut queue, 0).unwrap()), [999, 1000, 0]);
     }
@@ -284,10 +322,12 @@ mod tests {
     }
 
     #[test]
-    fn any_schedule_delivers_everything_once_and_each_lane_in_order() {
+    fn any_schedule_delivers_everything_once_and_each_key_in_order() {
         let mut random = fastrand::Rng::with_seed(7);
-        let (mut queue, mut busy, mut last, mut delivered) =
-            (Queue::default(), Vec::<Position>::new(), HashMap::new(), 0);
+        let mut queue = Queue::default();
+        let mut busy = Vec::<Position>::new();
+        let mut last = HashMap::new();
+        let mut delivered = 0;
         for now in 0..30_000 {
             if now < 2000 {
                 let position = at(now, random.u64(..30), [Class::Live, Class::Bulk, Class::Resync][random.usize(..3)]);
@@ -296,18 +336,21 @@ mod tests {
             }
             match random.u8(..20) {
                 0 => queue.reconfigure(random.bool().then_some(5)),
-                1..10 => busy.extend(
-                    queue.take(now).inspect(|taken| assert!(busy.iter().all(|other| other.lane != taken.lane))),
-                ),
+                1..10 => {
+                    if let Some(taken) = queue.take(now) {
+                        assert!(busy.iter().all(|other| other.key_hash != taken.key_hash));
+                        busy.push(taken);
+                    }
+                }
                 _ if busy.is_empty() => {}
                 10..13 => {
-                    queue.release(busy.swap_remove(random.usize(..busy.len())).lane, Release::NotBefore(now + 20))
+                    queue.done(busy.swap_remove(random.usize(..busy.len())).key_hash, NextAttempt::NotBefore(now + 20))
                 }
                 _ => {
                     let position = busy.swap_remove(random.usize(..busy.len()));
-                    assert!(last.insert(position.lane, position.number) < Some(position.number));
+                    assert!(last.insert(position.key_hash, position.number) < Some(position.number));
                     queue.remove(position);
-                    queue.release(position.lane, Release::Next);
+                    queue.done(position.key_hash, NextAttempt::Now);
                     delivered += 1;
                 }
             }

@@ -1,70 +1,49 @@
-//! Keeps track of what becomes of events, for `/metrics` and `kreflex tap`.
-//!
-//! While nobody taps, noting a moment costs one addition and one uncontended lock.
+//! Reports what becomes of each event: to the log, `/metrics`, `kreflex tap` and `kreflex dev`.
 
-mod custom;
+mod console;
+mod rule;
 mod tap;
 
-use std::fmt::Display;
-use std::sync::Arc;
-
-use prometheus_client::metrics::counter::Counter;
-
-pub use self::custom::{CustomMetrics, check_metric};
+pub use self::console::{Console, log_for_rule};
+pub use self::rule::{RuleCounters, RuleObserver};
 pub use self::tap::{Tap, TapRecord};
+use super::action::Step;
+use super::context::EventContext;
+use crate::model::contract::Outcome;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::plugin::LogLine;
 use crate::rule::Filter;
 
-/// A point on an event's way through a rule.
+/// A point on an event's path through a rule.
 #[derive(Clone, Copy)]
-pub enum Moment<'a> {
+pub enum Stage<'a> {
     Received,
+    /// The event has passed all filters.
     Passed,
     Filtered(&'a Filter),
-    /// A closer look showed that its source does not ask for such events.
-    Unwanted,
-    /// Another event of its key stands for it.
+    /// The event turned out not to be for this rule, or its object has gone.
+    Ignored,
+    /// Another event with the same key is delivered in its place.
     Merged,
-    Acted(&'a (dyn Display + Sync)),
+    Acted(&'a Step),
     Delivered,
     Retried(&'a Failure),
-    Dead(&'a Failure),
+    DeadLettered(&'a Failure),
 }
 
-/// One rule's tally. It outlasts the rule's versions.
-#[derive(Default)]
-pub struct Observer {
-    pub received: Counter,
-    pub filtered: Counter,
-    pub merged: Counter,
-    pub actions: Counter,
-    pub delivered: Counter,
-    pub retried: Counter,
-    pub dead: Counter,
-    pub reloads: Counter,
-    pub failed_reloads: Counter,
-    tap: Arc<Tap>,
-}
+#[async_trait::async_trait]
+pub trait PipelineObserver: Send + Sync {
+    /// Must not block, since an informer may be waiting.
+    fn reached(&self, event: &Event, stage: Stage);
 
-impl Observer {
-    pub fn new(tap: Arc<Tap>) -> Self {
-        Self { tap, ..Self::default() }
-    }
+    fn plugin_logged(&self, event: &Event, plugin: &str, line: LogLine);
 
-    /// Never waits.
-    pub fn note(&self, event: &Event, moment: Moment) {
-        match moment {
-            Moment::Received => self.received.inc(),
-            Moment::Passed => 0,
-            Moment::Filtered(_) | Moment::Unwanted => self.filtered.inc(),
-            Moment::Merged => self.merged.inc(),
-            Moment::Acted(_) => self.actions.inc(),
-            Moment::Delivered => self.delivered.inc(),
-            Moment::Retried(_) => self.retried.inc(),
-            Moment::Dead(_) => self.dead.inc(),
-        };
-        self.tap.tell(event, moment);
-        crate::pipeline::witness::get().inspect(|witness| witness.note(event, moment));
+    /// A trigger's outcome has been checked. None of its steps begins until this returns.
+    async fn planned(&self, _context: &EventContext, _outcome: &Outcome, _steps: &[Step]) {}
+
+    /// Whether even an event that the filters stop must have its old object, which costs a read of the store.
+    fn needs_old_objects(&self) -> bool {
+        false
     }
 }

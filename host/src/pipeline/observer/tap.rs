@@ -1,4 +1,4 @@
-//! Tells whoever listens what becomes of each event. A listener that falls behind loses lines.
+//! Publishes each stage of each event to `kreflex tap`. A slow listener loses lines, and never slows delivery.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,16 +8,16 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
 
-use super::Moment;
+use super::Stage;
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::util::{clock, text};
 
-const BUFFERED_LINES: usize = 4096;
-const MOST_LISTENERS: usize = 8;
-const LONGEST_DETAIL: usize = 1000;
+const MAX_BUFFERED_LINES: usize = 4096;
+const MAX_LISTENERS: usize = 8;
+const MAX_DETAIL_BYTES: usize = 1000;
 
-/// One line of `kreflex tap`. It names the object, and does not hold it.
+/// One line of `kreflex tap`. It has the name of the object, and none of its content.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TapRecord {
     pub time: String,
@@ -33,17 +33,17 @@ pub struct TapRecord {
 }
 
 impl TapRecord {
-    fn of(event: &Event, moment: Moment) -> Self {
-        let (stage, detail) = match moment {
-            Moment::Received => ("received", String::new()),
-            Moment::Passed => ("passed", String::new()),
-            Moment::Filtered(filter) => ("filtered", filter.to_string()),
-            Moment::Unwanted => ("filtered", "the settings of its source".to_owned()),
-            Moment::Merged => ("merged", String::new()),
-            Moment::Acted(action) => ("acted", action.to_string()),
-            Moment::Delivered => ("delivered", String::new()),
-            Moment::Retried(failure) => ("retrying", failure.to_string()),
-            Moment::Dead(failure) => ("dead", failure.to_string()),
+    fn of(event: &Event, stage: Stage) -> Self {
+        let (stage, detail) = match stage {
+            Stage::Received => ("received", String::new()),
+            Stage::Passed => ("passed", String::new()),
+            Stage::Filtered(filter) => ("filtered", filter.to_string()),
+            Stage::Ignored => ("filtered", "the settings of its source".to_owned()),
+            Stage::Merged => ("merged", String::new()),
+            Stage::Acted(action) => ("acted", action.to_string()),
+            Stage::Delivered => ("delivered", String::new()),
+            Stage::Retried(failure) => ("retrying", failure.to_string()),
+            Stage::DeadLettered(failure) => ("dead", failure.to_string()),
         };
         Self {
             time: clock::now_as_text(),
@@ -53,17 +53,17 @@ impl TapRecord {
             type_: event.type_,
             object: event.subject(),
             stage: stage.to_owned(),
-            detail: text::clip(&detail, LONGEST_DETAIL).into_owned(),
+            detail: text::clip(&detail, MAX_DETAIL_BYTES).into_owned(),
         }
     }
 }
 
 #[derive(Default)]
 pub struct Tap {
-    outlets: Mutex<Vec<Outlet>>,
+    subscribers: Mutex<Vec<Subscriber>>,
 }
 
-struct Outlet {
+struct Subscriber {
     /// Empty for every rule.
     rules: Vec<String>,
     lines: mpsc::Sender<TapRecord>,
@@ -76,7 +76,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// How many lines it has lost since this was last called.
+    /// Returns how many lines the listener has lost since the last call.
     pub fn take_dropped(&self) -> u64 {
         self.dropped.swap(0, Relaxed)
     }
@@ -84,24 +84,30 @@ impl Listener {
 
 impl Tap {
     pub fn listen(&self, rules: Vec<String>) -> anyhow::Result<Listener> {
-        let mut outlets = self.outlets.lock();
-        outlets.retain(|outlet| !outlet.lines.is_closed());
-        anyhow::ensure!(outlets.len() < MOST_LISTENERS, "the host has {MOST_LISTENERS} taps already; close one first");
-        let ((sender, lines), dropped) = (mpsc::channel(BUFFERED_LINES), Arc::<AtomicU64>::default());
-        outlets.push(Outlet { rules, lines: sender, dropped: dropped.clone() });
+        let mut subscribers = self.subscribers.lock();
+        subscribers.retain(|subscriber| !subscriber.lines.is_closed());
+        anyhow::ensure!(
+            subscribers.len() < MAX_LISTENERS,
+            "the host has {MAX_LISTENERS} taps already; close one first"
+        );
+        let (sender, lines) = mpsc::channel(MAX_BUFFERED_LINES);
+        let dropped = Arc::<AtomicU64>::default();
+        subscribers.push(Subscriber { rules, lines: sender, dropped: dropped.clone() });
         Ok(Listener { lines, dropped })
     }
 
-    pub(super) fn tell(&self, event: &Event, moment: Moment) {
-        self.outlets.lock().retain(|outlet| {
-            if outlet.rules.is_empty() || outlet.rules.iter().any(|rule| **rule == *event.rule) {
-                // The line is made only once it is known to fit.
-                match outlet.lines.try_reserve() {
-                    Ok(place) => place.send(TapRecord::of(event, moment)),
-                    Err(_) => drop(outlet.dropped.fetch_add(1, Relaxed)),
+    pub(super) fn publish(&self, event: &Event, stage: Stage) {
+        self.subscribers.lock().retain(|subscriber| {
+            if subscriber.rules.is_empty() || subscriber.rules.iter().any(|rule| **rule == *event.rule) {
+                // Reserving first spares building a line that would be dropped.
+                match subscriber.lines.try_reserve() {
+                    Ok(permit) => permit.send(TapRecord::of(event, stage)),
+                    Err(_) => {
+                        subscriber.dropped.fetch_add(1, Relaxed);
+                    }
                 }
             }
-            !outlet.lines.is_closed()
+            !subscriber.lines.is_closed()
         });
     }
 }
@@ -114,15 +120,17 @@ mod tests {
     fn a_listener_that_does_not_read_loses_lines_and_is_told_how_many() {
         let tap = Tap::default();
         let (all, other) = (tap.listen(Vec::new()).unwrap(), tap.listen(vec!["other".into()]).unwrap());
-        (0..BUFFERED_LINES + 7).for_each(|_| tap.tell(&Event::default(), Moment::Received));
-        assert_eq!((all.lines.len(), all.take_dropped(), all.take_dropped()), (BUFFERED_LINES, 7, 0));
+        for _ in 0..MAX_BUFFERED_LINES + 7 {
+            tap.publish(&Event::default(), Stage::Received);
+        }
+        assert_eq!((all.lines.len(), all.take_dropped(), all.take_dropped()), (MAX_BUFFERED_LINES, 7, 0));
         assert_eq!((other.lines.len(), other.take_dropped()), (0, 0));
     }
 
     #[test]
-    fn listeners_are_limited_and_give_back_their_place() {
+    fn listeners_are_limited_and_a_closed_one_frees_its_slot() {
         let tap = Tap::default();
-        let mut listeners: Vec<_> = (0..MOST_LISTENERS).map(|_| tap.listen(Vec::new()).unwrap()).collect();
+        let mut listeners: Vec<_> = (0..MAX_LISTENERS).map(|_| tap.listen(Vec::new()).unwrap()).collect();
         assert!(tap.listen(Vec::new()).is_err());
         listeners.pop();
         assert!(tap.listen(Vec::new()).is_ok());

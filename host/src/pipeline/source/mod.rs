@@ -45,6 +45,7 @@ use tokio::sync::watch;
 pub use self::binding::ClusterBinding;
 pub use self::change::Change;
 pub use self::classify::{Transition, classify};
+pub use self::read_cache::ReadCache;
 pub use self::registry::Sources;
 pub use self::schedule::{event_without_object, run_schedule};
 pub use self::spec::InformerSpec;

@@ -1,16 +1,19 @@
 //! The host's side of `kreflex dead`.
 
+use std::time::Duration;
+
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 use super::server::Replies;
 use crate::model::contract::EventType;
-use crate::pipeline::journal::DeadLetter;
+use crate::pipeline::journal::{DeadLetter, records};
 use crate::server::supervisor::Host;
 use crate::store::{Batch, BufferedStore, keys};
 use crate::util::clock;
-use crate::util::clock::Millis;
+
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// Which dead letters are meant. Without `ids`, all of them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -18,7 +21,7 @@ pub struct Choice {
     pub rule: Option<String>,
     /// Each is an id, or the start of exactly one.
     pub ids: Vec<String>,
-    /// Unless this is set: then an id may match any number, as when several shards are asked.
+    /// Lets an id match any number of dead letters, as when several shards are asked.
     #[serde(default)]
     pub is_search: bool,
 }
@@ -40,7 +43,7 @@ impl Choice {
     }
 }
 
-/// Takes an id, or a key that ends in one.
+/// `key` is an id, or a store key that ends in one.
 fn has_id(key: &str, start: &str) -> bool {
     !start.is_empty() && key.rsplit('/').next().is_some_and(|id| id.starts_with(start))
 }
@@ -76,12 +79,12 @@ pub enum Task {
 pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Replies) -> anyhow::Result<()> {
     let store = &host.services.store;
     let chosen = choose(store, choice).await?;
-    // What is shown should survive a crash, but a full disk must not keep it from being shown.
-    let _ =
-        tokio::time::timeout(std::time::Duration::from_secs(2), store.wait_until_saved(store.stage(Batch::default())))
-            .await;
+    // A dead letter that is shown should be durable, but a full disk must not hide it.
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, store.wait_until_saved(store.stage(Batch::default()))).await;
     let rule_of = |key: &str| key.split('/').nth(1).unwrap_or_default().to_owned();
-    if let Some(key) = chosen.iter().find(|key| task == Task::Retry && host.rule_runtime(&rule_of(key)).is_none()) {
+    if task == Task::Retry
+        && let Some(key) = chosen.iter().find(|key| host.rule_runtime(&rule_of(key)).is_none())
+    {
         bail!(
             "the rule `{}` has been removed, so nothing was retried; add it again, drop its dead letters, or choose with --rule",
             rule_of(key)
@@ -95,13 +98,13 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Repl
         let mut batch = Batch::default();
         match (task, host.rule_runtime(&summary.rule)) {
             (Task::Show, _) => {
-                let event = RawValue::from_string(letter.entry.arrival.event.to_json("{}"))?;
+                let event = RawValue::from_string(letter.entry.event.to_json("{}"))?;
                 replies.item(&Details { summary, event }).await?;
                 continue;
             }
             (Task::List, _) | (Task::Retry, None) => {}
-            (Task::Retry, Some(journal)) => journal.revive(letter, &mut batch),
-            (Task::Drop, Some(journal)) => journal.drop_dead(&summary.id, &mut batch),
+            (Task::Retry, Some(runtime)) => runtime.journal.retry_dead_letter(letter, &mut batch),
+            (Task::Drop, Some(runtime)) => runtime.journal.drop_dead_letter(&summary.id, &mut batch),
             (Task::Drop, None) => batch.delete(key),
         }
         store.stage(batch);
@@ -115,40 +118,43 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Repl
 }
 
 fn load(store: &BufferedStore, key: &str) -> anyhow::Result<Option<DeadLetter>> {
-    Ok(store.get(key)?.map(|bytes| store.decoded(key, DeadLetter::decode(&bytes))).transpose()?)
+    Ok(store.get(key)?.map(|bytes| store.decoded(key, records::decode_dead_letter(&bytes))).transpose()?)
 }
 
-/// Their keys, oldest first, so that a key's events are retried in the order in which they came.
+/// Returns the store keys of the chosen dead letters, oldest first, so that a retry keeps their order.
 async fn choose(store: &BufferedStore, choice: &Choice) -> anyhow::Result<Vec<String>> {
     let prefix = choice.rule.as_ref().map_or_else(|| keys::DEAD_LETTERS.to_owned(), |rule| keys::dead_letter(rule, ""));
-    let mut found: Vec<((Millis, u64), String)> = Vec::new();
+    let mut found = Vec::new();
     let collect = |key: &str, _: &[u8], _: &mut Batch| {
         if choice.ids.is_empty() || choice.ids.iter().any(|id| has_id(key, id)) {
-            found.push(((0, 0), key.to_owned()));
+            found.push(key.to_owned());
         }
         Ok(())
     };
     store.rewrite(&prefix, false, collect).await?;
     if !choice.is_search {
-        choice.check(found.iter().map(|(_, key)| key.as_str()))?;
+        choice.check(found.iter().map(String::as_str))?;
     }
-    for (order, key) in &mut found {
-        *order = load(store, key)?.map_or(*order, |letter| (letter.cause.time, letter.cause.number));
+    let mut by_age = Vec::new();
+    for key in found {
+        if let Some(letter) = load(store, &key)? {
+            by_age.push((letter.time, letter.number, key));
+        }
         tokio::task::coop::consume_budget().await;
     }
-    found.sort();
-    Ok(found.into_iter().map(|(_, key)| key).collect())
+    by_age.sort();
+    Ok(by_age.into_iter().map(|(_, _, key)| key).collect())
 }
 
-fn summarise(DeadLetter { cause, entry }: &DeadLetter) -> Summary {
-    let event = &entry.arrival.event;
+fn summarise(letter: &DeadLetter) -> Summary {
+    let event = &letter.entry.event;
     Summary {
         id: event.id.clone(),
         rule: event.rule.to_string(),
         type_: event.type_,
         object: event.subject(),
-        error: cause.error.clone(),
-        attempts: cause.progress.failures,
-        time: clock::rfc3339(cause.time),
+        error: letter.error.clone(),
+        attempts: letter.progress.retry.failures,
+        time: clock::rfc3339(letter.time),
     }
 }

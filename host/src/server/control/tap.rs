@@ -10,7 +10,7 @@ use crate::util::text;
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum TapLine {
-    /// Comes first. Nothing that happens after it is missed without a word.
+    /// The first line. From here on, every stage is either shown or counted in `Dropped`.
     Attached,
     Seen(TapRecord),
     Dropped(u64),
@@ -18,23 +18,25 @@ pub enum TapLine {
 
 pub fn check_known(rules: &[String], status: &Status) -> anyhow::Result<()> {
     let known: Vec<_> = status.rules.iter().map(|rule| rule.name.as_str()).collect();
-    let unknown = rules.iter().find(|rule| !known.contains(&rule.as_str()));
-    unknown.map_or(Ok(()), |rule| anyhow::bail!(text::unknown("rule", rule, &known)))
+    if let Some(rule) = rules.iter().find(|rule| !known.contains(&rule.as_str())) {
+        anyhow::bail!(text::unknown("rule", rule, &known));
+    }
+    Ok(())
 }
 
-/// Goes on until the client hangs up.
+/// Sends lines until the client disconnects.
 pub async fn follow(host: &Host, rules: Vec<String>, replies: &mut Replies) -> anyhow::Result<()> {
     check_known(&rules, &host.status())?;
     let mut listener = host.services.tap.listen(rules)?;
     replies.item(&TapLine::Attached).await?;
     loop {
         tokio::select! {
-            Some(sighting) = listener.lines.recv() => replies.item(&TapLine::Seen(sighting)).await?,
+            Some(record) = listener.lines.recv() => replies.item(&TapLine::Seen(record)).await?,
             () = replies.hang_up() => return Ok(()),
         }
-        match listener.take_dropped() {
-            0 => {}
-            count => replies.item(&TapLine::Dropped(count)).await?,
+        let dropped = listener.take_dropped();
+        if dropped > 0 {
+            replies.item(&TapLine::Dropped(dropped)).await?;
         }
     }
 }

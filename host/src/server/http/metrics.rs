@@ -1,6 +1,6 @@
 //! What `/metrics` serves. It is read from the rules at each scrape, so a rule's series go when it does.
 //!
-//! Every label value comes from the rules folder, and none from an event, but for those of `metric` actions.
+//! Every label value comes from the rule files and none from an event, except those of `metric` actions.
 
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
@@ -14,25 +14,28 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::{Membership, Monitored};
-use crate::pipeline::journal::Journal;
-use crate::pipeline::observer::{CustomMetrics, Observer};
+use crate::pipeline::action::CustomMetrics;
+use crate::pipeline::observer::RuleCounters;
+use crate::pipeline::runtime::RuleRuntime;
 use crate::server::supervisor::{RuleMetrics, State};
 
 type Labels = Vec<(&'static str, String)>;
-type Tally = (&'static str, &'static str, fn(&Observer) -> &Counter);
+/// A name, its help text and where its value is.
+type CounterFamily = (&'static str, &'static str, fn(&RuleCounters) -> &Counter);
 
-const TALLIES: [Tally; 7] = [
+const COUNTERS: [CounterFamily; 7] = [
     ("events_received", "Events that the rule's sources gave, before its filters.", |rule| &rule.received),
     ("events_filtered", "Events that a filter stopped.", |rule| &rule.filtered),
     ("events_merged", "Events that were folded into another of their key.", |rule| &rule.merged),
     ("events_delivered", "Events whose triggers and actions all finished.", |rule| &rule.delivered),
-    ("events_retried", "Failed tries that are followed by another.", |rule| &rule.retried),
+    ("events_retried", "Failed attempts that are followed by another.", |rule| &rule.retried),
     ("events_dead", "Events that became dead letters.", |rule| &rule.dead),
     ("actions", "Actions that were carried out.", |rule| &rule.actions),
 ];
 
 pub fn render(process: Arc<dyn Monitored>) -> Result<String, fmt::Error> {
-    let (mut registry, mut text) = (Registry::default(), String::new());
+    let mut registry = Registry::default();
+    let mut text = String::new();
     registry.register_collector(Box::new(Scrape(process)));
     prometheus_text::encode(&mut text, &registry)?;
     Ok(text)
@@ -48,13 +51,14 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder) -> fmt::Result {
-        let (hosts, mut rule_metrics) = (self.0.clone().hosts(), self.0.rule_metrics());
-        // A broken file is listed by every shard, and once for each of its nameless documents.
+        let hosts = self.0.clone().hosts();
+        let mut rule_metrics = self.0.rule_metrics();
+        // A broken file is listed by every shard, and once for each of its unnamed documents.
         rule_metrics.sort_by(|a, b| a.status.name.cmp(&b.status.name));
         rule_metrics.dedup_by(|a, b| a.status.name == b.status.name);
         let custom: Vec<_> = hosts.iter().map(|host| &host.services.metrics).collect();
         let is_blocked = hosts.iter().any(|host| host.services.store.intake_error().is_some());
-        let journals: Vec<_> = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).collect();
+        let runtimes: Vec<_> = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).collect();
         let mut page = Page(encoder);
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
         page.family("build_info", "The version of the host.", [(version, ConstGauge::new(1))])?;
@@ -63,18 +67,20 @@ impl Collector for Scrape {
             "1 while the state store is full or cannot be written.",
             [(Labels::new(), ConstGauge::new(i64::from(is_blocked)))],
         )?;
-        self.0.membership().map_or(Ok(()), |membership| page.membership(&membership))?;
+        if let Some(membership) = self.0.membership() {
+            page.membership(&membership)?;
+        }
         page.health(&rule_metrics)?;
-        page.events(&journals)?;
+        page.events(&runtimes)?;
         page.family(
             "plugin_call_seconds",
             "Time that plugins ran for, less their waits for queries.",
-            journals.iter().flat_map(|journal| call_times(journal)),
+            runtimes.iter().flat_map(|runtime| call_times(runtime)),
         )?;
-        page.per_rule("metric_values_dropped", "Values of metric actions that found no room.", &journals, |journal| {
-            ConstCounter::new(custom.iter().map(|metrics| metrics.dropped(&journal.name)).sum::<u64>())
+        page.per_rule("metric_values_dropped", "Values of metric actions that were dropped.", &runtimes, |runtime| {
+            ConstCounter::new(custom.iter().map(|metrics| metrics.dropped(&runtime.name)).sum::<u64>())
         })?;
-        let shown: HashSet<_> = journals.iter().map(|journal| &*journal.name).collect();
+        let shown: HashSet<_> = runtimes.iter().map(|runtime| &*runtime.name).collect();
         CustomMetrics::encode(&custom, &mut page.0, |rule| shown.contains(rule))
     }
 }
@@ -83,12 +89,12 @@ struct Page<'a>(DescriptorEncoder<'a>);
 
 impl Page<'_> {
     fn membership(&mut self, Membership { shards, replicas, is_connected }: &Membership) -> fmt::Result {
-        let held = shards
+        let led = shards
             .iter()
-            .map(|(shard, is_held)| (vec![("shard", shard.to_string())], ConstGauge::new(i64::from(*is_held))));
-        self.family("shard_held", "1 for the shards that this replica runs, and 0 for the others.", held)?;
+            .map(|(shard, is_leader)| (vec![("shard", shard.to_string())], ConstGauge::new(i64::from(*is_leader))));
+        self.family("shard_held", "1 for the shards that this replica runs, and 0 for the others.", led)?;
         let replicas = [(Labels::new(), ConstGauge::new(*replicas))];
-        self.family("replicas", "Replicas that this one hears from, itself included.", replicas)?;
+        self.family("replicas", "Replicas that this one receives heartbeats from, itself included.", replicas)?;
         let connected = [(Labels::new(), ConstGauge::new(i64::from(*is_connected)))];
         self.family("nats_connected", "1 while JetStream answers this replica.", connected)
     }
@@ -105,26 +111,30 @@ impl Page<'_> {
                 (labels(&status.name, &[("source", source)]), ConstGauge::new(silence.as_secs_f64()))
             })
         });
-        self.family("watch_silence_seconds", "Time since the watch last heard from the API server.", watch_silences)?;
-        let reloads = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).flat_map(|journal| {
-            [("success", &journal.observer.reloads), ("failure", &journal.observer.failed_reloads)]
-                .map(|(result, count)| (labels(&journal.name, &[("result", result)]), count.clone()))
+        self.family(
+            "watch_silence_seconds",
+            "Time since the watch last received anything from the API server.",
+            watch_silences,
+        )?;
+        let reloads = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).flat_map(|runtime| {
+            [("success", &runtime.observer.counters.reloads), ("failure", &runtime.observer.counters.failed_reloads)]
+                .map(|(result, count)| (labels(&runtime.name, &[("result", result)]), count.clone()))
         });
-        self.family("reloads", "Tries at replacing the running version of the rule.", reloads)
+        self.family("reloads", "Attempts to replace the running version of the rule.", reloads)
     }
 
-    fn events(&mut self, journals: &[&Journal]) -> fmt::Result {
-        for (name, help, counter) in TALLIES {
-            self.per_rule(name, help, journals, |journal| counter(&journal.observer).clone())?;
+    fn events(&mut self, runtimes: &[&RuleRuntime]) -> fmt::Result {
+        for (name, help, counter) in COUNTERS {
+            self.per_rule(name, help, runtimes, |runtime| counter(&runtime.observer.counters).clone())?;
         }
-        self.per_rule("queue_depth", "Events that are waiting or being delivered.", journals, |journal| {
-            ConstGauge::new(journal.queue.lock().len())
+        self.per_rule("queue_depth", "Events that are waiting or being delivered.", runtimes, |runtime| {
+            ConstGauge::new(runtime.journal.depth())
         })?;
-        self.per_rule("queue_age_seconds", "Age of the oldest event in the queue, or 0.", journals, |journal| {
-            ConstGauge::new(journal.age().as_secs())
+        self.per_rule("queue_age_seconds", "Age of the oldest event in the queue, or 0.", runtimes, |runtime| {
+            ConstGauge::new(runtime.journal.age().as_secs())
         })?;
-        self.per_rule("dead_letters", "Dead letters that are stored.", journals, |journal| {
-            ConstGauge::new(journal.dead_letters())
+        self.per_rule("dead_letters", "Dead letters that are stored.", runtimes, |runtime| {
+            ConstGauge::new(runtime.journal.dead_letters())
         })
     }
 
@@ -132,10 +142,10 @@ impl Page<'_> {
         &mut self,
         name: &str,
         help: &str,
-        journals: &[&Journal],
-        read: impl Fn(&Journal) -> M,
+        runtimes: &[&RuleRuntime],
+        read: impl Fn(&RuleRuntime) -> M,
     ) -> fmt::Result {
-        self.family(name, help, journals.iter().map(|journal| (labels(&journal.name, &[]), read(journal))))
+        self.family(name, help, runtimes.iter().map(|runtime| (labels(&runtime.name, &[]), read(runtime))))
     }
 
     fn family<M: EncodeMetric>(
@@ -150,7 +160,10 @@ impl Page<'_> {
         };
         let name = format!("kreflex_{name}");
         let mut encoder = self.0.encode_descriptor(&name, help, None, type_)?;
-        series.try_for_each(|(labels, metric)| metric.encode(encoder.encode_family(&labels)?))
+        for (labels, metric) in series {
+            metric.encode(encoder.encode_family(&labels)?)?;
+        }
+        Ok(())
     }
 }
 
@@ -159,10 +172,10 @@ fn labels(rule: &str, more: &[(&'static str, &str)]) -> Labels {
 }
 
 /// A plugin that a rule names twice is one plugin, and has one series for each export that is used.
-fn call_times(journal: &Journal) -> BTreeMap<Labels, Histogram> {
-    let rule = journal.rule();
+fn call_times(runtime: &RuleRuntime) -> BTreeMap<Labels, Histogram> {
+    let rule = runtime.rule();
     let series = rule.iter().flat_map(|rule| rule.plugins()).filter_map(|used| {
-        let labels = labels(&journal.name, &[("plugin", &used.path), ("export", used.export.name())]);
+        let labels = labels(&runtime.name, &[("plugin", &used.path), ("export", used.export.name())]);
         Some((labels, used.plugin().ok()?.call_times(used.export).clone()))
     });
     series.collect()

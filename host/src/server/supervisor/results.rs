@@ -1,4 +1,4 @@
-//! How the latest version of each rule has fared, for those who deliver the rules.
+//! Whether the latest version of each rule has loaded, for reporting back to the ConfigMaps that rules come from.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -6,8 +6,21 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-use super::{Host, Slot};
+use super::slot::Slot;
 use crate::rule::Diagnostic;
+
+/// Whatever loads the rules: a host, or a replica with its hosts.
+pub trait Loader: Send + Sync {
+    /// Signals whenever the results may have changed.
+    fn load_changes(&self) -> watch::Receiver<()>;
+
+    fn load_results(&self) -> Vec<LoadResult>;
+
+    fn has_load_errors(&self) -> bool;
+
+    /// Records why the rules in ConfigMaps may be out of date. `None` clears that.
+    fn set_configmaps_error(&self, error: Option<String>);
+}
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct LoadResult {
@@ -17,16 +30,9 @@ pub struct LoadResult {
     pub outcome: LoadOutcome,
 }
 
-impl LoadResult {
-    pub fn of_unnamed(broken: &Diagnostic) -> Self {
-        let outcome = LoadOutcome::Failed { error: broken.to_string(), has_earlier_version: false };
-        Self { file: broken.file.clone(), rule: None, outcome }
-    }
-}
-
 #[derive(PartialEq, Eq, Hash)]
 pub enum LoadOutcome {
-    /// With the digest of each plugin, by path.
+    /// `plugins` has each plugin's digest, by path.
     Loaded {
         fingerprint: String,
         plugins: BTreeMap<String, String>,
@@ -37,55 +43,26 @@ pub enum LoadOutcome {
     },
 }
 
-/// Whoever loads the rules: a host, or a replica with its hosts.
-pub trait Loader: Send + Sync {
-    /// Signals whenever the results may have changed.
-    fn load_changes(&self) -> watch::Receiver<()>;
-
-    fn load_results(&self) -> Vec<LoadResult>;
-
-    fn has_load_errors(&self) -> bool;
-
-    /// Says why the rules in ConfigMaps are not known to be up to date, or that they are.
-    fn set_configmaps_error(&self, cause: Option<String>);
-}
-
-impl Loader for Host {
-    fn load_changes(&self) -> watch::Receiver<()> {
-        self.load_changes.subscribe()
+impl LoadResult {
+    pub fn of_unnamed(error: &Diagnostic) -> Self {
+        let outcome = LoadOutcome::Failed { error: error.to_string(), has_earlier_version: false };
+        Self { file: error.file.clone(), rule: None, outcome }
     }
 
-    fn load_results(&self) -> Vec<LoadResult> {
-        let rules = self.rules.lock();
-        let named = rules.slots.iter().filter_map(|(name, slot)| {
-            Some(LoadResult {
-                file: slot.record.file.clone().into(),
-                rule: Some(name.clone()),
-                outcome: slot.outcome()?,
-            })
-        });
-        named.chain(rules.unnamed_errors.iter().map(LoadResult::of_unnamed)).collect()
-    }
-
-    fn has_load_errors(&self) -> bool {
-        self.rules.lock().slots.values().any(|slot| slot.error.is_some())
-    }
-
-    fn set_configmaps_error(&self, cause: Option<String>) {
-        self.rules.lock().unread = cause;
-    }
-}
-
-impl Slot {
-    /// `None` for a rule that is loading or has vanished.
-    fn outcome(&self) -> Option<LoadOutcome> {
-        let rule = self.journal.rule();
-        if let Some(error) = self.error.clone() {
-            return Some(LoadOutcome::Failed { error, has_earlier_version: rule.is_some() });
-        }
-        let rule = rule.filter(|rule| self.wanted.as_ref() == Some(&rule.fingerprint))?;
-        let plugins =
-            rule.plugins().filter_map(|used| Some((used.path.clone(), used.plugin().ok()?.code().sha256.clone())));
-        Some(LoadOutcome::Loaded { fingerprint: rule.fingerprint.clone(), plugins: plugins.collect() })
+    /// Returns `None` for a rule that is loading or has vanished.
+    pub(super) fn of_slot(slot: &Slot) -> Option<Self> {
+        let outcome = match (&slot.error, slot.runtime.rule()) {
+            (Some(error), running) => {
+                LoadOutcome::Failed { error: error.to_string(), has_earlier_version: running.is_some() }
+            }
+            (None, Some(rule)) if slot.wanted.as_ref() == Some(&rule.fingerprint) => {
+                let plugins = rule
+                    .plugins()
+                    .filter_map(|used| Some((used.path.clone(), used.plugin().ok()?.code().sha256.clone())));
+                LoadOutcome::Loaded { fingerprint: rule.fingerprint.clone(), plugins: plugins.collect() }
+            }
+            (None, _) => return None,
+        };
+        Some(Self { file: slot.record().file.clone().into(), rule: Some(slot.runtime.name.clone()), outcome })
     }
 }

@@ -1,16 +1,22 @@
-//! What `/status` and `kreflex status` show. It never holds an object's content.
+//! What `/status` and `kreflex status` show. It never has an object's content.
+
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Host, Slot};
+use super::rule_set::Rules;
+use super::slot::Slot;
 use crate::model::names::Shard;
+use crate::pipeline::runtime::RuleRuntime;
+use crate::pipeline::services::Services;
 use crate::pipeline::source::Health;
-use crate::rule::Diagnostic;
 use crate::rule::rbac::PermissionState;
+use crate::rule::{Diagnostic, Rule};
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
-    /// The one that answers, if there are replicas.
+    /// The replica that responds, if there are replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
     pub rules: Vec<RuleStatus>,
@@ -30,7 +36,7 @@ pub struct RuleStatus {
     pub name: String,
     pub state: State,
     pub message: String,
-    /// The roles that give it the rights it is waiting for.
+    /// The Roles that would grant the permissions that the rule is waiting for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
     pub queued: usize,
@@ -38,28 +44,41 @@ pub struct RuleStatus {
     pub plugins: Vec<PluginStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub shard: Option<Shard>,
-    /// The one that runs its shard.
+    /// The leader of the rule's shard.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
-    /// It has neither synced nor stated a problem yet.
+    /// The rule has neither synced nor met an error yet.
     #[serde(skip)]
     pub starting: bool,
 }
 
 impl RuleStatus {
-    /// For a rule of which no more is known.
+    /// The status of a rule of which no more is known.
     pub fn bare(name: String, state: State, message: String) -> Self {
-        let (manifest, shard, replica, plugins) = Default::default();
-        Self { name, state, message, manifest, queued: 0, dead_letters: 0, plugins, shard, replica, starting: false }
+        Self {
+            name,
+            state,
+            message,
+            manifest: None,
+            queued: 0,
+            dead_letters: 0,
+            plugins: Vec::new(),
+            shard: None,
+            replica: None,
+            starting: false,
+        }
     }
 
-    pub fn of_unnamed(broken: &Diagnostic) -> Self {
-        Self::bare(broken.file.display().to_string(), State::Failed, broken.to_string())
+    pub fn of_unnamed(error: &Diagnostic) -> Self {
+        Self::bare(error.file.display().to_string(), State::Failed, error.to_string())
     }
 
-    /// Stands for the rules in ConfigMaps while they cannot be read. Its name is no rule's.
+    /// Stands for the rules in ConfigMaps while they cannot be read. No rule can have its name.
     pub fn of_configmaps(cause: Option<String>, is_scanned: bool) -> Option<Self> {
-        let message = cause.or_else(|| (!is_scanned).then(|| "reading them".to_owned()))?;
+        if cause.is_none() && is_scanned {
+            return None;
+        }
+        let message = cause.unwrap_or_else(|| "reading them".to_owned());
         Some(Self { starting: !is_scanned, ..Self::bare("(ConfigMaps)".to_owned(), State::Waiting, message) })
     }
 }
@@ -70,55 +89,71 @@ pub struct PluginStatus {
     pub sha256: String,
 }
 
-impl Host {
-    pub fn status(&self) -> Status {
-        let rules = self.rules.lock();
-        let named = rules.slots.values().filter(|slot| slot.record.vanished.is_none()).map(|slot| self.status_of(slot));
-        let unnamed_errors = rules.unnamed_errors.iter().map(RuleStatus::of_unnamed);
-        let unread = RuleStatus::of_configmaps(rules.unread.clone(), rules.is_scanned);
-        Status { replica: None, rules: named.chain(unnamed_errors).chain(unread).collect() }
-    }
+/// What `/metrics` needs to know of a rule.
+pub struct RuleMetrics {
+    pub status: RuleStatus,
+    /// `None` for a file so broken that it names no rule.
+    pub runtime: Option<Arc<RuleRuntime>>,
+    /// By source, how long its watch has received nothing from the API server.
+    pub watch_silences: Vec<(Arc<str>, Duration)>,
+}
 
-    fn status_of(&self, slot: &Slot) -> RuleStatus {
-        let rule = slot.journal.rule();
-        let least = if slot.catching_up.is_some() { Health::Starting } else { Health::Ready };
-        let of_sources = || self.sources.health(&slot.journal.name).max(least.clone());
-        let mut manifest = None;
-        let health = match (self.services.store.intake_error(), slot.journal.clearance.standing()) {
-            (Some(problem), _) => Health::Waiting(problem),
-            _ if rule.is_none() => Health::Starting,
-            (None, PermissionState::Unknown) => of_sources().max(Health::Starting),
-            (None, PermissionState::FirstReview) => Health::Starting,
-            (None, PermissionState::Lacking(shortfall)) => {
-                manifest.clone_from(&shortfall.manifest);
-                Health::Waiting(shortfall.message.clone())
-            }
-            (None, PermissionState::Clear) => of_sources(),
-        };
-        let starting = health == Health::Starting && slot.error.is_none();
-        let (state, message) = match (slot.error.clone(), health) {
-            (Some(error), _) if rule.is_none() => (State::Failed, error),
-            (Some(error), Health::Waiting(problem)) => (State::Degraded, format!("{error}; also, {problem}")),
-            (Some(error), _) => (State::Degraded, error),
-            (None, Health::Waiting(problem)) => (State::Waiting, problem),
-            (None, Health::Starting) => (State::Waiting, "starting".to_owned()),
-            (None, Health::Ready) => (State::Running, String::new()),
-        };
-        let mut plugins = Vec::new();
-        for used in rule.iter().flat_map(|rule| rule.plugins()) {
-            let plugin = used
-                .plugin()
-                .ok()
-                .map(|plugin| PluginStatus { path: used.path.clone(), sha256: plugin.code().sha256.clone() });
-            plugins.extend(plugin.filter(|plugin| !plugins.contains(plugin)));
+pub(super) fn of_host(rules: &Rules, services: &Services) -> Status {
+    let present = rules.slots.values().filter(|slot| slot.record().vanished.is_none());
+    let named = present.map(|slot| of_slot(slot, services));
+    let unnamed = rules.unnamed_errors.iter().map(RuleStatus::of_unnamed);
+    let configmaps = RuleStatus::of_configmaps(rules.configmaps_error.clone(), rules.is_scanned);
+    Status { replica: None, rules: named.chain(unnamed).chain(configmaps).collect() }
+}
+
+fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
+    let runtime = &slot.runtime;
+    let rule = runtime.rule();
+    let mut manifest = None;
+    let health = match (services.store.intake_error(), runtime.permissions.standing()) {
+        (Some(error), _) => Health::Waiting(error),
+        _ if rule.is_none() => Health::Starting,
+        (None, PermissionState::Unknown) => health_of_sources(slot, services).max(Health::Starting),
+        (None, PermissionState::FirstReview) => Health::Starting,
+        (None, PermissionState::Lacking(missing)) => {
+            manifest.clone_from(&missing.manifest);
+            Health::Waiting(missing.message.clone())
         }
-        RuleStatus {
-            queued: slot.journal.queue.lock().len(),
-            dead_letters: slot.journal.dead_letters(),
-            manifest,
-            plugins,
-            starting,
-            ..RuleStatus::bare(slot.journal.name.to_string(), state, message)
+        (None, PermissionState::Clear) => health_of_sources(slot, services),
+    };
+    let starting = health == Health::Starting && slot.error.is_none();
+    let (state, message) = match (&slot.error, health) {
+        (Some(error), _) if rule.is_none() => (State::Failed, error.to_string()),
+        (Some(error), Health::Waiting(cause)) => (State::Degraded, format!("{error}; also, {cause}")),
+        (Some(error), _) => (State::Degraded, error.to_string()),
+        (None, Health::Waiting(cause)) => (State::Waiting, cause),
+        (None, Health::Starting) => (State::Waiting, "starting".to_owned()),
+        (None, Health::Ready) => (State::Running, String::new()),
+    };
+    RuleStatus {
+        queued: runtime.journal.depth(),
+        dead_letters: runtime.journal.dead_letters(),
+        plugins: rule.as_deref().map(plugins_of).unwrap_or_default(),
+        manifest,
+        starting,
+        ..RuleStatus::bare(runtime.name.to_string(), state, message)
+    }
+}
+
+fn health_of_sources(slot: &Slot, services: &Services) -> Health {
+    let health = services.sources.health(&slot.runtime.name);
+    if slot.catching_up_since.is_some() { health.max(Health::Starting) } else { health }
+}
+
+/// Lists a plugin once, however often the rule uses it.
+fn plugins_of(rule: &Rule) -> Vec<PluginStatus> {
+    let mut plugins = Vec::new();
+    for used in rule.plugins() {
+        let Ok(plugin) = used.plugin() else { continue };
+        let status = PluginStatus { path: used.path.clone(), sha256: plugin.code().sha256.clone() };
+        if !plugins.contains(&status) {
+            plugins.push(status);
         }
     }
+    plugins
 }

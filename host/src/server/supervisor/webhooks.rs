@@ -1,144 +1,160 @@
-//! Turns calls to webhooks into events. A call is acknowledged only once its event is saved.
+//! Turns calls to webhooks into events. A call is acknowledged only once its event is durable.
 
 use std::collections::HashMap;
+use std::sync::Arc;
 use std::time::Duration;
 
+use http::request::Parts;
 use http::{Method, StatusCode};
-use parking_lot::Mutex;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::{Host, Slot};
+use super::rule_set::RuleSet;
 use crate::model::contract::SetState;
 use crate::pipeline::delivery::RateLimiter;
-use crate::pipeline::source;
-use crate::pipeline::source::EventSink;
-use crate::rule::{Rule, SourceKind};
-use crate::server::http::webhooks::{WebhookCall, WebhookReceiver, WebhookResponse};
-use crate::store::{Batch, rule_state};
+use crate::pipeline::runtime::RuleRuntime;
+use crate::pipeline::source::{self, EventSink};
+use crate::pipeline::thread::{PipelineThread, ThreadBound};
+use crate::rule::{Rule, Source, Webhook};
+use crate::server::http::webhooks::{WebhookCall, WebhookResponse};
+use crate::store::{Batch, BufferedStore, rule_state};
 use crate::util::units::Rate;
 use crate::util::{clock, digest};
 
-/// For each path. Calls that fail to authenticate do not count, so a stranger cannot use it up.
-const RATE: Rate = Rate { count: 100, period: Duration::from_secs(1) };
-/// How long a delivery's id is remembered.
-const MEMORY: &str = "7d";
+/// For each path. Calls that fail to authenticate do not count, so they cannot use up the limit.
+const MAX_RATE: Rate = Rate { count: 100, period: Duration::from_secs(1) };
+/// How long a call's delivery id is remembered.
+const DEDUP_TTL: &str = "7d";
 
-#[derive(Default)]
-pub(super) struct Webhooks {
-    rates: Mutex<HashMap<String, RateLimiter>>,
+pub struct WebhookIntake {
+    store: Arc<BufferedStore>,
+    /// By path.
+    rate_limiters: ThreadBound<HashMap<String, RateLimiter>>,
 }
 
-impl Host {
-    pub(super) fn warn_of_deaf_webhooks(&self, rule: &Rule) {
-        if rule.webhook_paths().next().is_some() && !self.options.takes_webhooks {
-            tracing::warn!(rule = %rule.name, "nothing can call this rule's webhook; start the host with --webhook-listen");
-        }
+struct RunningRule {
+    rule: Arc<Rule>,
+    runtime: Arc<RuleRuntime>,
+}
+
+/// A source that has the call's path. Several rules can share a path.
+struct Route<'a> {
+    runtime: &'a Arc<RuleRuntime>,
+    source: &'a Source,
+    webhook: &'a Webhook,
+}
+
+impl WebhookIntake {
+    pub fn new(store: Arc<BufferedStore>) -> Self {
+        Self { store, rate_limiters: PipelineThread::current().bind(HashMap::new()) }
     }
-}
 
-#[async_trait::async_trait]
-impl WebhookReceiver for Host {
-    async fn receive(&self, call: WebhookCall) -> WebhookResponse {
-        let (Ok(answer) | Err(answer)) = self.take_call(call).await;
-        answer
-    }
-}
-
-impl Host {
-    async fn take_call(&self, WebhookCall { head, body }: WebhookCall) -> Result<WebhookResponse, WebhookResponse> {
-        let (rules, some_down) = {
-            let rules = self.rules.lock();
-            // Rules may share a path, and the call is acknowledged for them all.
-            let is_loading =
-                |slot: &&Slot| slot.wanted.is_some() && slot.error.is_none() && slot.journal.rule().is_none();
-            if rules
-                .slots
-                .values()
-                .filter(is_loading)
-                .flat_map(|slot| &slot.wanted_paths)
-                .any(|path| path == head.uri.path())
-            {
-                return Err(WebhookResponse::busy("a rule with this path is loading"));
-            }
-            let running: Vec<_> =
-                rules.slots.values().filter_map(|slot| Some((slot.journal.rule()?, slot.journal.clone()))).collect();
-            let some_down = running.len() < rules.slots.len();
-            (running, some_down)
-        };
-        let signals = rules.iter().flat_map(|(rule, journal)| rule.sources.iter().map(move |signal| (journal, signal)));
-        let mut hooks: Vec<_> = signals
-            .filter_map(|(journal, signal)| match &signal.kind {
-                SourceKind::Webhook(webhook) if webhook.path == head.uri.path() => Some((journal, signal, webhook)),
-                _ => None,
-            })
-            .collect();
-        if hooks.is_empty() {
-            // The path may belong to a rule that is not loaded, and its sender should not give up.
-            return Err(if some_down {
-                WebhookResponse::busy("no running rule has this path")
-            } else {
-                WebhookResponse::no_such_path()
-            });
-        }
+    /// The error is the response to a call that is rejected.
+    pub async fn receive(
+        &self,
+        rules: &RuleSet,
+        WebhookCall { head, body }: WebhookCall,
+    ) -> Result<WebhookResponse, WebhookResponse> {
+        let path = head.uri.path();
+        let running = rules_with_path(rules, path)?;
         if [Method::HEAD, Method::OPTIONS, Method::TRACE].contains(&head.method) {
             return Err(WebhookResponse::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
         }
-
-        let mut unset = false;
-        hooks.retain(|(_, _, webhook)| {
-            webhook
-                .secret()
-                .inspect_err(|_| unset = true)
-                .is_ok_and(|secret| source::is_authentic(webhook, &secret, &head, &body))
-        });
-        if hooks.is_empty() {
-            return Err(if unset {
-                WebhookResponse::busy("the webhook has no secret yet")
-            } else {
-                WebhookResponse::new(StatusCode::UNAUTHORIZED, "the token or signature is wrong")
-            });
+        let routes = authenticate(&running, &head, &body)?;
+        if !self.rate_limiters.borrow_mut().entry(path.to_owned()).or_default().admit(Some(MAX_RATE), clock::now()) {
+            let message = format!("a path takes {} calls a second at most", MAX_RATE.count);
+            return Err(WebhookResponse::new(StatusCode::TOO_MANY_REQUESTS, message));
         }
-        if !self.webhooks.rates.lock().entry(head.uri.path().to_owned()).or_default().admit(Some(RATE), clock::now()) {
-            return Err(WebhookResponse::new(
-                StatusCode::TOO_MANY_REQUESTS,
-                format!("a path takes {} calls a second at most", RATE.count),
-            ));
-        }
-
-        let store = &self.services.store;
-        if store.intake_error().is_some() {
+        if self.store.intake_error().is_some() {
             return Err(WebhookResponse::busy("the host cannot save events now"));
         }
-        store.wait_for_capacity().await;
+        self.store.wait_for_capacity().await;
+
         let data: Result<Vec<_>, _> =
-            hooks.iter().map(|(_, _, webhook)| source::webhook_data(webhook, &head, &body)).collect();
+            routes.iter().map(|route| source::webhook_data(route.webhook, &head, &body)).collect();
         let data = data.map_err(|cause| WebhookResponse::new(StatusCode::BAD_REQUEST, cause))?;
-        let (mut batch, mut is_new) = (Batch::default(), false);
-        for ((journal, signal, webhook), data) in hooks.into_iter().zip(data) {
-            let id = webhook.id_header.as_ref().and_then(|name| head.headers.get(name)).filter(|id| !id.is_empty());
-            let occurrence = id.map_or_else(digest::nonce, |id| digest::sha256(id.as_bytes()));
-            let arrival = source::event_without_object(&journal.name, signal, &occurrence, data);
-            if id.is_some() {
-                // No rule can have this name, so no plugin can see or change these.
-                let owner = format!("{}:deliveries", journal.name);
-                if rule_state::get(store, &owner, &arrival.event.id).is_ok_and(|seen| !seen.is_null()) {
-                    continue;
-                }
-                rule_state::set(
-                    &mut batch,
-                    &owner,
-                    &SetState { key: arrival.event.id.clone(), value: json!(true), ttl: Some(MEMORY.into()) },
-                );
-            }
-            journal.clone().enqueue(arrival, &mut batch);
-            is_new = true;
+        let mut batch = Batch::default();
+        let mut is_new = false;
+        for (route, data) in routes.iter().zip(data) {
+            is_new |= self.enqueue_unless_seen(route, &head, data, &mut batch);
         }
-        // A repeat waits too: the first may not have been saved yet.
-        store.wait_until_saved(store.stage(batch)).await;
+        // A repeated call waits too, since the first may not be durable yet.
+        self.store.wait_until_saved(self.store.stage(batch)).await;
         Ok(if is_new {
             WebhookResponse::new(StatusCode::ACCEPTED, "accepted")
         } else {
             WebhookResponse::new(StatusCode::OK, "seen before")
         })
+    }
+
+    /// Returns whether the call is new to the route's rule.
+    fn enqueue_unless_seen(&self, route: &Route, head: &Parts, data: Value, batch: &mut Batch) -> bool {
+        let rule = &route.runtime.name;
+        let delivery_id =
+            route.webhook.id_header.as_ref().and_then(|name| head.headers.get(name)).filter(|id| !id.is_empty());
+        let occurrence = delivery_id.map_or_else(digest::nonce, |id| digest::sha256(id.as_bytes()));
+        let source_event = source::event_without_object(rule, route.source, &occurrence, data);
+        if delivery_id.is_some() {
+            // The ids are kept as the rule state of a name that no rule can have, out of any plugin's reach.
+            let owner = format!("{rule}:deliveries");
+            let key = source_event.event.id.clone();
+            if rule_state::get(&self.store, &owner, &key).is_ok_and(|seen| !seen.is_null()) {
+                return false;
+            }
+            rule_state::set(batch, &owner, &SetState { key, value: json!(true), ttl: Some(DEDUP_TTL.into()) });
+        }
+        route.runtime.clone().enqueue(source_event, batch);
+        true
+    }
+}
+
+/// Returns at least one rule.
+fn rules_with_path(rules: &RuleSet, path: &str) -> Result<Vec<RunningRule>, WebhookResponse> {
+    let mut running = Vec::new();
+    let mut is_any_rule_down = false;
+    for slot in rules.lock().slots.values() {
+        match slot.runtime.rule() {
+            Some(rule) if rule.webhook_paths().any(|own| own == path) => {
+                running.push(RunningRule { rule, runtime: slot.runtime.clone() })
+            }
+            Some(_) => {}
+            // One response acknowledges the call for every rule with its path, so all must be ready.
+            None if slot.is_loading() && slot.wanted_paths.iter().any(|own| own == path) => {
+                return Err(WebhookResponse::busy("a rule with this path is loading"));
+            }
+            None => is_any_rule_down = true,
+        }
+    }
+    if !running.is_empty() {
+        Ok(running)
+    } else if is_any_rule_down {
+        // The path may belong to a rule that does not load, and its sender should not give up.
+        Err(WebhookResponse::busy("no running rule has this path"))
+    } else {
+        Err(WebhookResponse::no_such_path())
+    }
+}
+
+/// Returns the sources whose token or signature the call has. There is at least one.
+fn authenticate<'a>(running: &'a [RunningRule], head: &Parts, body: &[u8]) -> Result<Vec<Route<'a>>, WebhookResponse> {
+    let mut routes = Vec::new();
+    let mut is_any_secret_missing = false;
+    for RunningRule { rule, runtime } in running {
+        for source in &rule.sources {
+            let Some(webhook) = source.webhook().filter(|webhook| webhook.path == head.uri.path()) else { continue };
+            match webhook.secret() {
+                Ok(secret) if source::is_authentic(webhook, &secret, head, body) => {
+                    routes.push(Route { runtime, source, webhook })
+                }
+                Ok(_) => {}
+                Err(_) => is_any_secret_missing = true,
+            }
+        }
+    }
+    if !routes.is_empty() {
+        Ok(routes)
+    } else if is_any_secret_missing {
+        Err(WebhookResponse::busy("the webhook has no secret yet"))
+    } else {
+        Err(WebhookResponse::new(StatusCode::UNAUTHORIZED, "the token or signature is wrong"))
     }
 }

@@ -1,24 +1,28 @@
-//! Tells whether an owned object is still as it was applied.
+//! Drift detection: whether an owned object is still as it was applied.
 
 use serde_json::{Value, json};
 
 use crate::model::object::Object;
 use crate::util::digest;
 
-/// Changes when the manifest does, or when a field that it sets does. It goes by the server's own
-/// spelling of those fields, so defaults and normalised quantities are no drift.
+/// Returns a digest of the manifest, and of the object's values for the fields that the manifest sets.
+/// Those are the server's own values, so defaults and normalised quantities are no drift. Inventories store it.
 pub fn fingerprint(manifest: &Value, object: &Object) -> String {
     let current: Value = serde_json::from_str(object.json()).unwrap_or_default();
     let secret_values = project(&manifest["stringData"], &current["data"]);
     let mut shape = manifest.clone();
-    shape.as_object_mut().map(|fields| fields.remove("status"));
-    shape["metadata"].as_object_mut().map(|fields| fields.remove("resourceVersion"));
+    if let Some(fields) = shape.as_object_mut() {
+        fields.remove("status");
+    }
+    if let Some(metadata) = shape["metadata"].as_object_mut() {
+        metadata.remove("resourceVersion");
+    }
     let mut all = json!([shape, project(&shape, &current), secret_values]);
     all.sort_all_objects();
     digest::id(&[&all.to_string()])
 }
 
-/// The parts of `value` that `shape` mentions.
+/// Returns the parts of `value` that `shape` has too.
 fn project(shape: &Value, value: &Value) -> Value {
     match (shape, value) {
         (Value::Null, _) => Value::Null,

@@ -1,4 +1,4 @@
-//! The series that rules make with the `metric` action. They live in memory only.
+//! The `metric` action, and the Prometheus series that it makes. They are kept in memory only.
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt;
@@ -16,12 +16,12 @@ use crate::model::contract::{Metric, MetricKind};
 use crate::model::event::{Event, log_event};
 use crate::util::text;
 
-/// Plugin code is not trusted, so it cannot pass its numbers off as the host's or another program's.
+/// Keeps a plugin from passing its numbers off as the host's or another program's.
 const PREFIX: &str = "kreflex_custom_";
-const MOST_SERIES_PER_RULE: usize = 1000;
-const MOST_LABELS: usize = 10;
-const LONGEST_NAME: usize = 100;
-const LONGEST_LABEL_VALUE: usize = 256;
+const MAX_SERIES_PER_RULE: usize = 1000;
+const MAX_LABELS: usize = 10;
+const MAX_NAME_BYTES: usize = 100;
+const MAX_LABEL_VALUE_BYTES: usize = 256;
 const RESERVED_LABELS: [&str; 3] = ["rule", "le", "quantile"];
 const BUCKETS: [f64; 15] = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5];
 
@@ -30,31 +30,32 @@ pub fn check_metric(metric: &Metric) -> Result<(), String> {
     if !metric.value.is_finite() || (metric.kind == MetricKind::Counter && metric.value < 0.0) {
         return Err(format!("a counter cannot grow by {}; use `kind: gauge` for a value that can fall", metric.value));
     }
-    if metric.labels.len() > MOST_LABELS {
-        return Err(format!("a metric may have {MOST_LABELS} labels at most, not {}", metric.labels.len()));
+    if metric.labels.len() > MAX_LABELS {
+        return Err(format!("a metric may have {MAX_LABELS} labels at most, not {}", metric.labels.len()));
     }
     for (name, value) in &metric.labels {
         check_name("label", name)?;
         if RESERVED_LABELS.contains(&name.as_str()) {
             return Err(format!("the label `{name}` is reserved; give it another name"));
         }
-        if value.len() > LONGEST_LABEL_VALUE {
-            return Err(format!("the value of the label `{name}` is over {LONGEST_LABEL_VALUE} bytes; shorten it"));
+        if value.len() > MAX_LABEL_VALUE_BYTES {
+            return Err(format!("the value of the label `{name}` is over {MAX_LABEL_VALUE_BYTES} bytes; shorten it"));
         }
     }
     Ok(())
 }
 
 fn check_name(what: &str, name: &str) -> Result<(), String> {
-    let valid = name.len() <= LONGEST_NAME
+    let is_valid = name.len() <= MAX_NAME_BYTES
         && name.starts_with(|c: char| c.is_ascii_alphabetic())
         && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-    valid.then_some(()).ok_or_else(|| {
-        format!(
-            "`{}` is not a {what} name; use up to {LONGEST_NAME} letters, digits and `_`, starting with a letter",
-            text::clip(name, LONGEST_NAME)
-        )
-    })
+    if is_valid {
+        return Ok(());
+    }
+    Err(format!(
+        "`{}` is not a {what} name; use up to {MAX_NAME_BYTES} letters, digits and `_`, starting with a letter",
+        text::clip(name, MAX_NAME_BYTES)
+    ))
 }
 
 #[derive(Default)]
@@ -90,19 +91,28 @@ struct Usage {
 }
 
 impl CustomMetrics {
-    /// A value that finds no room is dropped and counted. That is no reason to hold up the actions after it.
+    /// A value that can have no series is dropped and counted. The action still succeeds, so that later ones run.
     pub fn update(&self, event: &Event, metric: &Metric) {
         let mut table = self.0.lock();
         match table.series_for(&event.rule, metric) {
-            Ok(Series::Counter(counter)) => drop(counter.inc_by(metric.value)),
-            Ok(Series::Gauge(gauge)) => drop(gauge.set(metric.value)),
+            Ok(Series::Counter(counter)) => {
+                counter.inc_by(metric.value);
+            }
+            Ok(Series::Gauge(gauge)) => {
+                gauge.set(metric.value);
+            }
             Ok(Series::Histogram(histogram)) => histogram.observe(metric.value),
             Err(cause) => {
                 let usage = table.usage.entry(event.rule.clone()).or_default();
                 usage.dropped += 1;
                 if usage.dropped.is_power_of_two() {
-                    let (name, count) = (&metric.name, usage.dropped);
-                    log_event!(warn, event, "dropped a value of the metric {name} ({count} so far): {cause}");
+                    log_event!(
+                        warn,
+                        event,
+                        "dropped a value of the metric {} ({} so far): {cause}",
+                        metric.name,
+                        usage.dropped
+                    );
                 }
             }
         }
@@ -156,7 +166,8 @@ impl CustomMetrics {
 
 impl Table {
     fn series_for(&mut self, rule: &Arc<str>, metric: &Metric) -> Result<&Series, String> {
-        let (kind, mut name) = (metric.kind, format!("{PREFIX}{}", metric.name));
+        let kind = metric.kind;
+        let mut name = format!("{PREFIX}{}", metric.name);
         if kind == MetricKind::Counter && !metric.name.ends_with("_total") {
             name.push_str("_total");
         }
@@ -169,8 +180,8 @@ impl Table {
                 return Err("a metric of another kind uses that name; rename one of them".to_owned());
             }
             let usage = self.usage.entry(rule.clone()).or_default();
-            if usage.series >= MOST_SERIES_PER_RULE {
-                return Err(format!("the rule has {MOST_SERIES_PER_RULE} series; use labels with fewer values"));
+            if usage.series >= MAX_SERIES_PER_RULE {
+                return Err(format!("the rule has {MAX_SERIES_PER_RULE} series; use labels with fewer values"));
             }
             usage.series += 1;
         }
@@ -182,7 +193,7 @@ impl Table {
         }))
     }
 
-    /// A histogram also takes the names of its parts. One name used twice would spoil the whole scrape.
+    /// Prometheus refuses a whole scrape that has one name twice. A histogram also uses the names of its parts.
     fn is_taken(&self, name: &str, kind: MetricKind) -> bool {
         let is_histogram = |name| self.families.get(name).is_some_and(|other| other.kind == MetricKind::Histogram);
         self.families.contains_key(name)
@@ -223,10 +234,12 @@ mod tests {
     }
 
     #[test]
-    fn a_rule_at_its_bound_keeps_its_series_and_leaves_room_for_others() {
+    fn a_rule_at_its_limit_keeps_its_series_and_does_not_limit_others() {
         let metrics = CustomMetrics::default();
         let nth = |n: usize| metric("n", MetricKind::Counter, ("n", &n.to_string()));
-        (0..MOST_SERIES_PER_RULE + 3).chain([0]).for_each(|n| metrics.update(&from("greedy"), &nth(n)));
+        for n in (0..MAX_SERIES_PER_RULE + 3).chain([0]) {
+            metrics.update(&from("greedy"), &nth(n));
+        }
         metrics.update(&from("modest"), &nth(0));
         assert_eq!((metrics.dropped("greedy"), metrics.dropped("modest")), (3, 0));
         metrics.forget("greedy");
@@ -245,7 +258,9 @@ mod tests {
             (("n", Gauge), ("n_count", Gauge), 0),
         ] {
             let metrics = CustomMetrics::default();
-            [first, second].iter().for_each(|(name, kind)| metrics.update(&from("r"), &metric(name, *kind, ("a", ""))));
+            for (name, kind) in [first, second] {
+                metrics.update(&from("r"), &metric(name, kind, ("a", "")));
+            }
             assert_eq!(metrics.dropped("r"), dropped, "{first:?} {second:?}");
         }
     }

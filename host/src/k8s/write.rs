@@ -1,0 +1,117 @@
+//! Builds and sends every write that is made on behalf of a rule.
+
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::{Method, Response};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
+use serde_json::{Value, json};
+
+use super::{ApiError, Cluster, Request, Url};
+use crate::model::contract::{PatchType, Propagation};
+use crate::model::kinds::Resource;
+use crate::model::object;
+
+/// Names one object in the cluster.
+#[derive(Clone, Debug, PartialEq)]
+pub struct ObjectRef {
+    pub resource: Arc<Resource>,
+    pub namespace: Option<String>,
+    pub name: String,
+}
+
+impl ObjectRef {
+    pub fn url(&self, subresource: Option<&str>) -> Url {
+        let url = self.collection_url().join(&self.name);
+        match subresource {
+            Some(subresource) => url.join(subresource),
+            None => url,
+        }
+    }
+
+    fn collection_url(&self) -> Url {
+        Url::collection(&self.resource, self.namespace.as_deref())
+    }
+}
+
+impl fmt::Display for ObjectRef {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&object::describe(&self.resource.kind, self.namespace.as_deref(), &self.name))
+    }
+}
+
+type WriteResult = Result<Response<Bytes>, ApiError>;
+
+/// Writes under the field manager of one rule.
+pub struct Writer<'a> {
+    cluster: &'a Cluster,
+    field_manager: String,
+    is_dry_run: bool,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(cluster: &'a Cluster, rule: &str) -> Self {
+        Self { cluster, field_manager: format!("kreflex/{rule}"), is_dry_run: false }
+    }
+
+    /// Makes the server work out each write's result and store nothing.
+    pub fn dry_run(self) -> Self {
+        Self { is_dry_run: true, ..self }
+    }
+
+    pub fn field_manager(&self) -> &str {
+        &self.field_manager
+    }
+
+    pub async fn create(&self, target: &ObjectRef, object: &Value) -> WriteResult {
+        self.cluster.fetch(self.request(Method::POST, target.collection_url()).json(object)).await
+    }
+
+    /// Server-side apply.
+    pub async fn apply(&self, target: &ObjectRef, object: &Value, force: bool) -> WriteResult {
+        let mut url = target.url(None);
+        if force {
+            url = url.with("force", "true");
+        }
+        self.cluster.fetch(self.request(Method::PATCH, url).body("application/apply-patch+yaml", object)).await
+    }
+
+    pub async fn patch(
+        &self,
+        target: &ObjectRef,
+        subresource: Option<&str>,
+        type_: PatchType,
+        patch: &Value,
+    ) -> WriteResult {
+        let content_type = match type_ {
+            PatchType::Merge => "application/merge-patch+json",
+            PatchType::Json => "application/json-patch+json",
+            PatchType::Strategic => "application/strategic-merge-patch+json",
+        };
+        self.cluster.fetch(self.request(Method::PATCH, target.url(subresource)).body(content_type, patch)).await
+    }
+
+    /// With a `uid`, the server answers 409 if the object has another.
+    pub async fn delete(&self, target: &ObjectRef, uid: Option<&str>, propagation: Propagation) -> WriteResult {
+        let policy = match propagation {
+            Propagation::Background => "Background",
+            Propagation::Foreground => "Foreground",
+            Propagation::Orphan => "Orphan",
+        };
+        let options = DeleteOptions {
+            propagation_policy: Some(policy.to_owned()),
+            preconditions: Some(Preconditions { uid: uid.map(str::to_owned), resource_version: None }),
+            dry_run: self.is_dry_run.then(|| vec!["All".to_owned()]),
+            ..DeleteOptions::default()
+        };
+        self.cluster.fetch(Request::new(Method::DELETE, target.url(None)).json(&json!(options))).await
+    }
+
+    fn request(&self, method: Method, mut url: Url) -> Request {
+        if self.is_dry_run {
+            url = url.with("dryRun", "All");
+        }
+        Request::new(method, url.with("fieldManager", &self.field_manager))
+    }
+}

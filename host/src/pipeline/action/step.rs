@@ -1,0 +1,93 @@
+//! An action that has been checked and is ready to be performed.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde_json::{Value, json};
+
+use crate::k8s::ObjectRef;
+use crate::model::contract::{Action, Apply, Create, Delete, Http, KubeEvent, Log, Metric, Own, Patch, SetState};
+use crate::model::event::Event;
+use crate::model::object::Object;
+
+#[derive(Clone, Debug)]
+pub struct Step {
+    /// The idempotency key. It stands for the event, the trigger and the action, and is the same on every attempt.
+    pub key: String,
+    pub operation: Operation,
+}
+
+/// An [`Action`] with its kinds resolved, and its namespaces and names filled in.
+#[derive(Clone, Debug)]
+pub enum Operation {
+    /// A generated name is derived from the step's key, so an object that has it can only be ours.
+    Create {
+        action: Create,
+        target: ObjectRef,
+        has_generated_name: bool,
+    },
+    Apply {
+        action: Apply,
+        target: ObjectRef,
+    },
+    Patch {
+        action: Patch,
+        target: ObjectRef,
+    },
+    Delete {
+        action: Delete,
+        target: ObjectRef,
+    },
+    /// There is a target for each of the action's objects.
+    Own {
+        action: Own,
+        targets: Vec<ObjectRef>,
+    },
+    KubeEvent {
+        action: KubeEvent,
+        involved: Arc<Object>,
+    },
+    Http(Http),
+    SetState(SetState),
+    Metric(Metric),
+    Log(Log),
+}
+
+impl Step {
+    pub fn to_action(&self) -> Action {
+        match self.operation.clone() {
+            Operation::Create { action, .. } => Action::Create(action),
+            Operation::Apply { action, .. } => Action::Apply(action),
+            Operation::Patch { action, .. } => Action::Patch(action),
+            Operation::Delete { action, .. } => Action::Delete(action),
+            Operation::Own { action, .. } => Action::Own(action),
+            Operation::KubeEvent { action, .. } => Action::KubeEvent(action),
+            Operation::Http(action) => Action::Http(action),
+            Operation::SetState(action) => Action::SetState(action),
+            Operation::Metric(action) => Action::Metric(action),
+            Operation::Log(action) => Action::Log(action),
+        }
+    }
+
+    /// The line that a dry run prints.
+    pub fn to_json(&self, event: &Event) -> Value {
+        json!({"rule": event.rule, "event": event.id, "type": event.type_, "object": event.subject(), "action": self.to_action()})
+    }
+}
+
+impl fmt::Display for Step {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.operation {
+            Operation::Create { target, .. } => write!(f, "create {target}"),
+            Operation::Apply { target, .. } => write!(f, "apply {target}"),
+            Operation::Patch { target, .. } => write!(f, "patch {target}"),
+            Operation::Delete { target, .. } => write!(f, "delete {target}"),
+            Operation::Own { .. } => f.write_str("own"),
+            Operation::KubeEvent { action, .. } => write!(f, "kubeEvent {}", action.reason),
+            Operation::Http(action) => write!(f, "http {}", action.endpoint),
+            Operation::SetState(_) => f.write_str("setState"),
+            Operation::Metric(_) => f.write_str("metric"),
+            Operation::Log(_) => f.write_str("log"),
+        }
+    }
+}

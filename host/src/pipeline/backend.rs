@@ -1,0 +1,57 @@
+//! What plugins' queries read from: the cluster when the host runs, and fixtures when it is offline.
+//!
+//! A backend checks no permissions. [`super::query`] asks it only what the rule's `allow` and `endpoints` cover.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::tracked_reads::TrackedReads;
+use crate::k8s::Selection;
+use crate::model::contract::{Http, HttpResponse};
+use crate::model::failure::Failure;
+use crate::model::kinds::Resource;
+use crate::model::object::Object;
+use crate::rule::Endpoint;
+
+#[derive(Clone)]
+pub struct QueryBackend {
+    pub objects: Arc<dyn ObjectReader>,
+    /// Answers in place of `objects` where the rule may `list` the kind.
+    pub read_caches: Option<Arc<TrackedReads>>,
+    pub state: Arc<dyn StateReader>,
+    pub http: Arc<dyn HttpCaller>,
+}
+
+impl QueryBackend {
+    /// A backend that has `reader` answer every sort of query.
+    pub fn new(reader: &Arc<impl ObjectReader + StateReader + HttpCaller + 'static>) -> Self {
+        Self { objects: reader.clone(), read_caches: None, state: reader.clone(), http: reader.clone() }
+    }
+}
+
+#[async_trait::async_trait]
+pub trait ObjectReader: Send + Sync {
+    async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure>;
+
+    /// Returns whether `name`, written without an `apiVersion`, stands for `resource`.
+    async fn is_name_of(&self, name: &str, resource: &Resource) -> Result<bool, Failure>;
+
+    /// The namespace for objects that name none, when the event has none either.
+    fn default_namespace(&self) -> &str;
+
+    async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure>;
+
+    async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure>;
+}
+
+pub trait StateReader: Send + Sync {
+    /// Returns null if the rule state has no such key.
+    fn state(&self, rule: &str, key: &str) -> Result<Value, Failure>;
+}
+
+#[async_trait::async_trait]
+pub trait HttpCaller: Send + Sync {
+    /// Returns the response, whatever its status.
+    async fn call(&self, endpoint: &Endpoint, request: &Http) -> Result<HttpResponse, Failure>;
+}

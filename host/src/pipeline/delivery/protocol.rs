@@ -1,0 +1,187 @@
+//! What goes into the delivery state machine, and what comes out.
+
+use std::time::Duration;
+
+use crate::model::contract::{Outcome, SetState};
+use crate::model::event::Event;
+use crate::model::failure::Failure;
+use crate::model::object::Object;
+use crate::pipeline::action::Step;
+use crate::pipeline::journal::{Entry, NextAttempt, Position};
+use crate::pipeline::timers::TimerId;
+use crate::util::clock::Millis;
+
+/// The caller saves `writes` in one atomic batch, and then carries out `command`.
+#[derive(Debug)]
+pub struct Output {
+    pub writes: Vec<Write>,
+    pub command: Command,
+}
+
+#[derive(Debug)]
+pub enum Write {
+    /// Saves the attempt's entry as it is now.
+    Entry,
+    /// Saves the attempt's progress as it is now.
+    Progress,
+    Outcome(Outcome),
+    RuleState(SetState),
+    SetTimer {
+        id: TimerId,
+        due: Millis,
+        entry: Box<Entry>,
+    },
+    CancelTimer(TimerId),
+    /// Drops all that this trigger has read for the entry's object.
+    DropDependencies {
+        trigger: usize,
+    },
+    /// Removes a later entry of the same key, which debouncing has dealt with.
+    RemoveLater(Position),
+    /// Removes the attempt's entry from the journal.
+    Remove,
+    /// Moves the attempt's entry to the dead letters.
+    DeadLetter {
+        error: String,
+    },
+}
+
+/// Each command names the [`Input`] that reports its success. Any can also end in [`Input::Failed`].
+#[derive(Debug)]
+pub enum Command {
+    /// Runs the filters. `Filtered`.
+    Filter,
+    /// Looks at the key's next entry, and runs its filters if it could be merged. `Later` or `NoLater`.
+    /// `superseded` is the event that the last merge has replaced, for observers.
+    Debounce {
+        superseded: Option<Box<Event>>,
+    },
+    /// Asks the trigger for its outcome, and checks that. `Planned`.
+    RunTrigger(usize),
+    /// Loads the trigger's saved outcome, and checks it again, since `allow` may have changed. `Planned`.
+    ResumeTrigger(usize),
+    /// Waits until all writes so far are durable, and then performs the step. `Performed`.
+    /// With `in_doubt`, an earlier attempt may have performed it already.
+    Perform {
+        step: Box<Step>,
+        in_doubt: bool,
+    },
+    Request(Request),
+    End(End),
+}
+
+/// The commands that only an executor can answer.
+#[derive(Debug)]
+pub enum Request {
+    /// Has something changed that this trigger read? `DependenciesChecked`.
+    CheckDependencies { trigger: usize },
+    /// Have our own writes caused the event? `LoopChecked`.
+    CheckLoop,
+    /// Counts the attempt towards `rateLimit`. `RateChecked`.
+    CheckRate,
+    /// Is a missing permission the cause? `PermissionsChecked`.
+    CheckPermissions(Failure),
+    /// Fetches the object as its source has it now, and lets the next change queue another requeue. `RequeueBegun`.
+    BeginRequeue { trigger: usize },
+    /// Fetches the object, if it still waits for the rule's finalizer. `TerminatingFetched`.
+    FetchTerminating,
+    /// Fetches the object after a conflict. `Refetched`.
+    Refetch,
+    /// `FinalizerAdded`.
+    AddFinalizer,
+    /// `FinalizerRemoved`.
+    RemoveFinalizer,
+    /// Does the work of a cleanup entry. `CleanedUp`.
+    CleanUp,
+}
+
+#[derive(Debug)]
+pub enum Input {
+    Start,
+    Filtered {
+        passed: bool,
+    },
+    /// The key's next entry. `entry` is `None` if the filters have stopped it.
+    Later {
+        position: Position,
+        entry: Option<Box<Entry>>,
+    },
+    NoLater,
+    Planned {
+        outcome: Outcome,
+        steps: Vec<Step>,
+    },
+    /// `state` is the response that `saveAs` asks to keep.
+    Performed {
+        state: Option<SetState>,
+    },
+    DependenciesChecked {
+        changed: bool,
+    },
+    LoopChecked {
+        delay: Option<Duration>,
+    },
+    RateChecked {
+        admitted: bool,
+    },
+    /// `restored_at` is when the rule last stopped missing a permission.
+    PermissionsChecked {
+        failure: Failure,
+        are_missing: bool,
+        restored_at: Millis,
+    },
+    /// `None` if the source no longer has the object, or if it was not fetched.
+    RequeueBegun(Option<Object>),
+    TerminatingFetched(Option<Object>),
+    Refetched(Option<Object>),
+    /// Not `added` if the object is gone, terminating or no longer watched.
+    FinalizerAdded {
+        added: bool,
+    },
+    FinalizerRemoved,
+    CleanedUp,
+    Failed(Failure),
+}
+
+/// How an attempt has ended.
+#[derive(Debug)]
+pub enum End {
+    Delivered,
+    /// The filters have stopped the event.
+    Filtered,
+    /// No trigger has run, because the event is out of date.
+    Ignored,
+    CleanedUp,
+    /// The entry stays in the journal, and this does not count as an attempt.
+    Postponed(NextAttempt),
+    Retry {
+        failure: Failure,
+        delay: Duration,
+        not_before: Millis,
+    },
+    DeadLetter(Failure),
+}
+
+impl End {
+    pub fn next_attempt(&self) -> NextAttempt {
+        match self {
+            Self::Postponed(next) => *next,
+            Self::Retry { not_before, .. } => NextAttempt::NotBefore(*not_before),
+            Self::Delivered | Self::Filtered | Self::Ignored | Self::CleanedUp | Self::DeadLetter(_) => {
+                NextAttempt::Now
+            }
+        }
+    }
+}
+
+impl From<Request> for Command {
+    fn from(request: Request) -> Self {
+        Self::Request(request)
+    }
+}
+
+impl From<End> for Command {
+    fn from(end: End) -> Self {
+        Self::End(end)
+    }
+}

@@ -1,0 +1,66 @@
+//! The executor of a dry run: reads the real cluster, and writes to neither it nor an endpoint.
+
+use super::{Executor, LiveExecutor};
+use crate::model::contract::{Outcome, SetState};
+use crate::model::failure::Failure;
+use crate::pipeline::action::Step;
+use crate::pipeline::backend::QueryBackend;
+use crate::pipeline::delivery::{Attempt, Input, Request, Write};
+use crate::pipeline::journal::{Entry, Position, Progress};
+
+/// The host's observer shows the actions. Its store must be a temporary one.
+pub struct DryRunExecutor<'a>(pub LiveExecutor<'a>);
+
+impl Executor for DryRunExecutor<'_> {
+    async fn perform(&mut self, _: &Attempt, _: &Step, _: bool) -> Result<Option<SetState>, Failure> {
+        Ok(None)
+    }
+
+    async fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
+        match request {
+            Request::AddFinalizer => Ok(Input::FinalizerAdded { added: true }),
+            Request::RemoveFinalizer => Ok(Input::FinalizerRemoved),
+            // A cleanup writes to the cluster only for finalizers and owned objects, and this store records none.
+            Request::CleanUp
+            | Request::CheckDependencies { .. }
+            | Request::CheckLoop
+            | Request::CheckRate
+            | Request::CheckPermissions(_)
+            | Request::BeginRequeue { .. }
+            | Request::FetchTerminating
+            | Request::Refetch => self.0.respond(attempt, request).await,
+        }
+    }
+
+    fn save(&mut self, attempt: &Attempt, writes: Vec<Write>) {
+        self.0.save(attempt, writes);
+    }
+
+    async fn flush(&mut self) {
+        self.0.flush().await;
+    }
+
+    fn saved_outcome(&mut self) -> Result<Outcome, Failure> {
+        self.0.saved_outcome()
+    }
+
+    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure> {
+        self.0.next_entry()
+    }
+
+    async fn object_exists(&mut self, entry: &Entry) -> Result<bool, Failure> {
+        self.0.object_exists(entry).await
+    }
+
+    fn backend_for_filters(&mut self) -> QueryBackend {
+        self.0.backend_for_filters()
+    }
+
+    fn backend_for_trigger(&mut self, attempt: &Attempt) -> QueryBackend {
+        self.0.backend_for_trigger(attempt)
+    }
+
+    fn trigger_returned(&mut self, attempt: &Attempt) -> Result<(), Failure> {
+        self.0.trigger_returned(attempt)
+    }
+}

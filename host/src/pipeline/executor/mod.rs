@@ -1,0 +1,70 @@
+//! Executors: the side of an attempt that touches the store, the cluster and endpoints.
+//!
+//! | Executor | Used by | Saves progress | Performs actions |
+//! | --- | --- | --- | --- |
+//! | [`LiveExecutor`] | `run`, `dev --apply` | yes | yes |
+//! | [`DryRunExecutor`] | `run --dry-run`, `dev` | in a temporary store | no |
+//! | [`RecordingExecutor`] | `test`, `--events`, and replays in `dev` | no | no |
+
+// A new action must not compile until every match has an arm for it.
+#![deny(clippy::wildcard_enum_match_arm)]
+
+mod dry_run;
+mod lifecycle;
+mod live;
+mod recording;
+
+pub use self::dry_run::DryRunExecutor;
+pub use self::live::LiveExecutor;
+pub use self::recording::{RecordingExecutor, SimulatedEffects};
+use super::action::Step;
+use super::backend::QueryBackend;
+use super::delivery::{Attempt, Input, Request, Write};
+use super::journal::{Entry, Position, Progress};
+use crate::model::contract::{Http, HttpResponse, Outcome, SetState};
+use crate::model::failure::Failure;
+use crate::store::rule_state;
+
+/// An executor serves one attempt.
+pub trait Executor: Send {
+    /// Stages `writes` as one atomic batch.
+    fn save(&mut self, attempt: &Attempt, writes: Vec<Write>);
+
+    /// Returns once all that was saved is durable.
+    fn flush(&mut self) -> impl Future<Output = ()> + Send;
+
+    /// Returns the outcome that an earlier attempt has saved.
+    fn saved_outcome(&mut self) -> Result<Outcome, Failure>;
+
+    /// Returns the entry that is behind the attempt's own in the queue.
+    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure>;
+
+    /// Returns whether the cluster still has the entry's object.
+    fn object_exists(&mut self, entry: &Entry) -> impl Future<Output = Result<bool, Failure>> + Send;
+
+    fn backend_for_filters(&mut self) -> QueryBackend;
+
+    /// Reads through this backend become dependencies of the attempt's current trigger.
+    fn backend_for_trigger(&mut self, attempt: &Attempt) -> QueryBackend;
+
+    /// Drops the dependencies that the current trigger has not read again.
+    fn trigger_returned(&mut self, attempt: &Attempt) -> Result<(), Failure>;
+
+    fn respond(&mut self, attempt: &Attempt, request: Request) -> impl Future<Output = Result<Input, Failure>> + Send;
+
+    /// Performs one action. Returns the response as rule state, if `saveAs` asks for that.
+    fn perform(
+        &mut self,
+        attempt: &Attempt,
+        step: &Step,
+        in_doubt: bool,
+    ) -> impl Future<Output = Result<Option<SetState>, Failure>> + Send;
+}
+
+/// Returns the rule state that the request's `saveAs` asks for.
+fn state_for_response(request: &Http, response: &HttpResponse) -> Result<Option<SetState>, Failure> {
+    let Some(key) = request.save_as.clone() else { return Ok(None) };
+    let change = SetState { key, value: serde_json::json!(response), ttl: None };
+    rule_state::check(&change).map_err(|cause| Failure::invalid(cause).at("saveAs"))?;
+    Ok(Some(change))
+}

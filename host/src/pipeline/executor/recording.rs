@@ -1,0 +1,84 @@
+//! The executor of offline runs. It has no journal, takes every action to succeed, and records only rule state.
+//! The run's observer records the actions.
+
+use super::Executor;
+use crate::model::contract::{EventType, Http, HttpResponse, Outcome, SetState};
+use crate::model::event::Event;
+use crate::model::failure::Failure;
+use crate::pipeline::action::{Operation, Step};
+use crate::pipeline::backend::QueryBackend;
+use crate::pipeline::delivery::{Attempt, Input, Request, Write};
+use crate::pipeline::journal::{Entry, Position, Progress};
+
+/// The effects of actions that later triggers and events can see.
+pub trait SimulatedEffects: Sync {
+    fn write_state(&self, event: &Event, change: &SetState);
+
+    /// Returns the response that an `http` action is taken to have got.
+    fn response_to(&self, action: &Http) -> HttpResponse;
+}
+
+pub struct RecordingExecutor<'a> {
+    pub backend: QueryBackend,
+    pub effects: &'a dyn SimulatedEffects,
+}
+
+impl Executor for RecordingExecutor<'_> {
+    async fn perform(&mut self, _: &Attempt, step: &Step, _: bool) -> Result<Option<SetState>, Failure> {
+        let Operation::Http(request) = &step.operation else { return Ok(None) };
+        super::state_for_response(request, &self.effects.response_to(request))
+    }
+
+    /// The event's own object stands for the cluster's, and nothing ever delays an attempt.
+    async fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
+        let object = || attempt.event().object.as_deref().cloned();
+        Ok(match request {
+            Request::CheckDependencies { .. } => Input::DependenciesChecked { changed: false },
+            Request::CheckLoop => Input::LoopChecked { delay: None },
+            Request::CheckRate => Input::RateChecked { admitted: true },
+            Request::CheckPermissions(failure) => {
+                Input::PermissionsChecked { failure, are_missing: false, restored_at: 0 }
+            }
+            Request::BeginRequeue { .. } => Input::RequeueBegun(object()),
+            Request::FetchTerminating => Input::TerminatingFetched(object()),
+            Request::Refetch => Input::Refetched(object()),
+            Request::AddFinalizer => Input::FinalizerAdded { added: true },
+            Request::RemoveFinalizer => Input::FinalizerRemoved,
+            Request::CleanUp => Input::CleanedUp,
+        })
+    }
+
+    fn save(&mut self, attempt: &Attempt, writes: Vec<Write>) {
+        for write in writes {
+            if let Write::RuleState(change) = write {
+                self.effects.write_state(attempt.event(), &change);
+            }
+        }
+    }
+
+    async fn flush(&mut self) {}
+
+    fn saved_outcome(&mut self) -> Result<Outcome, Failure> {
+        Err(Failure::invalid("an offline run makes one attempt, and saves no outcome"))
+    }
+
+    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure> {
+        Ok(None)
+    }
+
+    async fn object_exists(&mut self, entry: &Entry) -> Result<bool, Failure> {
+        Ok(entry.event.type_ != EventType::Deleted)
+    }
+
+    fn backend_for_filters(&mut self) -> QueryBackend {
+        self.backend.clone()
+    }
+
+    fn backend_for_trigger(&mut self, _: &Attempt) -> QueryBackend {
+        self.backend.clone()
+    }
+
+    fn trigger_returned(&mut self, _: &Attempt) -> Result<(), Failure> {
+        Ok(())
+    }
+}

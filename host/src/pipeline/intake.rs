@@ -1,0 +1,104 @@
+//! Takes events from a rule's sources into its journal.
+//!
+//! This runs inside an informer, and never waits. Most events stop at a filter here, and are not stored.
+//! If a filter cannot answer at once, the event is queued unfiltered, and delivery runs the filters.
+
+use std::sync::Arc;
+
+use super::evaluate::key_of;
+use super::filter::{self, Verdict};
+use super::journal::{Entry, Progress, hash_key};
+use super::observer::{PipelineObserver, Stage};
+use super::runtime::RuleRuntime;
+use super::source::{Change, EventSink, SourceEvent};
+use crate::model::contract::EventType;
+use crate::rule::Rule;
+use crate::store::Batch;
+
+impl EventSink for RuleRuntime {
+    fn enqueue(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
+        admit(&self, source_event, None, batch);
+    }
+
+    fn enqueue_edit(self: Arc<Self>, source_event: SourceEvent, edit: &Change, batch: &mut Batch) {
+        admit(&self, source_event, Some(edit), batch);
+    }
+
+    fn on_object_gone(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
+        let version = self.version.read();
+        if version.needs_cleanup {
+            let event = &source_event.event;
+            let key = key_of(version.key.as_deref(), event).unwrap_or_else(|_| event.subject());
+            self.enqueue_follow_up(Entry::new(source_event, key).cleanup(), batch);
+        }
+    }
+
+    fn on_cache_change(self: Arc<Self>, informer: &str, change: &Change, batch: &mut Batch) {
+        // After an error the store saves nothing more, and the host stops.
+        let _ = self.requeue_readers(informer, change, batch);
+    }
+
+    fn depends_on(&self, informer: &str) -> bool {
+        self.dependencies.borrow_mut().uses_informer(informer)
+    }
+}
+
+/// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.
+fn admit(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>, batch: &mut Batch) {
+    let observer = &runtime.observer;
+    let mut entry = Entry::new(source_event, String::new());
+    let rule = rule_for(runtime, &entry);
+    if let Some(edit) = edit
+        && (observer.needs_old_objects()
+            || rule.as_ref().is_some_and(|rule| filter::reads_old_object(rule, &entry.event)))
+    {
+        entry.event.old_object = edit.old().cloned();
+    }
+    observer.reached(&entry.event, Stage::Received);
+
+    let mut is_filtered = false;
+    if let Some(rule) = &rule
+        && entry.pending_removal.is_none()
+    {
+        match filter::run_without_waiting(rule, &entry.event, observer) {
+            Some(Verdict::StoppedBy(filter)) => return filter::report_stopped(&entry.event, filter, observer),
+            Some(Verdict::Pass) => is_filtered = true,
+            None => {}
+        }
+    }
+    if let Some(edit) = edit {
+        entry.event.old_object = edit.old().cloned();
+    }
+
+    let key_expression = runtime.version.read().key.clone();
+    match key_of(key_expression.as_deref(), &entry.event) {
+        Ok(key) => entry.key = key,
+        Err(_) => {
+            // Delivery evaluates the key again along with the filters, and handles the failure.
+            entry.key = entry.event.subject();
+            is_filtered = false;
+        }
+    }
+    // Resyncs must not pile up behind a target that is down. One can stand for another only if a key is one object.
+    if entry.event.type_ == EventType::Resync
+        && key_expression.is_none()
+        && runtime.journal.queue.lock().has_waiting_resync(hash_key(&entry.key))
+    {
+        return observer.reached(&entry.event, Stage::Merged);
+    }
+    if is_filtered {
+        observer.reached(&entry.event, Stage::Passed);
+    }
+    entry.queued_while_unloaded = rule.is_none();
+    runtime.journal.append(&entry, &Progress::new(is_filtered), batch);
+}
+
+/// Returns the version whose source gave the event, if that version runs.
+fn rule_for(runtime: &RuleRuntime, entry: &Entry) -> Option<Arc<Rule>> {
+    let version = runtime.version.read();
+    let is_from_watch = entry.origin.is_some();
+    if is_from_watch && version.has_outdated_sources {
+        return None;
+    }
+    version.rule.clone()
+}

@@ -1,0 +1,320 @@
+//! The stored form of entries, their progress and dead letters.
+//!
+//! These structs are the store's format, field names included. The types that the pipeline works with
+//! can change freely, as long as they convert to and from these.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::{ActionHistory, DeadLetter, Entry, Phase, Progress, Purpose, Retry};
+use crate::k8s::Selection;
+use crate::model::contract::EventType;
+use crate::model::event::Event;
+use crate::model::object::Object;
+use crate::pipeline::source::PendingRemoval;
+use crate::store::{BufferedStore, StoreError};
+use crate::util::clock::Millis;
+
+/// An entry is its [`EntryRecord`], its object and its old object, with this byte between them. No JSON has one.
+const SEPARATOR: u8 = 0;
+
+#[derive(Serialize, Deserialize)]
+struct EntryRecord {
+    #[serde(rename = "arrival")]
+    source_event: SourceEventRecord,
+    key: String,
+    #[serde(rename = "screened")]
+    is_filtered: bool,
+    #[serde(rename = "unattended")]
+    queued_while_unloaded: bool,
+    purpose: PurposeRecord,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SourceEventRecord {
+    event: EventRecord,
+    origin: Option<Arc<Selection>>,
+    #[serde(rename = "departure")]
+    pending_removal: Option<RemovalRecord>,
+    bulk: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct EventRecord {
+    id: String,
+    #[serde(rename = "type")]
+    type_: EventType,
+    rule: Arc<str>,
+    source: Arc<str>,
+    time: String,
+    attempt: u32,
+    recovered: bool,
+    data: Value,
+}
+
+#[derive(Serialize, Deserialize)]
+struct RemovalRecord {
+    deleted: bool,
+    left: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum PurposeRecord {
+    #[serde(rename = "event")]
+    Event,
+    #[serde(rename = "recall")]
+    Requeue {
+        trigger: usize,
+        gone: bool,
+        #[serde(rename = "because")]
+        caused_by: Option<String>,
+    },
+    #[serde(rename = "farewell")]
+    Cleanup,
+}
+
+/// The default stands for a fresh entry.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase", default)]
+pub struct ProgressRecord {
+    trigger: usize,
+    /// Set in [`Phase::Acting`].
+    actions_done: Option<usize>,
+    finished: Vec<String>,
+    begun_by: Option<String>,
+    in_doubt: Option<String>,
+    conflicted: Option<String>,
+    stale: bool,
+    /// Set where nothing else would tell the record from the default.
+    #[serde(rename = "slowed")]
+    not_fresh: bool,
+    requeued: bool,
+    failures: u32,
+    faults: u32,
+    failing_since: Option<Millis>,
+    not_before: Millis,
+    #[serde(rename = "waitingWith")]
+    failed_version: Option<String>,
+}
+
+/// A dead letter is this on one line, followed by its entry.
+#[derive(Serialize, Deserialize)]
+struct DeadLetterRecord {
+    error: String,
+    time: Millis,
+    number: u64,
+    progress: ProgressRecord,
+}
+
+/// Encodes an entry that is stored outside the journal, such as a timer's. Those need no filtering.
+pub fn encode_entry(entry: &Entry) -> Vec<u8> {
+    encode_pending(entry, &Progress::new(true))
+}
+
+pub fn decode_entry(bytes: &[u8]) -> Option<Entry> {
+    Some(decode_pending(bytes, ProgressRecord::default())?.0)
+}
+
+/// Reads an entry that must be there.
+pub fn load_entry(store: &BufferedStore, key: &str) -> Result<Entry, StoreError> {
+    store.decoded(key, store.get(key)?.and_then(|bytes| decode_entry(&bytes)))
+}
+
+/// Encodes an entry of the journal. Of its progress, this has only whether it is filtered.
+pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
+    let event = &entry.event;
+    let record = EntryRecord {
+        source_event: SourceEventRecord {
+            event: EventRecord {
+                id: event.id.clone(),
+                type_: event.type_,
+                rule: event.rule.clone(),
+                source: event.source.clone(),
+                time: event.time.clone(),
+                attempt: event.attempt,
+                recovered: event.recovered,
+                data: event.data.clone(),
+            },
+            origin: entry.origin.clone(),
+            pending_removal: entry
+                .pending_removal
+                .map(|PendingRemoval { deleted, left }| RemovalRecord { deleted, left }),
+            bulk: entry.is_bulk,
+        },
+        key: entry.key.clone(),
+        is_filtered: progress.phase != Phase::Unfiltered,
+        queued_while_unloaded: entry.queued_while_unloaded,
+        purpose: match entry.purpose {
+            Purpose::Event => PurposeRecord::Event,
+            Purpose::Requeue { trigger, is_gone } => {
+                PurposeRecord::Requeue { trigger, gone: is_gone, caused_by: event.caused_by.clone() }
+            }
+            Purpose::Cleanup => PurposeRecord::Cleanup,
+        },
+    };
+    let mut bytes = to_json(&record);
+    for object in [&event.object, &event.old_object] {
+        bytes.push(SEPARATOR);
+        if let Some(object) = object {
+            bytes.extend_from_slice(object.json().as_bytes());
+        }
+    }
+    bytes
+}
+
+pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, Progress)> {
+    let mut separators = memchr::memchr_iter(SEPARATOR, bytes);
+    let first = separators.next()?;
+    let second = separators.next()?;
+    let record: EntryRecord = serde_json::from_slice(&bytes[..first]).ok()?;
+    let SourceEventRecord { event, origin, pending_removal, bulk } = record.source_event;
+    let (purpose, caused_by) = match record.purpose {
+        PurposeRecord::Event => (Purpose::Event, None),
+        PurposeRecord::Requeue { trigger, gone, caused_by } => (Purpose::Requeue { trigger, is_gone: gone }, caused_by),
+        PurposeRecord::Cleanup => (Purpose::Cleanup, None),
+    };
+    let entry = Entry {
+        event: Event {
+            id: event.id,
+            type_: event.type_,
+            rule: event.rule,
+            source: event.source,
+            time: event.time,
+            attempt: event.attempt,
+            recovered: event.recovered,
+            data: event.data,
+            object: decode_object(&bytes[first + 1..second])?,
+            old_object: decode_object(&bytes[second + 1..])?,
+            caused_by,
+        },
+        key: record.key,
+        purpose,
+        origin,
+        pending_removal: pending_removal.map(|RemovalRecord { deleted, left }| PendingRemoval { deleted, left }),
+        is_bulk: bulk,
+        queued_while_unloaded: record.queued_while_unloaded,
+    };
+    Some((entry, progress.into_progress(record.is_filtered)))
+}
+
+/// The outer `None` means damage, and the inner one that the event has no such object.
+fn decode_object(bytes: &[u8]) -> Option<Option<Arc<Object>>> {
+    if bytes.is_empty() {
+        return Some(None);
+    }
+    Some(Some(Arc::new(Object::decode(bytes)?)))
+}
+
+pub fn encode_dead_letter(DeadLetter { entry, progress, error, time, number }: &DeadLetter) -> Vec<u8> {
+    let record = DeadLetterRecord { error: error.clone(), time: *time, number: *number, progress: progress.into() };
+    [to_json(&record), encode_pending(entry, progress)].join(&b'\n')
+}
+
+pub fn decode_dead_letter(bytes: &[u8]) -> Option<DeadLetter> {
+    let end = memchr::memchr(b'\n', bytes)?;
+    let DeadLetterRecord { error, time, number, progress } = serde_json::from_slice(&bytes[..end]).ok()?;
+    let (entry, progress) = decode_pending(&bytes[end + 1..], progress)?;
+    Some(DeadLetter { entry, progress, error, time, number })
+}
+
+fn to_json(record: &impl Serialize) -> Vec<u8> {
+    // Only a map whose keys are not strings could fail, and no record has one.
+    serde_json::to_vec(record).unwrap_or_default()
+}
+
+impl From<&Progress> for ProgressRecord {
+    fn from(Progress { phase, history, retry, is_fresh, has_requeue }: &Progress) -> Self {
+        let mut record = Self {
+            trigger: phase.trigger(),
+            actions_done: if let Phase::Acting { next_action, .. } = phase { Some(*next_action) } else { None },
+            finished: history.done.clone(),
+            begun_by: history.begun_by.clone(),
+            in_doubt: history.in_doubt.clone(),
+            conflicted: history.conflicted.clone(),
+            stale: matches!(phase, Phase::Ready { is_stale: true, .. }),
+            not_fresh: false,
+            requeued: *has_requeue,
+            failures: retry.failures,
+            faults: retry.faults,
+            failing_since: retry.failing_since,
+            not_before: retry.not_before,
+            failed_version: retry.failed_version.clone(),
+        };
+        record.not_fresh = !is_fresh && record == Self::default();
+        record
+    }
+}
+
+impl ProgressRecord {
+    /// [`Phase::Releasing`] reads back as `Ready` for a trigger past the last, which leads to it again.
+    fn into_progress(self, is_filtered: bool) -> Progress {
+        let phase = match self.actions_done {
+            _ if !is_filtered => Phase::Unfiltered,
+            Some(next_action) => Phase::Acting { trigger: self.trigger, next_action },
+            None => Phase::Ready { trigger: self.trigger, is_stale: self.stale },
+        };
+        Progress {
+            phase,
+            is_fresh: self == Self::default(),
+            has_requeue: self.requeued,
+            history: ActionHistory {
+                done: self.finished,
+                begun_by: self.begun_by,
+                in_doubt: self.in_doubt,
+                conflicted: self.conflicted,
+            },
+            retry: Retry {
+                failures: self.failures,
+                faults: self.faults,
+                failing_since: self.failing_since,
+                not_before: self.not_before,
+                failed_version: self.failed_version,
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const POD: &str = r#"{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"}}"#;
+
+    /// An entry as format 1 has it.
+    fn entry(is_filtered: bool, purpose: &str) -> String {
+        let event =
+            r#"{"id":"i","type":"Left","rule":"r","source":"s","time":"t","attempt":2,"recovered":true,"data":[1]}"#;
+        let arrival =
+            format!(r#"{{"event":{event},"origin":null,"departure":{{"deleted":true,"left":false}},"bulk":true}}"#);
+        format!(
+            "{{\"arrival\":{arrival},\"key\":\"k\",\"screened\":{is_filtered},\"unattended\":true,\"purpose\":{purpose}}}\0{POD}\0"
+        )
+    }
+
+    #[test]
+    fn every_field_of_format_1_is_read_and_written_back() {
+        let progress = r#"{"trigger":1,"actionsDone":null,"finished":["a"],"begunBy":"b","inDoubt":"c","conflicted":"d","stale":true,"slowed":false,"requeued":true,"failures":4,"faults":2,"failingSince":5,"notBefore":6,"waitingWith":"e"}"#;
+        for purpose in [r#""event""#, r#""farewell""#, r#"{"recall":{"trigger":1,"gone":true,"because":"w"}}"#] {
+            let stored = format!(
+                "{{\"error\":\"e\",\"time\":7,\"number\":8,\"progress\":{progress}}}\n{}",
+                entry(true, purpose)
+            );
+            let letter = decode_dead_letter(stored.as_bytes()).unwrap();
+            assert_eq!(letter.progress.phase, Phase::Ready { trigger: 1, is_stale: true });
+            assert_eq!(String::from_utf8(encode_dead_letter(&letter)).unwrap(), stored);
+        }
+    }
+
+    #[test]
+    fn only_an_entry_with_no_progress_is_fresh() {
+        let read = |is_filtered, record| decode_pending(entry(is_filtered, r#""event""#).as_bytes(), record).unwrap().1;
+        for is_filtered in [false, true] {
+            assert_eq!(read(is_filtered, ProgressRecord::default()), Progress::new(is_filtered));
+            let retried = Progress::new(is_filtered).for_manual_retry();
+            assert_eq!(read(is_filtered, ProgressRecord::from(&retried)), retried);
+        }
+        assert!(!read(true, serde_json::from_str(r#"{"slowed":true}"#).unwrap()).is_fresh);
+    }
+}

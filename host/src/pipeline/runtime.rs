@@ -1,0 +1,223 @@
+//! What the host keeps for one rule through all of its versions.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+use tokio::sync::watch;
+
+use super::dependencies::Dependencies;
+use super::journal::{Entry, Journal, Progress, Purpose, hash_key};
+use super::observer::{PipelineObserver, RuleObserver, Stage};
+use super::source::Change;
+use super::thread::{PipelineThread, ThreadBound};
+use super::timers::Timers;
+use crate::rule::Rule;
+use crate::rule::cel::Expression;
+use crate::rule::rbac::PermissionGate;
+use crate::store::{Batch, BufferedStore, StoreError, keys};
+use crate::util::clock::{self, Millis};
+use crate::util::digest;
+
+/// So many timers fire before other tasks get to run.
+const MAX_TIMERS_AT_ONCE: usize = 64;
+/// The record that is present once [`Version::needs_cleanup`] is set.
+const NEEDS_CLEANUP: &str = "tied";
+
+pub struct RuleRuntime {
+    pub name: Arc<str>,
+    pub journal: Arc<Journal>,
+    pub permissions: PermissionGate,
+    pub observer: RuleObserver,
+    pub(super) timers: ThreadBound<Timers>,
+    pub(super) dependencies: ThreadBound<Dependencies>,
+    pub(super) version: RwLock<Version>,
+    store: Arc<BufferedStore>,
+    version_changes: watch::Sender<()>,
+    /// The readers that have a requeue in the journal which has not begun, each with its key's hash.
+    waiting_requeues: ThreadBound<HashMap<String, u64>>,
+}
+
+/// The version of the rule that runs now.
+pub(super) struct Version {
+    /// `None` while the rule cannot run. Its events are then queued unfiltered.
+    pub rule: Option<Arc<Rule>>,
+    /// The last known `delivery.key`, which orders events even while no version runs.
+    pub key: Option<Arc<Expression>>,
+    /// Some version has used `reconcile`, `finalizer` or `own`, so an object's removal needs a cleanup.
+    pub needs_cleanup: bool,
+    /// The watches are still an earlier version's, so their events are queued as if no version ran.
+    pub has_outdated_sources: bool,
+}
+
+impl RuleRuntime {
+    /// `key` is the rule's last known `delivery.key`. Call this on the pipeline's thread.
+    pub fn open(
+        name: Arc<str>,
+        store: &Arc<BufferedStore>,
+        key: Option<Arc<Expression>>,
+        observer: RuleObserver,
+    ) -> Result<Arc<Self>, StoreError> {
+        let thread = PipelineThread::current();
+        let needs_cleanup = store.get(&keys::rule_meta(&name, NEEDS_CLEANUP))?.is_some();
+        Ok(Arc::new(Self {
+            journal: Journal::open(name.clone(), store.clone(), &thread)?,
+            timers: thread.bind(Timers::load(store, &name)?),
+            dependencies: thread.bind(Dependencies::load(store, &name)?),
+            waiting_requeues: thread.bind(HashMap::new()),
+            permissions: PermissionGate::default(),
+            version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
+            version_changes: watch::Sender::default(),
+            store: store.clone(),
+            observer,
+            name,
+        }))
+    }
+
+    /// Returns the version that runs now.
+    pub fn rule(&self) -> Option<Arc<Rule>> {
+        self.version.read().rule.clone()
+    }
+
+    /// Signals whenever another version runs, or none.
+    pub fn version_changes(&self) -> watch::Receiver<()> {
+        self.version_changes.subscribe()
+    }
+
+    /// From now on events go through `rule`. Those that are backing off are retried with it at once.
+    pub fn activate(&self, rule: Arc<Rule>) {
+        self.journal.queue.lock().reconfigure(rule.delivery.debounce.map(|period| clock::millis(period.0)));
+        let mut version = self.version.write();
+        if rule.needs_cleanup() && !version.needs_cleanup {
+            version.needs_cleanup = true;
+            self.store.write(|batch| batch.put(keys::rule_meta(&self.name, NEEDS_CLEANUP), ""));
+        }
+        version.key = rule.key.clone();
+        version.rule = Some(rule);
+        version.has_outdated_sources = false;
+        self.announce_version();
+    }
+
+    /// Stops deliveries. Events are still queued.
+    pub fn deactivate(&self) {
+        self.version.write().rule = None;
+        self.announce_version();
+    }
+
+    pub fn set_outdated_sources(&self, are_outdated: bool) {
+        self.version.write().has_outdated_sources = are_outdated;
+    }
+
+    fn announce_version(&self) {
+        self.version_changes.send_replace(());
+        self.journal.wake.notify_one();
+    }
+
+    /// Queues a requeue or a cleanup as a new event. A requeue is dropped if its reader has one waiting.
+    pub fn enqueue_follow_up(&self, mut entry: Entry, batch: &mut Batch) {
+        entry.event.id = digest::id(&[&self.name, &digest::nonce()]);
+        entry.event.time = clock::now_as_text();
+        if let Purpose::Requeue { trigger, .. } = entry.purpose {
+            if self.waiting_requeues.borrow_mut().insert(entry.reader(trigger), hash_key(&entry.key)).is_some() {
+                return;
+            }
+            self.observer.reached(&entry.event, Stage::Received);
+        }
+        self.journal.append(&entry, &Progress::new(true), batch);
+    }
+
+    pub(super) fn has_waiting_requeue(&self, reader: &str) -> bool {
+        self.waiting_requeues.borrow_mut().contains_key(reader)
+    }
+
+    /// From here on the trigger may miss a change, so the next one must queue another requeue.
+    pub(super) fn begin_requeue(&self, reader: &str) {
+        self.waiting_requeues.borrow_mut().remove(reader);
+    }
+
+    /// Queues the entries of the timers that are due, and returns when the next one is.
+    pub(super) fn fire_timers(&self) -> Result<Option<Millis>, StoreError> {
+        let mut timers = self.timers.borrow_mut();
+        let mut batch = Batch::default();
+        let mut fired = 0;
+        while fired < MAX_TIMERS_AT_ONCE
+            && let Some(entry) = timers.pop_due(clock::now(), &mut batch)?
+        {
+            self.enqueue_follow_up(entry, &mut batch);
+            fired += 1;
+        }
+        if fired > 0 {
+            self.store.stage(batch);
+        }
+        Ok(timers.next_due())
+    }
+
+    /// Requeues every trigger that has read the object which has changed.
+    pub(super) fn requeue_readers(&self, informer: &str, change: &Change, batch: &mut Batch) -> Result<(), StoreError> {
+        if change.present && change.old().is_some_and(|old| old.same_content(&change.object)) {
+            return Ok(());
+        }
+        let dependencies = self.dependencies.borrow_mut();
+        for reader in dependencies.readers_of(informer, change) {
+            if !self.has_waiting_requeue(&reader) {
+                let mut entry = dependencies.requeue_entry(&reader)?;
+                entry.event.caused_by = Some(change.object.write_id(change.present));
+                self.enqueue_follow_up(entry, batch);
+            }
+            // An earlier event of the key may be failing for lack of this very change.
+            if let Some(key_hash) = self.waiting_requeues.borrow_mut().get(&reader) {
+                self.journal.queue.lock().retry_now(*key_hash);
+                self.journal.wake.notify_one();
+            }
+        }
+        Ok(())
+    }
+
+    pub async fn clear_dependencies(&self) -> Result<(), StoreError> {
+        let deletion = self.dependencies.borrow_mut().clear();
+        deletion.await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::model::contract::EventType;
+    use crate::model::event::ResyncReason;
+    use crate::pipeline::observer::Console;
+    use crate::pipeline::testing;
+    use crate::pipeline::timers::TimerId;
+    use crate::store::Sqlite;
+    use crate::util::units::Size;
+
+    fn open(store: &Arc<BufferedStore>) -> Arc<RuleRuntime> {
+        let observer = RuleObserver::new(Arc::default(), Arc::new(Console { prints_actions: false }));
+        RuleRuntime::open("r".into(), store, None, observer).unwrap()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_timer_replaces_the_last_one_survives_a_restart_and_fires_once() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = BufferedStore::open(Box::new(Sqlite::open(directory.path()).unwrap()), Size(1 << 30)).unwrap();
+        let entry = testing::entry(EventType::Added, "a", 1).requeue(0, ResyncReason::Requeue);
+        let id = TimerId::requeue(&entry.key, 0);
+        let runtime = open(&store);
+        let due = clock::after(Duration::from_secs(3600));
+        for due in [due - 1000, due] {
+            store.write(|batch| runtime.timers.borrow_mut().set(id, due, &entry, batch));
+        }
+
+        let runtime = open(&store);
+        tokio::time::sleep(clock::until(due - 1)).await;
+        assert_eq!((runtime.fire_timers().unwrap(), runtime.journal.depth()), (Some(due), 0));
+        tokio::time::sleep(clock::until(due)).await;
+        assert_eq!((runtime.fire_timers().unwrap(), runtime.journal.depth()), (None, 1));
+        store.write(|batch| runtime.enqueue_follow_up(entry.clone(), batch));
+        assert_eq!(runtime.journal.depth(), 1, "a second requeue of the same reader is dropped");
+
+        let runtime = open(&store);
+        assert_eq!((runtime.fire_timers().unwrap(), runtime.journal.depth()), (None, 1));
+    }
+}

@@ -1,0 +1,138 @@
+//! What all rules of a running host share, and its direct reads of the cluster and the store.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::action::{CustomMetrics, HttpClients, Written};
+use super::backend::{HttpCaller, ObjectReader, StateReader};
+use super::loops::LoopDetector;
+use super::observer::Tap;
+use super::query;
+use super::source::{ClusterBinding, Sources};
+use crate::k8s::{ApiError, Cluster, Request, Selection, Url};
+use crate::model::contract::{Http, HttpResponse};
+use crate::model::event::Event;
+use crate::model::failure::Failure;
+use crate::model::kinds::Resource;
+use crate::model::object::{Object, Redactor};
+use crate::rule::Endpoint;
+use crate::rule::rbac::Reviewer;
+use crate::store::{BufferedStore, StoreError, rule_state};
+use crate::util::digest;
+
+pub struct Services {
+    pub cluster: Arc<Cluster>,
+    pub store: Arc<BufferedStore>,
+    pub redactor: Redactor,
+    pub binding: Arc<ClusterBinding>,
+    pub sources: Arc<Sources>,
+    pub tap: Arc<Tap>,
+    pub metrics: CustomMetrics,
+    pub(super) loops: LoopDetector,
+    pub(super) reviewer: Arc<Reviewer>,
+    pub(super) http: HttpClients,
+    /// Tells an action that this process has begun from one that a crash interrupted.
+    pub(super) process_id: String,
+}
+
+impl Services {
+    /// With `rebaseline`, a store that belongs to another cluster is taken over.
+    pub fn open(
+        cluster: Arc<Cluster>,
+        store: Arc<BufferedStore>,
+        redactor: Redactor,
+        rebaseline: bool,
+    ) -> Result<Arc<Self>, StoreError> {
+        let binding = ClusterBinding::open(cluster.clone(), store.clone(), rebaseline)?;
+        Ok(Arc::new(Self {
+            sources: Sources::new(cluster.clone(), store.clone(), redactor.clone(), binding.clone()),
+            reviewer: Reviewer::new(cluster.clone(), None),
+            tap: Arc::default(),
+            metrics: CustomMetrics::default(),
+            loops: LoopDetector::default(),
+            http: HttpClients::default(),
+            process_id: digest::nonce(),
+            cluster,
+            store,
+            redactor,
+            binding,
+        }))
+    }
+
+    /// Tells loop detection and the read caches of a write that `event` has led to.
+    pub(super) fn record_write(&self, event: &Event, written: &Written) -> Result<(), StoreError> {
+        self.loops.record(event, written);
+        let target = &written.target;
+        let namespace = target.namespace.as_deref().unwrap_or_default();
+        self.sources.expect_write(&target.resource.kind, namespace, &target.name, written.resource_version.as_deref())
+    }
+
+    /// Fetches the object again. Returns `None` if it is gone or another has its name.
+    pub async fn look_up(&self, origin: &Selection, object: &Object) -> Result<Option<Object>, ApiError> {
+        let found = self.cluster.look_up(origin, object, &self.redactor).await?;
+        Ok(found.filter(|found| found.uid == object.uid))
+    }
+
+    /// Parses an object from the API server, and redacts it as `selection` says.
+    pub fn parse_object(&self, selection: &Selection, json: &[u8]) -> Result<Object, ApiError> {
+        let json = str::from_utf8(json).map_err(ApiError::garbled)?;
+        selection.read(json, &self.redactor).map_err(ApiError::garbled)
+    }
+}
+
+#[async_trait::async_trait]
+impl ObjectReader for Services {
+    async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
+        Ok(self.cluster.resolve(Some(api_version), kind).await?)
+    }
+
+    async fn is_name_of(&self, name: &str, resource: &Resource) -> Result<bool, Failure> {
+        Ok(self.cluster.resolve(None, name).await?.same_kind(resource))
+    }
+
+    fn default_namespace(&self) -> &str {
+        self.cluster.default_namespace()
+    }
+
+    async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {
+        let url = Url::collection(&selection.resource, selection.namespace.as_deref()).join(name);
+        match self.cluster.fetch(Request::get(url)).await {
+            Ok(response) => Ok(Some(self.parse_object(selection, response.body())?)),
+            Err(error) if error.object_missing() => Ok(None),
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
+        let mut objects = Vec::new();
+        let mut bytes = 0;
+        let mut continue_token = String::new();
+        loop {
+            let page = self.cluster.list_page(selection, &continue_token).await?;
+            for item in &page.items {
+                let object = self.parse_object(selection, item)?;
+                bytes += object.json().len();
+                objects.push(object);
+            }
+            query::check_list_size(bytes)?;
+            if page.continue_token.is_empty() {
+                return Ok(objects);
+            }
+            continue_token = page.continue_token;
+        }
+    }
+}
+
+impl StateReader for Services {
+    fn state(&self, rule: &str, key: &str) -> Result<Value, Failure> {
+        Ok(rule_state::get(&self.store, rule, key)?)
+    }
+}
+
+#[async_trait::async_trait]
+impl HttpCaller for Services {
+    async fn call(&self, endpoint: &Endpoint, request: &Http) -> Result<HttpResponse, Failure> {
+        self.http.query(endpoint, request).await
+    }
+}

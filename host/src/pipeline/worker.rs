@@ -1,0 +1,104 @@
+//! The delivery loop: takes a rule's events from its journal, and starts an attempt at each.
+
+use std::sync::Arc;
+
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use super::delivery::{Attempt, End, RateLimiter};
+use super::evaluate::evaluate;
+use super::executor::{DryRunExecutor, LiveExecutor};
+use super::journal::Position;
+use super::runtime::RuleRuntime;
+use super::services::Services;
+use super::thread::{PipelineThread, ThreadBound};
+use crate::model::event::log_event;
+use crate::rule::Rule;
+use crate::util::clock::{self, Millis};
+
+/// The delivery loop of one rule.
+pub struct Worker {
+    runtime: Arc<RuleRuntime>,
+    services: Arc<Services>,
+    rate_limiter: ThreadBound<RateLimiter>,
+    is_dry_run: bool,
+}
+
+impl Worker {
+    pub fn new(runtime: Arc<RuleRuntime>, services: Arc<Services>, is_dry_run: bool) -> Arc<Self> {
+        Arc::new(Self {
+            runtime,
+            services,
+            rate_limiter: PipelineThread::current().bind(RateLimiter::default()),
+            is_dry_run,
+        })
+    }
+
+    /// Delivers events until `stop`, and then finishes the attempts that have begun.
+    pub async fn run(self: Arc<Self>, stop: CancellationToken) {
+        let runtime = &self.runtime;
+        let mut attempts = JoinSet::new();
+        loop {
+            // A store that has failed stops the host.
+            let Ok(next_timer) = runtime.fire_timers() else { return };
+            let next_entry = self.start_attempts(&mut attempts);
+            let due = next_entry.into_iter().chain(next_timer).min();
+            tokio::select! {
+                biased;
+                () = stop.cancelled() => break,
+                Some(_) = attempts.join_next() => {}
+                () = runtime.journal.wake.notified() => {}
+                () = runtime.permissions.reviewed.notified() => {}
+                () = tokio::time::sleep(clock::until(due.unwrap_or_default())), if due.is_some() => {}
+            }
+        }
+        while attempts.join_next().await.is_some() {}
+    }
+
+    /// Starts as many attempts as the rule's permissions, `concurrency` and `rateLimit` allow.
+    /// Returns the time at which another can start, if time is all that it waits for.
+    fn start_attempts(self: &Arc<Self>, attempts: &mut JoinSet<()>) -> Option<Millis> {
+        let runtime = &self.runtime;
+        let rule = runtime.permissions.admit(runtime.rule(), &self.services.reviewer, self.is_dry_run)?;
+        while attempts.len() < rule.delivery.concurrency {
+            let now = clock::now();
+            if let Some(time) = self.rate_limiter.borrow_mut().full_until(rule.delivery.rate_limit, now) {
+                return Some(time);
+            }
+            let mut queue = runtime.journal.queue.lock();
+            let Some(position) = queue.take(now) else {
+                return queue.next_due();
+            };
+            attempts.spawn(self.clone().attempt(rule.clone(), position));
+        }
+        None
+    }
+
+    async fn attempt(self: Arc<Self>, rule: Arc<Rule>, position: Position) {
+        let journal = &self.runtime.journal;
+        // A store that has failed stops the host, so the key can stay busy.
+        let Ok((mut entry, progress)) = journal.load(position) else { return };
+        entry.event.attempt = progress.retry.failures + 1;
+        let mut attempt = Attempt::new(rule, entry, progress, &self.services.process_id);
+
+        let observer = &self.runtime.observer;
+        let mut executor = LiveExecutor::new(&self.services, &self.runtime, &self.rate_limiter, position);
+        let end = if self.is_dry_run {
+            evaluate(&mut attempt, &mut DryRunExecutor(executor), observer).await
+        } else {
+            evaluate(&mut attempt, &mut executor, observer).await
+        };
+        log_failure(&attempt, &end);
+        journal.queue.lock().done(position.key_hash, end.next_attempt());
+    }
+}
+
+fn log_failure(attempt: &Attempt, end: &End) {
+    let event = attempt.event();
+    let attempt = attempt.progress().retry.failures;
+    if let End::Retry { failure, delay, .. } = end {
+        log_event!(warn, event, attempt, "{} failed, and is tried again in {delay:.1?}: {failure}", event.type_);
+    } else if let End::DeadLetter(failure) = end {
+        log_event!(error, event, attempt, "{} became a dead letter: {failure}", event.type_);
+    }
+}

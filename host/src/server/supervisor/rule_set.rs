@@ -1,0 +1,309 @@
+//! Keeps a host's running rules in line with the latest scan of the rule files.
+
+use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashSet};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::{Notify, mpsc, watch};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::{AbortOnDropHandle, TaskTracker};
+
+use super::loads::{Loaded, Loads};
+use super::slot::{RuleRecord, Slot};
+use super::{Options, rule_tasks};
+use crate::pipeline::observer::RuleObserver;
+use crate::pipeline::runtime::RuleRuntime;
+use crate::pipeline::services::Services;
+use crate::pipeline::worker::Worker;
+use crate::plugin::Runtime;
+use crate::rule::cel::Expression;
+use crate::rule::{Diagnostic, ParsedRule, Rule, Scan};
+use crate::store::{StoreError, keys};
+use crate::util::clock::{self, Millis};
+use crate::util::units::Period;
+
+const CATCH_UP_INTERVAL: Duration = Duration::from_millis(50);
+
+pub struct RuleSet {
+    /// Signals that the load results may have changed.
+    pub load_changes: watch::Sender<()>,
+    /// Signals that a rule has been removed.
+    pub removals: Notify,
+    services: Arc<Services>,
+    options: Options,
+    rules: Mutex<Rules>,
+    stopping: CancellationToken,
+    workers: TaskTracker,
+}
+
+#[derive(Default)]
+pub struct Rules {
+    pub slots: BTreeMap<Arc<str>, Slot>,
+    /// Errors in documents so broken that they name no rule.
+    pub unnamed_errors: Vec<Diagnostic>,
+    pub is_scanned: bool,
+    /// Why the rules in ConfigMaps may be out of date.
+    pub configmaps_error: Option<String>,
+    /// The last scan's warnings, so that each is logged once.
+    warnings: Vec<String>,
+}
+
+impl RuleSet {
+    pub fn restore(services: Arc<Services>, options: Options) -> Result<Self, StoreError> {
+        let set = Self {
+            load_changes: watch::Sender::new(()),
+            removals: Notify::new(),
+            services,
+            options,
+            rules: Mutex::default(),
+            stopping: CancellationToken::new(),
+            workers: TaskTracker::new(),
+        };
+        for (name, record) in set.services.store.all_json(keys::RULES)? {
+            let slot = set.open_slot(name.into(), record)?;
+            set.services.sources.restore(&slot.runtime.name, &slot.sink())?;
+            set.lock().slots.insert(slot.runtime.name.clone(), slot);
+        }
+        Ok(set)
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, Rules> {
+        self.rules.lock()
+    }
+
+    pub fn runtime(&self, rule: &str) -> Option<Arc<RuleRuntime>> {
+        self.lock().slots.get(rule).map(|slot| slot.runtime.clone())
+    }
+
+    /// No attempt starts after this call. The returned future waits for those that have begun.
+    pub fn stop_workers(&self) -> impl Future<Output = ()> {
+        self.stopping.cancel();
+        self.workers.close();
+        self.workers.wait()
+    }
+
+    /// Applies each scan and each loaded version. Ends only if the store fails.
+    pub async fn follow(
+        &self,
+        first: Scan,
+        mut scans: mpsc::Receiver<Scan>,
+        plugins: Arc<Runtime>,
+    ) -> Result<(), StoreError> {
+        let mut loads = Loads::new(plugins);
+        self.apply_scan(first, &mut loads)?;
+        self.lock().is_scanned = true;
+        loop {
+            self.load_changes.send_replace(());
+            // Informers wait for the first versions, which may no longer want what the saved watches did.
+            if loads.is_empty() {
+                self.services.sources.start();
+            }
+            let is_catching_up = self.lock().slots.values().any(|slot| slot.catching_up_since.is_some());
+            let (due, vanished) = self.next_removal().unzip();
+            tokio::select! {
+                Some(scan) = scans.recv() => self.apply_scan(scan, &mut loads)?,
+                loaded = loads.next() => self.apply_version(loaded)?,
+                () = tokio::time::sleep(CATCH_UP_INTERVAL), if is_catching_up => self.continue_catching_up()?,
+                () = tokio::time::sleep(clock::until(due.unwrap_or_default())), if due.is_some() => {
+                    self.remove(&vanished.unwrap_or_default()).await?;
+                }
+            }
+        }
+    }
+
+    /// Each changed rule loads by itself, so a slow or broken one delays no other.
+    fn apply_scan(&self, scan: Scan, loads: &mut Loads) -> Result<(), StoreError> {
+        let mut rules = self.lock();
+        let mut present: HashSet<Arc<str>> = HashSet::new();
+        for parsed in scan.rules {
+            present.insert(parsed.name.clone());
+            let slot = self.slot_for(&mut rules, &parsed.name, &parsed.file)?;
+            self.load_if_changed(slot, parsed, loads);
+        }
+        let mut unnamed_errors = Vec::new();
+        for error in scan.errors {
+            let Some(name) = error.rule.as_deref().map(Arc::<str>::from) else {
+                unnamed_errors.push(error);
+                continue;
+            };
+            if present.insert(name.clone()) {
+                self.slot_for(&mut rules, &name, &error.file)?.reject(error);
+            }
+        }
+        for (name, shard) in scan.shards {
+            if let Some(slot) = rules.slots.get_mut(&*name) {
+                slot.update_record(|record| record.shard = shard);
+            }
+        }
+
+        let mut attributed = Vec::new();
+        for (name, slot) in &mut rules.slots {
+            if present.contains(name) || slot.record().vanished.is_some() {
+                continue;
+            }
+            // A rule that is missing from a file which no longer parses is broken, not gone.
+            match unnamed_errors.iter().chain(&scan.unreadable_files).find(|error| slot.came_from(&error.file)) {
+                Some(error) => {
+                    attributed.push(error.clone());
+                    slot.reject(error.clone());
+                }
+                None => self.mark_vanished(slot),
+            }
+        }
+        unnamed_errors.retain(|error| !attributed.contains(error));
+        loads.retain_pulls(|name| rules.slots.get(name).is_some_and(|slot| slot.wanted.is_some()));
+        rules.log_new(unnamed_errors, scan.warnings);
+        Ok(())
+    }
+
+    fn load_if_changed(&self, slot: &mut Slot, parsed: ParsedRule, loads: &mut Loads) {
+        if !self.options.dry_run
+            && let Some(error) = parsed.unusable_endpoints(false).next()
+        {
+            return slot.reject(error);
+        }
+        if slot.wanted.as_ref() != Some(&parsed.fingerprint) {
+            slot.wanted = Some(parsed.fingerprint.clone());
+            slot.wanted_paths = parsed.webhook_paths().map(str::to_owned).collect();
+            loads.start(parsed);
+        }
+    }
+
+    fn mark_vanished(&self, slot: &mut Slot) {
+        let kept_for = Period(self.options.forget_after);
+        tracing::info!(rule = %slot.runtime.name, "rule has vanished and no longer acts; its state is kept for {kept_for}");
+        slot.runtime.deactivate();
+        slot.wanted = None;
+        slot.error = None;
+        slot.update_record(|record| record.vanished = Some(clock::now()));
+    }
+
+    /// Returns the slot of a rule that a scan has found in `file`, and opens one if the rule is new.
+    fn slot_for<'a>(&self, rules: &'a mut Rules, name: &Arc<str>, file: &Path) -> Result<&'a mut Slot, StoreError> {
+        let slot = match rules.slots.entry(name.clone()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => entry.insert(self.open_slot(name.clone(), RuleRecord::default())?),
+        };
+        slot.update_record(|record| {
+            record.file = file.to_string_lossy().into_owned();
+            record.vanished = None;
+        });
+        Ok(slot)
+    }
+
+    fn open_slot(&self, name: Arc<str>, record: RuleRecord) -> Result<Slot, StoreError> {
+        let services = &self.services;
+        let key = record.key.as_deref().and_then(|source| Expression::on_event(source).ok()).map(Arc::new);
+        let observer = RuleObserver::new(services.tap.clone(), self.options.observer.clone());
+        let runtime = RuleRuntime::open(name, &services.store, key, observer)?;
+
+        let worker = Worker::new(runtime.clone(), services.clone(), self.options.dry_run);
+        let binding = services.binding.clone();
+        let stopping = self.stopping.clone();
+        let worker = self.workers.spawn(async move {
+            // Saved events must not be delivered to another cluster.
+            if stopping.run_until_cancelled(binding.confirmed()).await.is_some() {
+                worker.run(stopping).await;
+            }
+        });
+        let other_tasks = tokio::spawn(rule_tasks::run(runtime.clone(), services.clone()));
+        Ok(Slot::new(services.clone(), runtime, record, [worker, other_tasks].map(AbortOnDropHandle::new)))
+    }
+
+    /// The swap has no `.await` in it, so each event meets either the old version whole or the new.
+    fn apply_version(&self, Loaded { name, fingerprint, rule }: Loaded) -> Result<(), StoreError> {
+        let mut rules = self.lock();
+        let Some(slot) = rules.slots.get_mut(&name).filter(|slot| slot.wanted.as_ref() == Some(&fingerprint)) else {
+            return Ok(());
+        };
+        let rule = match rule {
+            Ok(rule) => rule,
+            Err(error) => {
+                slot.set_error(error);
+                return Ok(());
+            }
+        };
+        let is_reload = slot.runtime.rule().is_some();
+        if is_reload {
+            slot.runtime.observer.counters.reloads.inc();
+        }
+        slot.error = None;
+        slot.update_record(|record| record.key.clone_from(&rule.delivery.key));
+        slot.runtime.activate(rule.clone());
+        slot.configure_sources(self.options.catches_up)?;
+        tracing::info!(rule = %name, "rule {}", if is_reload { "reloaded" } else { "loaded" });
+        self.log_warnings(&rule);
+        Ok(())
+    }
+
+    fn log_warnings(&self, rule: &Rule) {
+        let warn = |warning: &dyn std::fmt::Display| tracing::warn!(rule = %rule.name, "{warning}");
+        if rule.webhook_paths().next().is_some() && !self.options.takes_webhooks {
+            warn(&"nothing can call this rule's webhook; start the host with --webhook-listen");
+        }
+        for warning in &rule.warnings {
+            warn(warning);
+        }
+        for warning in rule.unusable_endpoints(true) {
+            warn(&warning);
+        }
+        for warning in rule.unusable_webhooks() {
+            warn(&warning);
+        }
+    }
+
+    fn continue_catching_up(&self) -> Result<(), StoreError> {
+        for slot in self.lock().slots.values_mut() {
+            if slot.catching_up_since.is_some() {
+                slot.configure_sources(true)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the vanished rule whose state expires first, and when.
+    fn next_removal(&self) -> Option<(Millis, Arc<str>)> {
+        let expiry = |slot: &Slot| {
+            Some((clock::add(slot.record().vanished?, self.options.forget_after), slot.runtime.name.clone()))
+        };
+        self.lock().slots.values().filter_map(expiry).min()
+    }
+
+    /// Deletes all that a rule has stored, except its dead letters, inventories and finalizer records.
+    async fn remove(&self, name: &Arc<str>) -> Result<(), StoreError> {
+        let Services { store, sources, metrics, .. } = &*self.services;
+        let Some(slot) = self.lock().slots.remove(name) else {
+            return Ok(());
+        };
+        sources.configure(name, &[], &slot.sink())?;
+        let journal = slot.runtime.journal.clone();
+        // This ends the rule's tasks.
+        drop(slot);
+        metrics.forget(name);
+        journal.drain().await?;
+        sources.drop_read_caches(name, true)?;
+        store.clear(&keys::rule_meta(name, "")).await?;
+        self.removals.notify_one();
+        store.clear(&keys::rule_state(name, "")).await?;
+        store.write(|batch| batch.delete(keys::rule(name)));
+        tracing::info!(rule = %name, "rule removed");
+        Ok(())
+    }
+}
+
+impl Rules {
+    /// Takes a scan's errors and warnings, and logs those that the last scan did not have.
+    fn log_new(&mut self, unnamed_errors: Vec<Diagnostic>, warnings: Vec<String>) {
+        for error in unnamed_errors.iter().filter(|error| !self.unnamed_errors.contains(error)) {
+            tracing::error!("cannot load a rule: {error}");
+        }
+        for warning in warnings.iter().filter(|warning| !self.warnings.contains(warning)) {
+            tracing::warn!("{warning}");
+        }
+        self.unnamed_errors = unnamed_errors;
+        self.warnings = warnings;
+    }
+}

@@ -1,0 +1,110 @@
+//! A rule's background work other than watches and delivery: schedules, startup events, and what a new version calls for.
+
+use std::collections::HashSet;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use crate::pipeline::journal::records;
+use crate::pipeline::runtime::RuleRuntime;
+use crate::pipeline::services::Services;
+use crate::pipeline::source::{self, EventSink};
+use crate::rule::{Rule, SourceKind};
+use crate::store::{Batch, StoreError, keys};
+use crate::util::digest;
+
+const IDLE_CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(300);
+
+/// The stored form of the version that last ran, in this process or an earlier one.
+#[derive(Serialize, Deserialize)]
+struct VersionRecord {
+    fingerprint: String,
+    /// A digest of what decides which objects the rule watches and puts its finalizer on.
+    #[serde(rename = "holding")]
+    selection: String,
+}
+
+pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
+    let mut version_changes = runtime.version_changes();
+    // A `startup` source gives one event for each process, not one for each version.
+    let mut started = HashSet::new();
+    loop {
+        version_changes.mark_unchanged();
+        let Some(rule) = runtime.rule() else {
+            let _ = version_changes.changed().await;
+            continue;
+        };
+        // A store that has failed stops the host.
+        if adopt_version(&runtime, &rule, &services).await.is_err() {
+            return;
+        }
+        let sink: Arc<dyn EventSink> = runtime.clone();
+        let mut schedules = Vec::new();
+        for source in &rule.sources {
+            match &source.kind {
+                SourceKind::Schedule(schedule) => {
+                    schedules.push(source::run_schedule(&rule.name, source, schedule, sink.clone(), &services.store));
+                }
+                SourceKind::Startup => {
+                    if started.insert(source.name.clone()) {
+                        let event = source::event_without_object(&rule.name, source, &digest::nonce(), Value::Null);
+                        services.store.write(|batch| sink.clone().enqueue(event, batch));
+                    }
+                }
+                // `Slot::configure_sources` starts watches, and `WebhookIntake` takes webhooks.
+                SourceKind::Watch(_) | SourceKind::Webhook(_) => {}
+            }
+        }
+        tokio::select! {
+            _ = version_changes.changed() => {}
+            Err(_) = try_join_all(schedules) => return,
+            Err(_) = maintain(&rule, &services) => return,
+        }
+    }
+}
+
+async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreError> {
+    // Informers check which cluster this is when they connect. A rule that has none must check here.
+    if rule.watches().next().is_none() {
+        services.binding.confirm().await;
+    }
+    loop {
+        tokio::time::sleep(IDLE_CACHE_CHECK_INTERVAL).await;
+        services.sources.drop_read_caches(&rule.name, false)?;
+    }
+}
+
+/// Does what the difference between `rule` and the version that last ran calls for.
+async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Result<(), StoreError> {
+    let store = &services.store;
+    let key = keys::rule_meta(&rule.name, "version");
+    let watches: Vec<_> = rule.watches().collect();
+    let version = VersionRecord {
+        fingerprint: rule.fingerprint.clone(),
+        selection: digest::id(&[&json!([rule.finalizer, watches]).to_string()]),
+    };
+    let last = store.get_json::<VersionRecord>(&key)?;
+    if let Some(last) = &last {
+        if !rule.reconcile {
+            runtime.clear_dependencies().await?;
+        } else if last.fingerprint != version.fingerprint {
+            services.sources.resync(&rule.name);
+        }
+    }
+    // Any object that has the finalizer or owns others may no longer be watched. Its cleanup finds out.
+    if last.is_none_or(|last| last.selection != version.selection) {
+        let queue_cleanup = |key: &str, record: &[u8], batch: &mut Batch| {
+            runtime.enqueue_follow_up(store.decoded(key, records::decode_entry(record))?, batch);
+            Ok(())
+        };
+        for prefix in [keys::finalizer(&rule.name, ""), keys::parent(&rule.name, "")] {
+            store.rewrite(&prefix, true, queue_cleanup).await?;
+        }
+    }
+    store.write(|batch| batch.put_json(key, &version));
+    Ok(())
+}
