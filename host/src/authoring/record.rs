@@ -113,9 +113,9 @@ impl Recorder {
     /// Finds out whether an object that has gone from the watch was deleted. Returns `None` if the watch does not want that event.
     async fn resolve_removal(
         &self,
-        SourceEvent { event, origin, departure, .. }: SourceEvent,
+        SourceEvent { event, origin, pending_removal, .. }: SourceEvent,
     ) -> anyhow::Result<Option<Event>> {
-        let (Some(removal), Some(object), Some(origin)) = (departure, &event.object, origin) else {
+        let (Some(removal), Some(object), Some(origin)) = (pending_removal, &event.object, origin) else {
             return Ok(Some(event));
         };
         let mut failures = 0;

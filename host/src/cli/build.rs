@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::Verdict;
+use super::CommandResult;
 use crate::authoring::build::{MARKERS, Project};
 use crate::util::output;
 
@@ -15,7 +15,7 @@ pub struct Args {
     dir: PathBuf,
 }
 
-pub fn run(Args { dir }: &Args) -> Verdict {
+pub fn run(Args { dir }: &Args) -> CommandResult {
     let project = Project::detect(dir)?.with_context(|| {
         let markers = MARKERS.map(|(marker, _)| marker).join(", ");
         format!(
@@ -23,7 +23,7 @@ pub fn run(Args { dir }: &Args) -> Verdict {
             dir.display()
         )
     })?;
-    let plugin = project.build_aloud()?;
+    let plugin = project.build_with_progress()?;
     output::print(format!("Built {} ({} KiB)", plugin.display(), plugin.metadata()?.len().div_ceil(1024)));
     Ok(true)
 }

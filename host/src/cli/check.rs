@@ -4,7 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Verdict;
+use super::CommandResult;
 use super::args::loading;
 use super::args::loading::CacheOption;
 use crate::k8s::{Cluster, Connection, KindError};
@@ -35,7 +35,7 @@ pub struct Args {
     cache: CacheOption,
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let loaded = loading::load_for(args.instance_id.as_ref(), &args.dir, &args.cache.runtime(&args.dir)?).await?;
     for error in &loaded.errors {
         report("error", error);

@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 
-use super::{Cli, Verdict};
+use super::{Cli, CommandResult};
 use crate::util::output;
 
 #[derive(clap::Args)]
@@ -10,7 +10,7 @@ pub struct Args {
     shell: clap_complete::Shell,
 }
 
-pub fn run(args: &Args) -> Verdict {
+pub fn run(args: &Args) -> CommandResult {
     // Given stdout itself, the generator would panic on a closed pipe.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "kreflex", &mut script);

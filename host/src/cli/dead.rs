@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::args::state_location::StateLocationArgs;
-use super::{Verdict, print_table};
+use super::{CommandResult, print_table};
 use crate::server::control::{Choice, Request, Summary, Task};
 use crate::util::output::print;
 use crate::util::text::{clip, count};
@@ -55,7 +55,7 @@ struct SelectionArgs {
     rule: Option<String>,
 }
 
-pub async fn run(Args { command, host }: Args) -> Verdict {
+pub async fn run(Args { command, host }: Args) -> CommandResult {
     let send = async |task, rule, ids| host.send(&Request::Dead(task, Choice { rule, ids, is_search: false })).await;
     match command {
         Command::List { rule, json } => {

@@ -8,9 +8,9 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::authoring::dev::{DevHost, EventInput, Session};
 use crate::authoring::terminal::Style;
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::cli::args::loading::CacheOption;
-use crate::k8s::{Cluster, Connection};
+use crate::k8s::{Cluster, Connection, NoKubeconfig};
 use crate::rule;
 use crate::rule::RuleDirectory;
 use crate::server::http::listen;
@@ -45,7 +45,7 @@ pub struct Args {
     cache: CacheOption,
 }
 
-pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args) -> Verdict {
+pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args) -> CommandResult {
     ensure!(!dir.is_file(), "{} is a file; give the directory that holds it", dir.display());
     rule::scan(&mut RuleDirectory::open(&dir)?).require_rules(&dir)?;
     let runtime = cache.runtime(&dir)?;
@@ -69,7 +69,7 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
         None if offline => EventInput::Nothing,
         None => match Cluster::connect(connection, WATCH_TIMEOUT).await {
             Ok(cluster) => {
-                let (host, host) =
+                let (host, running) =
                     DevHost::open(cluster, runtime.clone(), apply, webhook_listen.is_some(), recent.into(), stop)?;
                 let _webhooks = match &webhook_listen {
                     Some(address) => Some(host.serve_webhooks(listen(address, "listening for webhooks").await?)),
@@ -77,15 +77,14 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
                 };
                 let input = EventInput::Cluster(host);
                 tokio::select! {
-                    ended = host => ended?,
+                    ended = running => ended?,
                     () = Session::new(&dir, &runtime, &input).run() => {}
                 }
                 return Ok(true);
             }
             Err(error) if needs_cluster => return Err(error),
             Err(error) => {
-                let cause = format!("{error:#}");
-                let cause = cause.split([';', '(']).next().unwrap_or_default().trim();
+                let cause = if error.is::<NoKubeconfig>() { "no kubeconfig".to_owned() } else { format!("{error:#}") };
                 print(
                     Style::Yellow
                         .on(format!("Only the tests run ({cause}). For events, pass --kubeconfig or --events.")),

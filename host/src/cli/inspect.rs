@@ -6,7 +6,7 @@ use anyhow::{Context, anyhow};
 use serde::Serialize;
 
 use crate::authoring::terminal::Style;
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::cli::args::loading::CacheOption;
 use crate::plugin::{Contents, Export, MAX_PLUGIN_BYTES, PluginFile};
 use crate::rule::pack::Packed;
@@ -44,7 +44,7 @@ struct Report {
     config_maps: usize,
 }
 
-pub async fn run(Args { file: path, json, cache }: Args) -> Verdict {
+pub async fn run(Args { file: path, json, cache }: Args) -> CommandResult {
     let bytes = RuleDirectory::default().read(&path, MAX_PLUGIN_BYTES);
     let file = PluginFile::new(bytes.with_context(|| format!("cannot read {}", path.display()))?);
     let contents = file.wasm().and_then(|wasm| Contents::of(&wasm));

@@ -79,7 +79,7 @@ enum Command {
 }
 
 /// How a command ended. `Ok(false)` means that it has printed its own errors, and exits with status 1.
-type Verdict = anyhow::Result<bool>;
+type CommandResult = anyhow::Result<ExitCode>;
 
 pub fn main() -> ExitCode {
     let Cli { command, logs } = Cli::parse();
@@ -97,11 +97,11 @@ pub fn main() -> ExitCode {
     }
 }
 
-fn execute(command: Command) -> Verdict {
+fn execute(command: Command) -> CommandResult {
     // The pipeline relies on a single-threaded runtime: its code between two awaits is atomic.
     // Compiling, long plugin calls and disk writes have their own threads.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let verdict = runtime.block_on(async {
+    let result = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args).await,
             Command::Check(args) => check::run(args).await,
@@ -125,7 +125,7 @@ fn execute(command: Command) -> Verdict {
     });
     // A compile or a read of stdin may still be running, and is not worth waiting for.
     runtime.shutdown_background();
-    verdict
+    result
 }
 
 /// Prints rows in aligned columns, with each cell escaped to fit on one line.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::Verdict;
+use super::CommandResult;
 use crate::authoring::build::Language;
 use crate::authoring::scaffold;
 use crate::util::output;
@@ -16,7 +16,7 @@ pub struct Args {
     lang: Language,
 }
 
-pub fn run(args: &Args) -> Verdict {
+pub fn run(args: &Args) -> CommandResult {
     scaffold::create(&args.dir, args.lang)?;
     output::print("Wrote a plugin, its rule and its test cases. Next:\n");
     for step in scaffold::next_steps(&args.dir, args.lang) {

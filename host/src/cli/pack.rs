@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::cli::args::loading::CacheOption;
 use crate::model::names::is_dns_label;
 use crate::plugin::PluginFile;
@@ -46,7 +46,7 @@ struct FileRules {
     plugins: BTreeMap<String, PluginFile>,
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let runtime = args.cache.runtime(&args.dir)?;
     let scan = rule::scan(&mut RuleDirectory::open(&args.dir)?);
     scan.require_rules(&args.dir)?;

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::cli::args::loading::CacheOption;
 use crate::plugin::oci::{Artifact, Reference};
 use crate::plugin::{MAX_PLUGIN_BYTES, PluginFile, oci};
@@ -30,7 +30,7 @@ fn parse_destination(text: &str) -> Result<Reference, String> {
     Ok(reference)
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let cannot_push = |cause: String| anyhow!("cannot push {}: {cause}", args.file.display());
     let bytes =
         RuleDirectory::default().read(&args.file, MAX_PLUGIN_BYTES).map_err(|error| cannot_push(error.to_string()))?;

@@ -6,7 +6,7 @@ use anyhow::Context;
 use clap::builder::BoolishValueParser;
 
 use super::args::lookup::KindLookup;
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::k8s::{Connection, check_segment};
 use crate::model::names::Instance;
 use crate::rule;
@@ -44,7 +44,7 @@ fn role_name(text: &str) -> Result<String, String> {
     check_segment("name for a role", text).map(|()| text.to_owned())
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let scan = rule::scan_for(args.instance_id.as_ref(), &mut RuleDirectory::open(&args.dir)?);
     let mut required = Permissions::new();
     if args.configmaps {

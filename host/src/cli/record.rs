@@ -13,7 +13,7 @@ use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::authoring::record::{Recorder, Watches};
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::k8s::{Cluster, Connection};
 use crate::model::contract::EventType::{Added, Deleted, Existing, Left, Modified};
 use crate::pipeline::source::Health;
@@ -58,7 +58,7 @@ pub struct Args {
     connection: Connection,
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let watches = match &args.dir {
         Some(directory) => watches_in(directory, &args.rules)?,
         None => vec![watches_for_kinds(&args)?],

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::Verdict;
+use super::CommandResult;
 use crate::k8s::{Cluster, Connection, Selection};
 use crate::model::kinds::check_api_version;
 use crate::model::object::{Redactor, finalizer_of};
@@ -37,7 +37,7 @@ fn parse_api_version(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let cluster = Cluster::connect(args.connection, REQUEST_TIMEOUT).await?;
     let resource = cluster.resolve(args.api_version.as_deref(), &args.kind).await?;
     let selection = Selection { metadata_only: true, ..Selection::all(resource, args.namespace.as_deref()) };
@@ -51,7 +51,7 @@ pub async fn run(args: Args) -> Verdict {
             let object = item?;
             if object.finalizers().contains(&finalizer) {
                 if !args.dry_run {
-                    action::set_finalizer(&cluster, &selection, &object, &args.rule, false)
+                    action::remove_finalizer(&cluster, &selection, &object, &args.rule)
                         .await
                         .map_err(|failure| failure.at(&object))?;
                 }

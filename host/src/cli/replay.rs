@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
-use super::Verdict;
+use super::CommandResult;
 use super::args::loading;
 use crate::authoring::offline::{Ending, Evaluation, Player, RecordingError, Splitter};
 use crate::model::event::{Event, log_event};
@@ -26,7 +26,7 @@ struct Totals {
     failed: usize,
 }
 
-pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> Verdict {
+pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> CommandResult {
     let mut input = read_in_background(events)?;
     let loaded = loading::load_for(Some(instance), directory, runtime).await?;
     for warning in &loaded.warnings {

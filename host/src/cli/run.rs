@@ -10,7 +10,8 @@ use tokio::task::JoinSet;
 
 use super::args::loading::CacheOption;
 use super::args::rule_sources::RuleSourceArgs;
-use super::{Verdict, replay};
+use super::{CommandResult, replay};
+use crate::pipeline::observer::Console;
 use crate::k8s::{Cluster, Connection};
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::http::{Monitored, webhooks};
@@ -73,7 +74,7 @@ fn parse_watch_timeout(text: &str) -> Result<Duration, String> {
     Ok(timeout)
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let runtime = args.cache.runtime(args.rules.directory())?;
     if let Some(events) = &args.events {
         return replay::run(args.rules.directory(), &args.rules.instance(), events, &runtime).await;
@@ -108,6 +109,7 @@ pub async fn run(args: Args) -> Verdict {
         forget_after: args.forget_after.0,
         takes_webhooks: args.webhook_listen.is_some(),
         catches_up: location.is_nats(),
+observer: Arc::new(Console { prints_actions: args.dry_run }),
     };
     let mut tasks = JoinSet::new();
     match &location {

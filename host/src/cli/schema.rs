@@ -1,6 +1,6 @@
 //! `kreflex schema`
 
-use super::Verdict;
+use super::CommandResult;
 use crate::authoring::schema;
 use crate::util::output;
 
@@ -15,7 +15,7 @@ enum Document {
     Test,
 }
 
-pub fn run(args: &Args) -> Verdict {
+pub fn run(args: &Args) -> CommandResult {
     let schema = match args.of {
         Document::Rule => schema::rule(),
         Document::Test => schema::test(),

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::Verdict;
+use super::CommandResult;
 use super::args::state_location::StateLocationArgs;
 use crate::server::backup;
 use crate::server::state_location::StateLocation;
@@ -40,7 +40,7 @@ enum Command {
     },
 }
 
-pub async fn run(Args { command, host }: Args) -> Verdict {
+pub async fn run(Args { command, host }: Args) -> CommandResult {
     let location = host.location()?.context("say where the state is, with --state DIR or --state nats://…")?;
     match command {
         Command::Export { output } => {

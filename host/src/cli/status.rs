@@ -1,7 +1,7 @@
 //! `kreflex status`: shows the state of each rule of a running host.
 
 use super::args::state_location::StateLocationArgs;
-use super::{Verdict, print_table};
+use super::{CommandResult, print_table};
 use crate::server::control::Request;
 use crate::server::supervisor::{RuleStatus, Status};
 use crate::util::output::print;
@@ -15,7 +15,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: &Args) -> Verdict {
+pub async fn run(args: &Args) -> CommandResult {
     let status: Status = args.host.send(&Request::Status).await?.one().await?;
     if args.json {
         print(format_args!("{:#}", serde_json::json!(status)));

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use super::Verdict;
+use super::CommandResult;
 use super::args::state_location::StateLocationArgs;
 use crate::pipeline::observer::TapRecord;
 use crate::server::control::{Request, TapLine};
@@ -20,7 +20,7 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(args: Args) -> Verdict {
+pub async fn run(args: Args) -> CommandResult {
     let mut response = args.host.send(&Request::Tap(args.rules)).await?;
     while let Some(line) = response.next().await? {
         match line {

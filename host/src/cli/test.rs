@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 
 use crate::authoring::test;
 use crate::authoring::test::{Options, Suite};
-use crate::cli::Verdict;
+use crate::cli::CommandResult;
 use crate::cli::args::loading::CacheOption;
 use crate::util::output;
 
@@ -28,7 +28,7 @@ pub struct Args {
     cache: CacheOption,
 }
 
-pub async fn run(Args { path, case, update, junit, cache }: Args) -> Verdict {
+pub async fn run(Args { path, case, update, junit, cache }: Args) -> CommandResult {
     let runtime = cache.runtime(&path)?;
     let mut suite = Suite::open(&path, &runtime, Options { update, only: case.clone() })?;
     let mut files = Vec::new();

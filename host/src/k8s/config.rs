@@ -17,6 +17,12 @@ pub struct Connection {
     pub context: Option<String>,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("no kubeconfig ({cause}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`")]
+pub struct NoKubeconfig {
+    cause: String,
+}
+
 impl Connection {
     /// Loads the client's configuration, and pins the context so that a later `kubectl config use-context` does not
     /// affect this process.
@@ -36,12 +42,7 @@ impl Connection {
             }
             Err(error) => {
                 let in_pod = if self.kubeconfig.is_none() { kube::Config::incluster().ok() } else { None };
-                in_pod.ok_or_else(|| {
-                    anyhow!(
-                        "no kubeconfig ({}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`",
-                        text::causes(&error)
-                    )
-                })?
+                in_pod.ok_or_else(|| NoKubeconfig { cause: text::causes(&error) })?
             }
         };
         // kube's retries would repeat writes without the journal knowing, and `Cluster` has its own timeout.

@@ -1,5 +1,6 @@
 //! Resolves the name of a kind through API discovery. Each discovery document is fetched on first use, and cached.
 
+use crate::util::bounded;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -41,9 +42,7 @@ struct Document {
 impl Discovery {
     fn slot(&self, group_version: &str) -> CacheSlot {
         let mut slots = self.0.lock();
-        if slots.len() > MAX_CACHED_DOCUMENTS {
-            slots.clear();
-        }
+        bounded::clear_if_full(&mut slots, MAX_CACHED_DOCUMENTS);
         slots.entry(group_version.to_owned()).or_default().clone()
     }
 }

@@ -1,5 +1,6 @@
 //! Remembers which requests were answered with 403, so that permissions are reviewed only when there is cause.
 
+use crate::util::bounded;
 use std::collections::HashMap;
 use std::time::Instant;
 
@@ -41,9 +42,7 @@ impl ForbiddenResponses {
     }
 
     fn insert(&mut self, group: &str, plural: &str, namespace: Option<&str>) {
-        if self.times.len() > MAX_TARGETS {
-            self.times.clear();
-        }
+        bounded::clear_if_full(&mut self.times, MAX_TARGETS);
         let now = Instant::now();
         self.latest = Some(now);
         self.times.insert(Target::new(group, plural, None), now);

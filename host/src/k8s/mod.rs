@@ -25,7 +25,7 @@ use kube::client::Body;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
-pub use self::config::Connection;
+pub use self::config::{Connection, NoKubeconfig};
 use self::discovery::Discovery;
 pub use self::discovery::KindError;
 pub use self::error::ApiError;

@@ -8,7 +8,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::{self, Resource};
 use crate::model::object;
-use crate::rule::{Access, Allow, Rule};
+use crate::rule::{AccessRequest, Allow, Rule};
 use crate::util::text;
 
 /// One event, with the version of the rule that handles it.
@@ -26,7 +26,7 @@ impl EventContext {
         if resolved.is_err() {
             // Retrying until the kind is installed is of no use if the rule may not touch it.
             let assumed = Resource::assume(api_version, kind, true);
-            if !self.rule.allow.iter().any(|entry| assumed.answers_to(&entry.kind)) {
+            if !self.rule.allow.iter().any(|entry| assumed.has_name(&entry.kind)) {
                 return Err(Failure::denied(format!("the rule's `allow` has no entry for {}", text::clip(kind, 100))));
             }
         }
@@ -45,13 +45,13 @@ impl EventContext {
     }
 
     /// Returns the allow entries that cover `access`, and fails if there are none.
-    pub async fn check_allowed(&self, access: Access<'_>) -> Result<Vec<&Allow>, Failure> {
+    pub async fn check_allowed(&self, access: AccessRequest<'_>) -> Result<Vec<&Allow>, Failure> {
         if let Some(name) = access.name {
             check_segment("name", name).map_err(Failure::invalid)?;
         }
         let mut entries = Vec::new();
         for entry in &self.rule.allow {
-            if !access.resource.answers_to(&entry.kind) || !entry.covers(&access) {
+            if !access.resource.has_name(&entry.kind) || !entry.covers(&access) {
                 continue;
             }
             let is_same_kind = match entry.api_version() {
@@ -66,7 +66,7 @@ impl EventContext {
     }
 }
 
-fn not_allowed(Access { verb, resource, namespace, name, subresource }: &Access) -> Failure {
+fn not_allowed(AccessRequest { verb, resource, namespace, name, subresource }: &AccessRequest) -> Failure {
     let mut target = object::describe(&resource.kind, *namespace, name.unwrap_or("*"));
     let mut entry = format!("apiVersion: {}, kind: {}, verbs: [{verb}]", resource.api_version, resource.kind);
     if let Some(subresource) = subresource {

@@ -57,7 +57,7 @@ pub struct Dependencies {
 impl Dependencies {
     pub fn load(store: &Arc<BufferedStore>, rule: &Arc<str>) -> Result<Self, StoreError> {
         let mut dependencies = Self { rule: rule.clone(), store: store.clone(), index: HashMap::new() };
-        store.each(&dependencies.read_key(""), true, |name, bytes| {
+        store.for_each_record(&dependencies.read_key(""), true, |name, bytes| {
             dependencies.insert(name.to_owned(), store.decoded(name, serde_json::from_slice(&bytes).ok())?);
             Ok(())
         })?;

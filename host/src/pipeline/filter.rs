@@ -54,7 +54,7 @@ pub async fn run<'a>(context: &'a Arc<EventContext>, observer: &dyn PipelineObse
 pub fn run_without_waiting<'a>(rule: &'a Rule, event: &Event, observer: &dyn PipelineObserver) -> Option<Verdict<'a>> {
     let mut logs = Vec::new();
     let call_plugin = |used: &'a PluginUse| {
-        let call = used.plugin().ok().and_then(|plugin| plugin.filter_now(|| used.input_for(event)));
+        let call = used.plugin().ok().and_then(|plugin| plugin.try_filter_inline(|| used.input_for(event)));
         let Some((passes, lines)) = call else {
             return std::future::ready(Err(Failure::unavailable("the filter has no verdict yet")));
         };

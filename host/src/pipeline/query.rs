@@ -11,7 +11,7 @@ use crate::model::contract::{Http, ListQuery, Query, Target};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
 use crate::plugin::QueryHandler;
-use crate::rule::{Access, Allow, FieldSelector, LabelSelector, Verb};
+use crate::rule::{AccessRequest, Allow, FieldSelector, LabelSelector, Verb};
 use crate::util::text;
 
 const MAX_LIST_BYTES: usize = 32 << 20;
@@ -70,7 +70,7 @@ async fn get(context: &EventContext, target: &Target) -> Result<String, Failure>
     let namespace = context.namespace_for(&resource, target.namespace.as_deref())?;
     let namespace = namespace.as_deref();
     let access =
-        Access { verb: Verb::Get, resource: &resource, namespace, name: Some(&target.name), subresource: None };
+        AccessRequest { verb: Verb::Get, resource: &resource, namespace, name: Some(&target.name), subresource: None };
     let entries = context.check_allowed(access).await?;
 
     let secret_data = entries.iter().any(|entry| entry.secret_data);
@@ -97,7 +97,7 @@ async fn list(context: &EventContext, query: &ListQuery) -> Result<String, Failu
         query.label_selector.as_deref().unwrap_or_default().parse().map_err(Failure::invalid)?;
     let fields: FieldSelector =
         query.field_selector.as_deref().unwrap_or_default().parse().map_err(Failure::invalid)?;
-    let access = Access { verb: Verb::List, resource: &resource, namespace, name: None, subresource: None };
+    let access = AccessRequest { verb: Verb::List, resource: &resource, namespace, name: None, subresource: None };
     let mut entries = context.check_allowed(access).await?;
     // Where allow entries overlap, the one that keeps Secret values comes last, and so wins.
     entries.sort_by_key(|entry| entry.secret_data);

@@ -36,7 +36,7 @@ impl Timers {
         let prefix = keys::rule_meta(rule, "timer/");
         let mut timers =
             Self { store: store.clone(), prefix: prefix.clone(), due: HashMap::new(), by_time: BTreeSet::new() };
-        store.each(&prefix, false, |key, _| {
+        store.for_each_record(&prefix, false, |key, _| {
             let parsed = key.split_once('-').and_then(|(id, due)| Some((id.parse().ok()?, due.parse().ok()?)));
             let (id, due) = store.decoded(key, parsed)?;
             timers.index(TimerId(id), due);

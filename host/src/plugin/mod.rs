@@ -155,7 +155,7 @@ impl Plugin {
     ///
     /// Returns `None`, and logs nothing, if the filter is slow, makes a query or fails. The caller must then use
     /// [`Self::filter`] where it can wait.
-    pub fn filter_now(&self, event: impl FnOnce() -> String) -> Option<(bool, Vec<LogLine>)> {
+    pub fn try_filter_inline(&self, event: impl FnOnce() -> String) -> Option<(bool, Vec<LogLine>)> {
         let started = Instant::now();
         if started < *self.offloaded_until.lock() {
             return None;
@@ -262,21 +262,21 @@ mod tests {
         let started = Instant::now();
         let quick = plugin("").await;
         let before = *quick.offloaded_until.lock();
-        quick.filter_now(|| {
+        quick.try_filter_inline(|| {
             std::thread::sleep(MAX_INLINE_TIME * 5);
             "{}".into()
         });
         assert_eq!(*quick.offloaded_until.lock(), before);
 
         let failing = plugin("unreachable").await;
-        assert!(failing.filter_now(|| "{}".into()).is_none());
+        assert!(failing.try_filter_inline(|| "{}".into()).is_none());
         assert!(*failing.offloaded_until.lock() >= started + OFFLOAD_TTL);
 
         // On a busy machine, one time slice may use too little CPU time to show that the filter is slow.
         let endless = plugin("(loop (br 0))").await;
         let before = *endless.offloaded_until.lock();
         assert!(
-            (0..100).any(|_| endless.filter_now(|| "{}".into()).is_none() && *endless.offloaded_until.lock() > before)
+            (0..100).any(|_| endless.try_filter_inline(|| "{}".into()).is_none() && *endless.offloaded_until.lock() > before)
         );
     }
 }

@@ -52,7 +52,7 @@ pub struct Allow {
 
 /// A request that a rule wants to make, to be checked against its allow entries.
 #[derive(Clone, Copy)]
-pub struct Access<'a> {
+pub struct AccessRequest<'a> {
     pub verb: Verb,
     pub resource: &'a Resource,
     pub namespace: Option<&'a str>,
@@ -81,7 +81,7 @@ impl Allow {
     }
 
     /// Whether the entry allows `access`. The caller has already matched the kind.
-    pub fn covers(&self, access: &Access) -> bool {
+    pub fn covers(&self, access: &AccessRequest) -> bool {
         // `list` implies `get`, since a list shows every object.
         let has_verb =
             self.verbs.contains(&access.verb) || (access.verb == Verb::Get && self.verbs.contains(&Verb::List));

@@ -44,9 +44,9 @@ pub struct RuleDirectory {
     /// The real path of each entry of a kubelet volume during the walk, so that all reads see one version.
     pinned: BTreeMap<PathBuf, PathBuf>,
     /// The real path of every directory walked.
-    pub folders: BTreeSet<PathBuf>,
+    pub directories: BTreeSet<PathBuf>,
     /// Every file that a read was attempted on, whether or not it exists.
-    pub consulted: BTreeSet<PathBuf>,
+    pub requested_files: BTreeSet<PathBuf>,
     entry_count: usize,
 }
 
@@ -71,7 +71,7 @@ impl RuleDirectory {
 
     fn walk(&mut self, directory: &Path, depth: usize) -> io::Result<()> {
         let real = fs::canonicalize(self.resolve(directory))?;
-        if !self.folders.insert(real.clone()) {
+        if !self.directories.insert(real.clone()) {
             return Ok(());
         }
         if depth > MAX_DEPTH {
@@ -131,7 +131,7 @@ impl RuleFiles for RuleDirectory {
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {
-        self.consulted.insert(path.to_owned());
+        self.requested_files.insert(path.to_owned());
         let path = self.resolve(path);
         // The type is checked first, because opening a pipe would block.
         let metadata = fs::metadata(&path)?;

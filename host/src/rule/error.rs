@@ -62,13 +62,9 @@ impl RuleError {
 
     /// Reports an unknown `word`, and suggests the nearest known name or else all of them.
     pub fn unknown(what: &str, word: &str, known: &[&str]) -> Self {
-        let hint = match text::nearest(word, known.iter().copied()) {
-            Some(name) => format!("did you mean `{name}`?"),
-            None if known.is_empty() => "there are none".to_owned(),
-            None => format!("use one of: {}", known.join(", ")),
-        };
+        
         Self::new(ErrorCode::UnknownName, format!("unknown {what} `{}`", text::clip(word, 100)))
-            .with_hint(hint)
+            .with_hint(text::suggest(word, known))
             .at_word(word)
     }
 
@@ -97,13 +93,6 @@ impl fmt::Display for RuleError {
 }
 
 impl std::error::Error for RuleError {}
-
-/// For the value parsers of command-line flags, whose errors are plain text.
-impl From<RuleError> for String {
-    fn from(error: RuleError) -> Self {
-        error.to_string()
-    }
-}
 
 /// Keeps the names that serde reports as data.
 impl serde::de::Error for RuleError {

@@ -28,7 +28,7 @@ mod watch;
 mod webhook;
 pub mod yaml;
 
-pub use self::allow::{Access, Allow, Verb};
+pub use self::allow::{AccessRequest, Allow, Verb};
 pub use self::checked::{Filter, PluginUse, Rule, Trigger};
 pub use self::diagnostic::Diagnostic;
 pub use self::directory::{RuleDirectory, RuleFiles, is_rule_file};

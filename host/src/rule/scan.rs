@@ -65,7 +65,7 @@ impl Scan {
     }
 
     /// Keeps the wanted rules and their errors, and the errors that name no rule.
-    pub fn keep(&mut self, is_wanted: impl Fn(&str) -> bool) {
+    pub fn retain_rules(&mut self, is_wanted: impl Fn(&str) -> bool) {
         self.rules.retain(|rule| is_wanted(&rule.name));
         self.errors.retain(|error| error.rule.as_deref().is_none_or(&is_wanted));
     }

@@ -140,7 +140,7 @@ impl BufferedStore {
 
     /// Waits for a commit to show that this host is still the store's writer. Never returns if it is fenced.
     pub async fn verify_writer(&self) {
-        self.wait_until_saved(self.write(|batch| batch.delete(keys::NOTHING.to_owned()))).await;
+        self.wait_until_saved(self.write(|batch| batch.delete(keys::NO_OP.to_owned()))).await;
     }
 
     /// Waits until the store can take new events: it is not full, failing or behind.

@@ -7,7 +7,7 @@ pub const CLUSTER: &str = "meta/cluster";
 /// The secret key for digests of Secret values.
 pub const REDACTION: &str = "meta/redaction";
 /// Never present, so deleting this key makes a commit that changes nothing.
-pub const NOTHING: &str = "meta/nothing";
+pub const NO_OP: &str = "meta/nothing";
 /// Present while an import is in progress.
 pub const IMPORTING: &str = "meta/importing";
 

@@ -112,7 +112,7 @@ impl Batch {
     }
 
     /// Runs `hook` once the batch is staged and so visible to reads. This keeps in-memory indexes in step.
-    pub fn then(&mut self, hook: impl FnOnce() + Send + 'static) {
+    pub fn on_staged(&mut self, hook: impl FnOnce() + Send + 'static) {
         self.hooks.push(Box::new(hook));
     }
 }

@@ -68,7 +68,7 @@ impl BufferedStore {
     }
 
     /// Calls `visit` with each record under `prefix`. The key is passed without the prefix.
-    pub fn each(
+    pub fn for_each_record(
         &self,
         prefix: &str,
         with_values: bool,
@@ -124,7 +124,7 @@ impl BufferedStore {
     /// Returns every record under `prefix`, by its key without the prefix. Use this only for small sets.
     pub fn all_json<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
         let mut records = Vec::new();
-        self.each(prefix, true, |key, value| {
+        self.for_each_record(prefix, true, |key, value| {
             records.push((key.to_owned(), self.decoded(key, serde_json::from_slice(&value).ok())?));
             Ok(())
         })?;

@@ -4,6 +4,7 @@ pub mod bounded;
 pub mod cache_dir;
 pub mod clock;
 pub mod digest;
+pub mod fingerprint;
 pub mod json;
 pub mod memory;
 pub mod output;

@@ -52,12 +52,16 @@ pub fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Opti
 
 /// Returns a message that `word` is unknown. It suggests the nearest known name, or else lists them all.
 pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
-    let hint = match nearest(word, known.iter().copied()) {
+    format!("unknown {what} `{}`; {}", clip(word, 100), suggest(word, known))
+}
+
+/// Returns the hint for an unknown `word`.
+pub fn suggest(word: &str, known: &[&str]) -> String {
+match nearest(word, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "there are none".to_owned(),
         None => format!("use one of: {}", known.join(", ")),
-    };
-    format!("unknown {what} `{}`; {hint}", clip(word, 100))
+    }
 }
 
 /// Rewords a serde error about an unknown field or variant with [`unknown`]. Other errors are only clipped.

@@ -106,7 +106,6 @@ macro_rules! from_string {
         }
     )+};
 }
-pub(crate) use from_string;
 
 from_string!(Period, Size, Rate);
 

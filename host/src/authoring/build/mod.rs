@@ -66,7 +66,7 @@ impl Project {
     }
 
     /// Like [`Self::build`], but the compiler's progress, warnings and errors go to stderr.
-    pub fn build_aloud(&self) -> anyhow::Result<PathBuf> {
+    pub fn build_with_progress(&self) -> anyhow::Result<PathBuf> {
         self.compile(Stderr::Inherited)
     }
 

@@ -1,11 +1,11 @@
 //! Notices when the author saves a file. It polls, which works on every kind of mount.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use crate::authoring::build::Project;
+use crate::util::fingerprint::Fingerprint;
 use crate::plugin::has_plugin_extension;
 use crate::rule::{RuleDirectory, RuleFiles};
 
@@ -14,16 +14,14 @@ const POLL_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_SHARE: u32 = 20;
 const DATA_EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
 
-/// Each file's inode, size and time of modification.
-pub type Stats = BTreeMap<PathBuf, (u64, u64, SystemTime)>;
 
 /// The directory at one moment.
 #[derive(Default, PartialEq)]
 pub struct Snapshot {
     /// By the directory of the project that they belong to.
-    pub sources: BTreeMap<PathBuf, Stats>,
+    pub sources: BTreeMap<PathBuf, Fingerprint>,
     /// Rules, compiled plugins, test cases and what those read.
-    pub inputs: Stats,
+    pub inputs: Fingerprint,
 }
 
 pub struct WatchedFiles {
@@ -40,15 +38,13 @@ impl WatchedFiles {
     /// Watches these files too from now on, and adds the new ones to `seen`.
     pub fn add(&mut self, files: impl IntoIterator<Item = PathBuf>, seen: &mut Snapshot) {
         let files = files.into_iter().filter_map(|file| file.canonicalize().or(std::path::absolute(&file)).ok());
-        for (file, stat) in stats(files.filter(|file| self.others.insert(file.clone()))) {
-            seen.inputs.entry(file).or_insert(stat);
-        }
+        seen.inputs.extend(Fingerprint::of(files.filter(|file| self.others.insert(file.clone()))));
     }
 
     /// A directory that cannot be read looks empty. Loading the rules reports the error.
     pub fn snapshot(&self) -> Snapshot {
         let directory = RuleDirectory::open(&self.dir).unwrap_or_default();
-        let entries = directory.folders.iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten();
+        let entries = directory.directories.iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten();
         let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         let files: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
 
@@ -56,25 +52,25 @@ impl WatchedFiles {
         let mut project_dirs: BTreeSet<PathBuf> =
             directory.rule_files().iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
         project_dirs.insert(self.dir.clone());
-        let mut sources: BTreeMap<PathBuf, Stats> = BTreeMap::new();
+        let mut sources: BTreeMap<PathBuf, Fingerprint> = BTreeMap::new();
         for project_dir in project_dirs {
             if sources.keys().any(|outer| project_dir.starts_with(outer)) {
                 continue;
             }
-            let stats = match Project::detect(&project_dir) {
-                Ok(Some(project)) => stats(files.iter().filter(|file| project.is_source(file)).cloned()),
+            let fingerprint = match Project::detect(&project_dir) {
+                Ok(Some(project)) => Fingerprint::of(files.iter().filter(|file| project.is_source(file)).cloned()),
                 Ok(None) => continue,
                 // The build will report the error.
-                Err(_) => Stats::new(),
+                Err(_) => Fingerprint::default(),
             };
-            sources.insert(project_dir, stats);
+            sources.insert(project_dir, fingerprint);
         }
 
         let is_input = |file: &PathBuf| {
             has_plugin_extension(file)
                 || file.extension().is_some_and(|end| DATA_EXTENSIONS.iter().any(|data| end == *data))
         };
-        Snapshot { sources, inputs: stats(files.into_iter().filter(is_input).chain(self.others.iter().cloned())) }
+        Snapshot { sources, inputs: Fingerprint::of(files.into_iter().filter(is_input).chain(self.others.iter().cloned())) }
     }
 
     /// Waits until the directory differs from `seen` and has stopped changing.
@@ -93,12 +89,4 @@ impl WatchedFiles {
             tokio::time::sleep(POLL_INTERVAL.max(started.elapsed() * IDLE_SHARE)).await;
         }
     }
-}
-
-fn stats(files: impl Iterator<Item = PathBuf>) -> Stats {
-    let stat = |file: PathBuf| {
-        let metadata = file.metadata().ok()?;
-        Some((file, (metadata.ino(), metadata.len(), metadata.modified().ok()?)))
-    };
-    files.filter_map(stat).collect()
 }

@@ -121,7 +121,7 @@ impl<'a> Session<'a> {
     async fn reload(&mut self) -> anyhow::Result<bool> {
         let mut directory = RuleDirectory::open(self.dir)?;
         let scan = rule::scan(&mut directory);
-        self.watched.add(std::mem::take(&mut directory.consulted), &mut self.seen);
+        self.watched.add(std::mem::take(&mut directory.requested_files), &mut self.seen);
         let found = scan.require_rules(self.dir);
         let mut messages = Lines::default();
         for warning in &scan.warnings {

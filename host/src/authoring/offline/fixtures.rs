@@ -23,7 +23,7 @@ use crate::util::clock::{self, Millis};
 pub struct Fixtures {
     pub objects: Vec<Object>,
     /// A request gets the response of the first of these with its endpoint, and its method and path if given.
-    pub answers: Vec<(Http, HttpResponse)>,
+    pub responses: Vec<(Http, HttpResponse)>,
     /// By rule and key.
     state: Mutex<HashMap<(String, String), StateRecord>>,
     /// The time of the latest event, by which rule state expires.
@@ -64,7 +64,7 @@ impl Fixtures {
                 && given.method.as_ref().is_none_or(|given| given.eq_ignore_ascii_case(method))
                 && given.path.as_ref().is_none_or(|given| given.trim_start_matches('/') == path)
         };
-        self.answers.iter().find(|(given, _)| matches(given)).map(|(_, response)| response.clone())
+        self.responses.iter().find(|(given, _)| matches(given)).map(|(_, response)| response.clone())
     }
 }
 

@@ -19,7 +19,7 @@ pub(super) fn is_name_of(api_version: Option<&str>, kind: &str, resource: &Resou
         Some(api_version) => kinds::group_of(api_version) == resource.group(),
         None => kinds::builtin_named(None, kind).is_none_or(|builtin| builtin.same_kind(resource)),
     };
-    is_same_group && resource.answers_to(kind)
+    is_same_group && resource.has_name(kind)
 }
 
 /// Returns the events that the rule's sources would give for `event`. An event that names one of the sources

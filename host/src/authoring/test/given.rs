@@ -1,7 +1,6 @@
 //! Builds a case's event, and the fixtures that its queries read.
 
 use std::fs::File;
-use std::io::BufReader;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -56,7 +55,7 @@ impl CaseInputs<'_> {
         for manifest in &case.objects {
             fixtures.objects.extend(self.objects(manifest)?);
         }
-        fixtures.answers = case.http.iter().map(|fixture| self.http_fixture(fixture)).collect::<Result<_, _>>()?;
+        fixtures.responses = case.http.iter().map(|fixture| self.http_fixture(fixture)).collect::<Result<_, _>>()?;
         for (key, value) in &case.state {
             fixtures.set_state(&self.rule.name, &SetState { key: key.clone(), value: value.clone(), ttl: None });
         }
@@ -202,7 +201,7 @@ fn events_in(path: &Path) -> Result<RecordedEvents<'_>, RuleError> {
     // A recording is streamed, so it may be of any size.
     files::file_size(path)?;
     let file = File::open(path).map_err(|error| files::cannot_read(path, &error))?;
-    Ok(Box::new(Splitter::new(BufReader::new(text_file::reader(file))).map(|item| match item {
+    Ok(Box::new(Splitter::new(file).map(|item| match item {
         Ok((line, json)) => Ok(RecordedJson { line, json }),
         Err(error) => Err(diagnostic_at(path, error.line, error.cause)),
     })))

@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use crate::k8s::Cluster;
 use crate::model::names::Instance;
 use crate::rule::{LabelSelector, RuleDirectory};
-use crate::server::reload::configmaps::Follower;
+use crate::server::reload::configmaps::ConfigMapWatcher;
 use crate::server::reload::{RuleSources, Scans, configmaps};
 use crate::server::supervisor::Loader;
 use crate::server::{control, reload};
@@ -27,7 +27,7 @@ pub struct RuleSourceArgs {
 }
 
 fn parse_selector(text: &str) -> Result<LabelSelector, String> {
-    let selector: LabelSelector = text.parse()?;
+    let selector = text.parse::<LabelSelector>().map_err(|error| error.to_string())?;
     if selector.is_empty() {
         return Err("it would take rules from every ConfigMap; give one such as kreflex.dev/rules=true".into());
     }
@@ -76,12 +76,12 @@ impl RuleSourceArgs {
     ) -> anyhow::Result<RuleSources> {
         let mut sources = self.local_sources();
         if let Some(selector) = &self.configmaps {
-            let follower = Follower::new(cluster.clone(), host.clone(), selector);
+            let follower = ConfigMapWatcher::new(cluster.clone(), host.clone(), selector);
             let mut snapshots = follower.snapshots();
             tasks.spawn(follower.run());
             snapshots.wait_for(Option::is_some).await?;
             if !dry_run {
-                tasks.spawn(configmaps::announce(cluster.clone(), host.clone(), snapshots.clone(), self.instance()));
+                tasks.spawn(configmaps::report_load_results(cluster.clone(), host.clone(), snapshots.clone(), self.instance()));
             }
             sources.configmaps = Some(snapshots);
         }

@@ -41,7 +41,7 @@ impl Resource {
     }
 
     /// Whether `name` is the kind, plural or a short name, in any letter case.
-    pub fn answers_to(&self, name: &str) -> bool {
+    pub fn has_name(&self, name: &str) -> bool {
         self.has_full_name(name) || self.short_names.0.iter().any(|short| short.eq_ignore_ascii_case(name))
     }
 
@@ -65,7 +65,7 @@ impl Resource {
     /// Describes a kind without discovery. A built-in kind is exact. Any other gets a guessed plural, and `namespaced`.
     pub fn assume(api_version: &str, kind: &str, namespaced: bool) -> Arc<Self> {
         let known =
-            builtin().iter().find(|resource| resource.group() == group_of(api_version) && resource.answers_to(kind));
+            builtin().iter().find(|resource| resource.group() == group_of(api_version) && resource.has_name(kind));
         let api_version = api_version.to_owned();
         Arc::new(match known {
             Some(known) => Self { api_version, ..Self::clone(known) },
@@ -120,7 +120,7 @@ pub struct Ambiguous {
 /// Returns the kind that `name` means among `resources`, which list each group's preferred version first.
 /// The core group takes precedence over others, and a full name over a short one.
 pub fn choose(resources: &[Arc<Resource>], name: &str) -> Result<Option<Arc<Resource>>, Ambiguous> {
-    let mut matches: Vec<_> = resources.iter().filter(|resource| resource.answers_to(name)).collect();
+    let mut matches: Vec<_> = resources.iter().filter(|resource| resource.has_name(name)).collect();
     if matches.iter().any(|resource| resource.group().is_empty()) {
         matches.retain(|resource| resource.group().is_empty());
     }
@@ -162,7 +162,7 @@ pub fn builtin_named(api_version: Option<&str>, name: &str) -> Option<Arc<Resour
         None => choose(builtin(), name).ok().flatten(),
         Some(version) => builtin()
             .iter()
-            .any(|resource| resource.group() == group_of(version) && resource.answers_to(name))
+            .any(|resource| resource.group() == group_of(version) && resource.has_name(name))
             .then(|| Resource::assume(version, name, true)),
     }
 }

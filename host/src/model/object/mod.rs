@@ -171,7 +171,7 @@ impl Object {
     }
 
     /// Returns the resource version as a number, which grows with every write, or 0 if it is not a number.
-    pub fn version_number(&self) -> u64 {
+    pub fn resource_version_number(&self) -> u64 {
         self.resource_version.parse().unwrap_or(0)
     }
 

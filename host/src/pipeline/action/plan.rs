@@ -10,7 +10,7 @@ use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, T
 use crate::model::failure::Failure;
 use crate::model::object;
 use crate::pipeline::context::EventContext;
-use crate::rule::{Access, Verb};
+use crate::rule::{AccessRequest, Verb};
 use crate::store::rule_state;
 use crate::util::units::Period;
 use crate::util::{digest, json};
@@ -148,7 +148,7 @@ async fn check_target(
     target.namespace = context.namespace_for(&resource, target.namespace.as_deref())?;
     let namespace = target.namespace.as_deref();
     context
-        .check_allowed(Access { verb, resource: &resource, namespace, name: Some(&target.name), subresource })
+        .check_allowed(AccessRequest { verb, resource: &resource, namespace, name: Some(&target.name), subresource })
         .await?;
     Ok(ObjectRef { resource, namespace: target.namespace.clone(), name: target.name.clone() })
 }

@@ -50,7 +50,7 @@ impl Lifecycle<'_> {
         let (Some(object), Some(origin)) = (&self.entry.event.object, &self.entry.origin) else { return Ok(None) };
         let is_same_kind = match self.services.cluster.resolve(watch.api_version(), &watch.kind).await {
             Ok(resource) => resource.same_kind(&origin.resource),
-            Err(KindError::Missing { .. } | KindError::Ambiguous(_)) => origin.resource.answers_to(&watch.kind),
+            Err(KindError::Missing { .. } | KindError::Ambiguous(_)) => origin.resource.has_name(&watch.kind),
             Err(error) => return Err(error.into()),
         };
         if !is_same_kind || !watch.matches_name(object) {

@@ -186,7 +186,7 @@ impl Executor for LiveExecutor<'_> {
             },
             Request::CheckPermissions(failure) => {
                 let are_missing = runtime.permissions.is_permission_failure(&failure, &services.reviewer).await;
-                Input::PermissionsChecked { failure, are_missing, restored_at: runtime.permissions.regained() }
+                Input::PermissionsChecked { failure, are_missing, restored_at: runtime.permissions.restored_at() }
             }
             Request::BeginRequeue { trigger } => {
                 runtime.begin_requeue(&entry.reader(trigger));

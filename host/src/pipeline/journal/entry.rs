@@ -36,8 +36,8 @@ pub enum Purpose {
 }
 
 impl Entry {
-    pub fn new(SourceEvent { event, origin, departure, bulk }: SourceEvent, key: String) -> Self {
-        Self { key, origin, pending_removal: departure, is_bulk: bulk, ..Self::detached(event) }
+    pub fn new(SourceEvent { event, origin, pending_removal, is_bulk }: SourceEvent, key: String) -> Self {
+        Self { key, origin, pending_removal, is_bulk, ..Self::detached(event) }
     }
 
     /// An entry that is in no journal and has no key, as in an offline run.

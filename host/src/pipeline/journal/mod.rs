@@ -41,14 +41,14 @@ impl Journal {
     pub fn open(rule: Arc<str>, store: Arc<BufferedStore>, thread: &PipelineThread) -> Result<Arc<Self>, StoreError> {
         let mut queue = Queue::default();
         let mut next_number = 0;
-        store.each(&keys::journal(&rule), false, |key, _| {
+        store.for_each_record(&keys::journal(&rule), false, |key, _| {
             let position = store.decoded(key, Position::parse(key))?;
             next_number = position.number + 1;
             queue.push(position, 0);
             Ok(())
         })?;
         let mut dead_letters = 0;
-        store.each(&keys::dead_letter(&rule, ""), false, |_, _| {
+        store.for_each_record(&keys::dead_letter(&rule, ""), false, |_, _| {
             dead_letters += 1;
             Ok(())
         })?;
@@ -90,7 +90,7 @@ impl Journal {
             self.save_progress(position, progress, batch);
         }
         let journal = self.clone();
-        batch.then(move || {
+        batch.on_staged(move || {
             journal.queue.lock().push(position, clock::now());
             journal.wake.notify_one();
         });
@@ -127,7 +127,7 @@ impl Journal {
         batch.delete(keys::progress(&self.rule, position.number));
         batch.delete(keys::outcome(&self.rule, position.number));
         let journal = self.clone();
-        batch.then(move || journal.queue.lock().remove(position));
+        batch.on_staged(move || journal.queue.lock().remove(position));
     }
 
     fn entry_key(&self, position: Position) -> String {

@@ -83,7 +83,7 @@ impl Informer {
         let mut namespaces = None;
         if spec.selection.resource.qualified_plural() == "namespaces" {
             let mut names = BTreeSet::new();
-            context.store.each(&stored.objects_prefix(), false, |key, _| {
+            context.store.for_each_record(&stored.objects_prefix(), false, |key, _| {
                 names.insert(key.trim_start_matches('/').to_owned());
                 Ok(())
             })?;
@@ -190,7 +190,7 @@ impl Informer {
             state.expected_deletions.remove(&object_key);
         }
         state.checksums.apply(change);
-        state.stored.max_resource_version = state.stored.max_resource_version.max(object.version_number());
+        state.stored.max_resource_version = state.stored.max_resource_version.max(object.resource_version_number());
         if !change.recovered {
             state.stored.cursor = Some(object.resource_version.clone());
         }

@@ -242,7 +242,7 @@ impl ListWatch {
         if let Some(old) = &old
             && old.uid == object.uid
         {
-            if object.version_number() < old.version_number() {
+            if object.resource_version_number() < old.resource_version_number() {
                 return Err(ListWatchError::Restored);
             }
             if old.resource_version == object.resource_version && old.same_content(&object) {

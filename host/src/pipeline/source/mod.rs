@@ -39,7 +39,6 @@ mod webhook;
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 pub use self::binding::ClusterBinding;
@@ -49,6 +48,7 @@ pub use self::read_cache::ReadCache;
 pub use self::registry::Sources;
 pub use self::schedule::{event_without_object, run_schedule};
 pub use self::spec::InformerSpec;
+pub use self::stored::selection_digest;
 pub use self::webhook::{is_authentic, webhook_data};
 use crate::k8s::{Cluster, Selection};
 use crate::model::contract::EventType;
@@ -57,20 +57,19 @@ use crate::model::object::Redactor;
 use crate::store::{Batch, BufferedStore};
 
 /// An event as its source passes it to an [`EventSink`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Debug)]
 pub struct SourceEvent {
     pub event: Event,
     /// The selection through which the event's object can be read again, if there is an object.
     pub origin: Option<Arc<Selection>>,
     /// Set while it is not known whether the object was deleted or only left the selection.
-    pub departure: Option<PendingRemoval>,
+    pub pending_removal: Option<PendingRemoval>,
     /// Whether the event is one of many from a baseline or a resync. Live changes are delivered first.
-    pub bulk: bool,
+    pub is_bulk: bool,
 }
 
 /// Which of `Deleted` and `Left` the source wants, for an event that may turn out to be either.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug)]
 pub struct PendingRemoval {
     pub deleted: bool,
     pub left: bool,

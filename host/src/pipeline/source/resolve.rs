@@ -80,7 +80,7 @@ impl Sources {
                     stored.awaits_crd = true;
                     batch.put_json(id.store_key(), &*stored);
                     let store = self.context.store.clone();
-                    batch.then(move || store.flush_now());
+                    batch.on_staged(move || store.flush_now());
                 }
                 let message = error.to_string();
                 if source.resolve_error.as_ref() != Some(&message) {

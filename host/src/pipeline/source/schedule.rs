@@ -28,7 +28,7 @@ pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, 
         data,
         ..Event::default()
     };
-    SourceEvent { event, origin: None, departure: None, bulk: false }
+    SourceEvent { event, origin: None, pending_removal: None, is_bulk: false }
 }
 
 /// Enqueues an event for each run of a schedule. Of the runs missed while the rule was stopped, only the latest is

@@ -12,7 +12,8 @@ use crate::k8s::Identity;
 use crate::model::contract::EventType;
 use crate::model::event::ResyncReason;
 use crate::model::kinds::Resource;
-use crate::rule::Watch;
+use crate::rule::{Rule, Watch};
+use crate::util::digest;
 use crate::util::clock::Millis;
 
 /// The cluster that the state belongs to.
@@ -54,10 +55,18 @@ struct StoredWatch {
     secret_data: bool,
 }
 
+impl StoredWatch {
+fn of(watch: &Watch) -> serde_json::Result<Self> { serde_json::from_value(serde_json::to_value(watch)?) }
+}
+
 fn serialize_watch<S: Serializer>(watch: &Watch, serializer: S) -> Result<S::Ok, S::Error> {
-    let stored: StoredWatch =
-        serde_json::to_value(watch).and_then(serde_json::from_value).map_err(ser::Error::custom)?;
-    stored.serialize(serializer)
+    StoredWatch::of(watch).map_err(ser::Error::custom)?.serialize(serializer)
+}
+
+/// Returns a digest of what decides which objects a rule watches and adds its finalizer to. It is stored.
+pub fn selection_digest(rule: &Rule) -> String {
+    let watches: Vec<_> = rule.watches().map(|watch| StoredWatch::of(watch).ok()).collect();
+    digest::id(&[&serde_json::json!([rule.finalizer, watches]).to_string()])
 }
 
 fn deserialize_watch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Watch, D::Error> {

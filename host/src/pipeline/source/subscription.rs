@@ -61,7 +61,7 @@ impl Sweep {
 
     fn has_yet_to_reach(&self, object: &Object) -> bool {
         let key = key_of(object);
-        key.starts_with(&self.prefix) && key > self.after && object.version_number() <= self.max_resource_version
+        key.starts_with(&self.prefix) && key > self.after && object.resource_version_number() <= self.max_resource_version
     }
 }
 
@@ -208,7 +208,7 @@ impl Subscription {
             && let Some(type_) = classify(&id.rule, watch, transition, object)
         {
             let mut swept = self.new_event(type_, object, &sweep.nonce);
-            swept.bulk = true;
+            swept.is_bulk = true;
             swept.event.data = match sweep.reason {
                 Some(reason) if type_ == EventType::Resync => reason.to_data(),
                 _ => Value::Null,
@@ -292,7 +292,7 @@ impl Subscription {
             // request, which delivery makes so that the watch does not wait.
             let removal = PendingRemoval { deleted: watch.wants(EventType::Deleted), left: is_wanted };
             is_wanted = removal.deleted || removal.left;
-            source_event.departure = Some(removal);
+            source_event.pending_removal = Some(removal);
         }
         if source_event.event.is_removal() {
             if is_wanted {
@@ -317,6 +317,6 @@ impl Subscription {
             object: Some(object.clone()),
             ..Event::default()
         };
-        SourceEvent { event, origin: Some(self.selection.clone()), departure: None, bulk: false }
+        SourceEvent { event, origin: Some(self.selection.clone()), pending_removal: None, is_bulk: false }
     }
 }

@@ -36,8 +36,8 @@ pub enum PermissionState {
     /// The first review has begun and not ended.
     FirstReview,
     /// No permission is known to be missing.
-    Clear,
-    Lacking(Arc<MissingPermissions>),
+    Granted,
+    Missing(Arc<MissingPermissions>),
 }
 
 /// What the reviews of a rule have found.
@@ -91,7 +91,7 @@ impl PermissionGate {
             *current = Some(self.start_reviews(rule.clone(), reviewer, reads_only));
         }
         let status = self.shared.status.borrow();
-        (status.reviewed_at.is_some() && status.state == PermissionState::Clear).then_some(rule)
+        (status.reviewed_at.is_some() && status.state == PermissionState::Granted).then_some(rule)
     }
 
     fn start_reviews(&self, rule: Arc<Rule>, reviewer: &Arc<Reviewer>, reads_only: bool) -> ReviewedVersion {
@@ -114,12 +114,12 @@ impl PermissionGate {
         ReviewedVersion { rule, _task: AbortOnDropHandle::new(tokio::spawn(task.run())) }
     }
 
-    pub fn standing(&self) -> PermissionState {
+    pub fn state(&self) -> PermissionState {
         self.shared.status.borrow().state.clone()
     }
 
     /// Returns when the rule last stopped waiting for a permission. Earlier failures do not count towards `retryFor`.
-    pub fn regained(&self) -> Millis {
+    pub fn restored_at(&self) -> Millis {
         self.shared.status.borrow().regained_at
     }
 
@@ -148,7 +148,7 @@ impl PermissionGate {
 
 impl ReviewStatus {
     fn lacks_permissions(&self) -> bool {
-        matches!(self.state, PermissionState::Lacking(_))
+        matches!(self.state, PermissionState::Missing(_))
     }
 
     /// Whether there has been no review, or a 403 since the last one may have been for a required permission.
@@ -187,11 +187,11 @@ impl ReviewTask {
                         tracing::warn!(rule = %self.rule.name, "cannot review its permissions, so it runs unchecked: {error}");
                         has_warned = true;
                     }
-                    Some(PermissionState::Clear)
+                    Some(PermissionState::Granted)
                 }
                 Ok(Err(_)) | Err(_) => None,
             };
-            let must_poll = concluded != Some(PermissionState::Clear);
+            let must_poll = concluded != Some(PermissionState::Granted);
             self.publish(concluded.unwrap_or_else(|| self.state_during_outage()), began);
             tokio::time::sleep(MIN_REVIEW_INTERVAL).await;
             if must_poll {
@@ -204,7 +204,7 @@ impl ReviewTask {
 
     /// Permissions that were missing before an outage are taken to be missing during it.
     fn state_during_outage(&self) -> PermissionState {
-        if self.missing.is_empty() { PermissionState::Clear } else { self.shared.status.borrow().state.clone() }
+        if self.missing.is_empty() { PermissionState::Granted } else { self.shared.status.borrow().state.clone() }
     }
 
     fn poll_interval(&self) -> Duration {
@@ -263,7 +263,7 @@ impl ReviewTask {
             missing = self.reviewer.missing(&required, began, began).await?;
         }
         let state = if missing.is_empty() {
-            PermissionState::Clear
+            PermissionState::Granted
         } else {
             let subject = self.reviewer.subject(self.allowed_since).await;
             let mut report = MissingPermissions::new(&self.rule.name, subject.as_ref(), &required, &missing);
@@ -273,7 +273,7 @@ impl ReviewTask {
             if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds)) {
                 report.message += "; a plugin returns `kubeEvent`, which `kreflex rbac` covers only if `allow` has {kind: Event, verbs: [create]}";
             }
-            PermissionState::Lacking(Arc::new(report))
+            PermissionState::Missing(Arc::new(report))
         };
         self.missing = missing;
         Ok(state)
@@ -283,10 +283,10 @@ impl ReviewTask {
         let rule = &self.rule.name;
         self.shared.status.send_modify(|status| {
             match &state {
-                PermissionState::Lacking(report) if state != status.state => {
+                PermissionState::Missing(report) if state != status.state => {
                     tracing::warn!(%rule, manifest = report.manifest.as_deref(), "waiting: {}", report.message);
                 }
-                PermissionState::Clear if status.lacks_permissions() => {
+                PermissionState::Granted if status.lacks_permissions() => {
                     tracing::info!(%rule, "no longer waiting for permissions");
                     status.regained_at = clock::now();
                 }

@@ -1,5 +1,6 @@
 //! Asks the API server for access reviews, and caches the responses for all rules.
 
+use crate::util::bounded;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -132,9 +133,7 @@ impl Reviewer {
 
     fn slot_for(&self, permission: &Permission) -> Arc<CacheSlot<bool>> {
         let mut reviews = self.reviews.lock();
-        if reviews.len() > MAX_CACHED_REVIEWS {
-            reviews.clear();
-        }
+        bounded::clear_if_full(&mut reviews, MAX_CACHED_REVIEWS);
         reviews.entry(permission.clone()).or_default().clone()
     }
 

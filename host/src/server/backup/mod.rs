@@ -18,7 +18,7 @@ use crate::model::names::Shard;
 use crate::server::replica::Catalog;
 use crate::server::replica::tunnel::{self, Target};
 use crate::server::state_location::StateLocation;
-use crate::store::jetstream::{Claim, JetStream};
+use crate::store::jetstream::{WriterClaim, JetStream};
 use crate::store::nats::{Nats, Stream};
 use crate::store::{HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
 
@@ -114,7 +114,7 @@ async fn import_into_nats(plan: &Plan, nats: &Nats, replace: bool, scratch: &Scr
             continue;
         };
         let (copy, _directory) = scratch.store()?;
-        let store = JetStream::replace(Claim::stake(Stream::log(nats, shard)).await?, copy).await?;
+        let store = JetStream::replace(WriterClaim::acquire(Stream::log(nats, shard)).await?, copy).await?;
         // Commits block, and this thread must keep driving the NATS connection.
         tokio::task::spawn_blocking(move || {
             let mut writer = BatchWriter::new(&store);

@@ -6,7 +6,7 @@ use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::server::Replies;
+use super::server::ResponseWriter;
 use crate::model::contract::EventType;
 use crate::pipeline::journal::{DeadLetter, records};
 use crate::server::supervisor::Host;
@@ -76,7 +76,7 @@ pub enum Task {
     Drop,
 }
 
-pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Replies) -> anyhow::Result<()> {
+pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut ResponseWriter) -> anyhow::Result<()> {
     let store = &host.services.store;
     let chosen = choose(store, choice).await?;
     // A dead letter that is shown should be durable, but a full disk must not hide it.
@@ -99,7 +99,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Repl
         match (task, host.rule_runtime(&summary.rule)) {
             (Task::Show, _) => {
                 let event = RawValue::from_string(letter.entry.event.to_json("{}"))?;
-                replies.item(&Details { summary, event }).await?;
+                writer.send_item(&Details { summary, event }).await?;
                 continue;
             }
             (Task::List, _) | (Task::Retry, None) => {}
@@ -108,7 +108,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, replies: &mut Repl
             (Task::Drop, None) => batch.delete(key),
         }
         store.stage(batch);
-        replies.item(&summary).await?;
+        writer.send_item(&summary).await?;
         store.wait_for_flush().await;
     }
     if matches!(task, Task::Retry | Task::Drop) {

@@ -17,7 +17,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 pub use self::client::{Response, connect, send};
 pub use self::dead::{Choice, Summary, Task};
 pub use self::paths::{default_cache, default_state};
-pub use self::server::{ControlHandler, Replies, Server, serve_connection};
+pub use self::server::{ControlHandler, ResponseWriter, Server, serve_connection};
 pub use self::tap::{TapLine, check_known};
 use crate::server::http::webhooks::WebhookCall;
 

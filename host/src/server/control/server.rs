@@ -58,31 +58,31 @@ impl Drop for Server {
 /// Handles control requests: a host for its own rules, or a replica for every shard.
 #[async_trait::async_trait]
 pub trait ControlHandler: Send + Sync {
-    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()>;
+    async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()>;
 }
 
 #[async_trait::async_trait]
 impl ControlHandler for Host {
-    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
+    async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
         match request {
-            Request::Status => replies.item(&self.status()).await,
-            Request::Dead(task, choice) => dead::handle(self, &choice, task, replies).await,
-            Request::Tap(rules) => tap::follow(self, rules, replies).await,
-            Request::Webhook(call) => replies.item(&self.receive(call).await).await,
+            Request::Status => writer.send_item(&self.status()).await,
+            Request::Dead(task, choice) => dead::handle(self, &choice, task, writer).await,
+            Request::Tap(rules) => tap::follow(self, rules, writer).await,
+            Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
         }
     }
 }
 
 /// Writes a response to the client.
-pub struct Replies(BufReader<Connection>);
+pub struct ResponseWriter(BufReader<Connection>);
 
-impl Replies {
-    pub async fn item(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
+impl ResponseWriter {
+    pub async fn send_item(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
         self.send(&ResponseLine::Item(serde_json::value::to_raw_value(item)?)).await
     }
 
     /// Returns once the client has disconnected.
-    pub async fn hang_up(&mut self) {
+    pub async fn disconnected(&mut self) {
         let _ = self.0.read_u8().await;
     }
 
@@ -97,14 +97,14 @@ pub async fn serve_connection(connection: Connection, handler: Arc<dyn ControlHa
     let mut reader = BufReader::new(connection);
     let mut request = String::new();
     (&mut reader).take(MAX_REQUEST_BYTES).read_line(&mut request).await?;
-    let mut replies = Replies(reader);
+    let mut writer = ResponseWriter(reader);
     let result = match serde_json::from_str(&request) {
-        Ok(request) => handler.handle(request, &mut replies).await,
+        Ok(request) => handler.handle(request, &mut writer).await,
         Err(_) => Err(anyhow::anyhow!("the host does not know this request; use the same version of kreflex for both")),
     };
     let last_line = match result {
         Ok(()) => ResponseLine::Done,
         Err(error) => ResponseLine::Error(format!("{error:#}")),
     };
-    replies.send(&last_line).await
+    writer.send(&last_line).await
 }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::server::Replies;
+use super::server::ResponseWriter;
 use crate::pipeline::observer::TapRecord;
 use crate::server::supervisor::{Host, Status};
 use crate::util::text;
@@ -25,18 +25,18 @@ pub fn check_known(rules: &[String], status: &Status) -> anyhow::Result<()> {
 }
 
 /// Sends lines until the client disconnects.
-pub async fn follow(host: &Host, rules: Vec<String>, replies: &mut Replies) -> anyhow::Result<()> {
+pub async fn follow(host: &Host, rules: Vec<String>, writer: &mut ResponseWriter) -> anyhow::Result<()> {
     check_known(&rules, &host.status())?;
     let mut listener = host.services.tap.listen(rules)?;
-    replies.item(&TapLine::Attached).await?;
+    writer.send_item(&TapLine::Attached).await?;
     loop {
         tokio::select! {
-            Some(record) = listener.lines.recv() => replies.item(&TapLine::Seen(record)).await?,
-            () = replies.hang_up() => return Ok(()),
+            Some(record) = listener.lines.recv() => writer.send_item(&TapLine::Seen(record)).await?,
+            () = writer.disconnected() => return Ok(()),
         }
         let dropped = listener.take_dropped();
         if dropped > 0 {
-            replies.item(&TapLine::Dropped(dropped)).await?;
+            writer.send_item(&TapLine::Dropped(dropped)).await?;
         }
     }
 }

@@ -4,7 +4,6 @@
 //! and is also polled, because some mounts send no notifications.
 
 pub mod configmaps;
-mod fingerprint;
 mod mounts;
 mod notifications;
 mod sources;
@@ -15,7 +14,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use self::fingerprint::Fingerprint;
+use crate::util::fingerprint::Fingerprint;
 pub use self::mounts::warn_of_sub_paths;
 use self::notifications::{Notifications, Wakeup};
 pub use self::sources::RuleSources;
@@ -45,7 +44,7 @@ pub fn watch_all(sources: RuleSources) -> anyhow::Result<Scans> {
             }
         });
     }
-    let mut watcher = Watcher { sources, notifications, consulted: BTreeSet::new(), last_scan: None };
+    let mut watcher = Watcher { sources, notifications, requested_files: BTreeSet::new(), last_scan: None };
     let first = watcher.scan(directory).scan;
     let (sender, later) = mpsc::channel(1);
     std::thread::Builder::new().name("reload".into()).stack_size(STACK_BYTES).spawn(move || watcher.run(&sender))?;
@@ -56,7 +55,7 @@ struct Watcher {
     sources: RuleSources,
     notifications: Notifications,
     /// The files that the last scan read or looked for.
-    consulted: BTreeSet<PathBuf>,
+    requested_files: BTreeSet<PathBuf>,
     last_scan: Option<LastScan>,
 }
 
@@ -115,7 +114,7 @@ impl Watcher {
     }
 
     fn fingerprint(&self, directory: &RuleDirectory) -> Fingerprint {
-        Fingerprint::of(directory.rule_files().into_iter().chain(self.consulted.iter().cloned()))
+        Fingerprint::of(directory.rule_files().into_iter().chain(self.requested_files.iter().cloned()))
     }
 
     fn scan(&mut self, mut directory: RuleDirectory) -> CheckedScan {
@@ -123,7 +122,7 @@ impl Watcher {
         let before = self.fingerprint(&directory);
         let scan = self.sources.scan(&mut directory);
         let is_consistent = before == self.fingerprint(&directory) && !self.notifications.is_write_in_progress();
-        self.consulted = std::mem::take(&mut directory.consulted);
+        self.requested_files = std::mem::take(&mut directory.requested_files);
         self.update_watches(&directory);
         self.last_scan = Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before });
         CheckedScan { scan, is_consistent }
@@ -131,10 +130,10 @@ impl Watcher {
 
     /// Watches the rule directories, and also the directories of plugins that are elsewhere or behind links.
     fn update_watches(&mut self, directory: &RuleDirectory) {
-        let mut watched: BTreeSet<PathBuf> = directory.folders.iter().cloned().collect();
+        let mut watched: BTreeSet<PathBuf> = directory.directories.iter().cloned().collect();
         watched.extend(self.sources.directory.as_ref().and_then(|root| root.canonicalize().ok()));
-        let link_targets = self.consulted.iter().filter_map(|file| file.canonicalize().ok());
-        let files = self.consulted.iter().cloned().chain(link_targets);
+        let link_targets = self.requested_files.iter().filter_map(|file| file.canonicalize().ok());
+        let files = self.requested_files.iter().cloned().chain(link_targets);
         watched.extend(files.filter_map(|file| std::path::absolute(file).ok()?.parent()?.canonicalize().ok()));
         self.notifications.watch_only(watched);
     }

@@ -31,7 +31,7 @@ pub async fn send_rules(
     loop {
         let labels = scan.shards.clone();
         let assigned = save_assignment(replica, nats, shard, host, &labels).await?;
-        scan.keep(|rule| assigned.contains(rule));
+        scan.retain_rules(|rule| assigned.contains(rule));
         for (rule, label) in &labels {
             if assigned.contains(rule) && label != shard {
                 scan.warnings.push(format!(
@@ -81,7 +81,7 @@ async fn save_assignment(
                 replica.connection.set_catalog(catalog);
                 return Ok(assigned);
             }
-            Err(NatsError::Away(_)) => tokio::time::sleep(RETRY_DELAY).await,
+            Err(NatsError::Unavailable(_)) => tokio::time::sleep(RETRY_DELAY).await,
             Err(error) => return Err(error),
         }
     }

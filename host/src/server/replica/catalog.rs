@@ -68,11 +68,11 @@ impl Catalog {
             let mut after = Self { format: FORMAT_VERSION, ..before.clone() };
             change(&mut after).map_err(NatsError::Refused)?;
             let json = serde_json::json!(after).to_string();
-            if after == before || stream.append(json.into(), Some(sequence)).await? != Appended::Refused {
+            if after == before || stream.append(json.into(), Some(sequence)).await? != Appended::Conflict {
                 return Ok(after);
             }
         }
-        Err(nats.away("the catalog keeps changing"))
+        Err(nats.unavailable("the catalog keeps changing"))
     }
 
     fn decode(json: &[u8], stream: &Stream) -> Result<Self, NatsError> {

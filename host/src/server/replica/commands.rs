@@ -9,18 +9,18 @@ use serde_json::value::RawValue;
 
 use super::{Catalog, Replica, routing};
 use crate::model::names::Shard;
-use crate::server::control::{self, Choice, ControlHandler, Replies, Request, Response, Summary, TapLine, Task};
+use crate::server::control::{self, Choice, ControlHandler, ResponseWriter, Request, Response, Summary, TapLine, Task};
 use crate::server::http::Monitored;
 use crate::server::http::webhooks::WebhookReceiver;
 
 #[async_trait::async_trait]
 impl ControlHandler for Replica {
-    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
+    async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
         match request {
-            Request::Status => replies.item(&self.status().await).await,
-            Request::Dead(task, choice) => dead_letters(self, task, choice, replies).await,
-            Request::Tap(rules) => tap(self, rules, replies).await,
-            Request::Webhook(call) => replies.item(&self.receive(call).await).await,
+            Request::Status => writer.send_item(&self.status().await).await,
+            Request::Dead(task, choice) => dead_letters(self, task, choice, writer).await,
+            Request::Tap(rules) => tap(self, rules, writer).await,
+            Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
         }
     }
 }
@@ -31,7 +31,7 @@ async fn send_to_leader(replica: &Replica, shard: &Shard, request: &Request) -> 
 }
 
 /// Every shard is searched before any is changed, so a wrong id changes nothing.
-async fn dead_letters(replica: &Replica, task: Task, choice: Choice, replies: &mut Replies) -> anyhow::Result<()> {
+async fn dead_letters(replica: &Replica, task: Task, choice: Choice, writer: &mut ResponseWriter) -> anyhow::Result<()> {
     let catalog = Catalog::read(&replica.connection.nats()?).await?;
     let shard_of_rule = choice.rule.as_ref().and_then(|rule| catalog.rules.get(rule));
     let shards = catalog.shards.iter().filter(|shard| shard_of_rule.is_none_or(|only| only == *shard));
@@ -46,7 +46,7 @@ async fn dead_letters(replica: &Replica, task: Task, choice: Choice, replies: &m
     if task == Task::List {
         all.sort_by_key(|letter| &letter.time);
         for letter in all {
-            replies.item(letter).await?;
+            writer.send_item(letter).await?;
         }
         return Ok(());
     }
@@ -58,14 +58,14 @@ async fn dead_letters(replica: &Replica, task: Task, choice: Choice, replies: &m
         }
         let mut response = send_to_leader(replica, shard, &Request::Dead(task, choice)).await?;
         while let Some(item) = response.next::<Box<RawValue>>().await.with_context(|| format!("the shard {shard}"))? {
-            replies.item(&item).await?;
+            writer.send_item(&item).await?;
         }
     }
     Ok(())
 }
 
 /// Merges the shards' taps of `rules`, or of all rules if none is named, until the client disconnects.
-async fn tap(replica: &Replica, rules: Vec<String>, replies: &mut Replies) -> anyhow::Result<()> {
+async fn tap(replica: &Replica, rules: Vec<String>, writer: &mut ResponseWriter) -> anyhow::Result<()> {
     let status = replica.status().await;
     control::check_known(&rules, &status)?;
     let mut rules_by_shard = BTreeMap::<&Shard, Vec<String>>::new();
@@ -86,12 +86,12 @@ async fn tap(replica: &Replica, rules: Vec<String>, replies: &mut Replies) -> an
             Some((line.with_context(|| format!("the shard {shard} has stopped or moved; tap again")), response))
         })));
     }
-    replies.item(&TapLine::Attached).await?;
+    writer.send_item(&TapLine::Attached).await?;
     let mut lines = futures::stream::select_all(taps);
     loop {
         tokio::select! {
-            Some(line) = lines.next() => replies.item(&line?).await?,
-            () = replies.hang_up() => return Ok(()),
+            Some(line) = lines.next() => writer.send_item(&line?).await?,
+            () = writer.disconnected() => return Ok(()),
         }
     }
 }

@@ -73,7 +73,7 @@ impl NatsConnection {
     /// Connects, and binds the catalog to this cluster and namespace. Retries for as long as an outage lasts.
     pub async fn join(&self, settings: &Settings, cluster: &Cluster) -> Result<Nats, NatsError> {
         let nats = self.retry(|| settings.nats.connect()).await?;
-        let identify = || async { cluster.identity().await.map_err(|error| NatsError::Away(error.to_string())) };
+        let identify = || async { cluster.identity().await.map_err(|error| NatsError::Unavailable(error.to_string())) };
         let leases =
             LeaseLocation { cluster: self.retry(identify).await?, namespace: cluster.default_namespace().to_owned() };
         let bind = || Catalog::update(&nats, |catalog| bind_catalog(catalog, &leases, settings.host.rebaseline));
@@ -85,7 +85,7 @@ impl NatsConnection {
     async fn retry<T, F: Future<Output = Result<T, NatsError>>>(&self, step: impl Fn() -> F) -> Result<T, NatsError> {
         loop {
             match step().await {
-                Err(NatsError::Away(cause)) => self.record_outage(cause),
+                Err(NatsError::Unavailable(cause)) => self.record_outage(cause),
                 result => return result,
             }
             tokio::time::sleep(CHECK_INTERVAL).await;
@@ -107,7 +107,7 @@ impl NatsConnection {
                     self.set_catalog(catalog);
                     self.clear_outage();
                 }
-                Err(NatsError::Away(cause)) => self.record_outage(cause),
+                Err(NatsError::Unavailable(cause)) => self.record_outage(cause),
                 Err(error) => return error,
             }
         }

@@ -9,7 +9,7 @@ use super::Replica;
 use super::shards::RunningShard;
 use super::tunnel::{self, Target, TunnelListener};
 use crate::model::names::Shard;
-use crate::server::control::{self, Connection, ControlHandler, Replies, Request};
+use crate::server::control::{self, Connection, ControlHandler, ResponseWriter, Request};
 use crate::server::supervisor::{Host, Status};
 use crate::store::nats::{Nats, NatsError};
 
@@ -67,11 +67,11 @@ fn serve_on_pipeline_thread(running: &RunningShard, connection: Connection) {
 
 #[async_trait::async_trait]
 impl ControlHandler for RunningShard {
-    async fn handle(&self, request: Request, replies: &mut Replies) -> anyhow::Result<()> {
-        let Request::Status = request else { return ControlHandler::handle(&*self.host, request, replies).await };
+    async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
+        let Request::Status = request else { return ControlHandler::handle(&*self.host, request, writer).await };
         let mut rules = Host::status(&self.host).rules;
         // Errors that belong to no rule are the same in every shard, so the requesting replica adds them once.
         rules.retain(|rule| self.host.rule_runtime(&rule.name).is_some());
-        replies.item(&Status { replica: Some(self.replica.clone()), rules }).await
+        writer.send_item(&Status { replica: Some(self.replica.clone()), rules }).await
     }
 }

@@ -18,7 +18,7 @@ use super::{Catalog, ElectionTiming, Replica};
 use crate::model::names::Shard;
 use crate::server::reload::RuleSources;
 use crate::store::StoreError;
-use crate::store::jetstream::Claim;
+use crate::store::jetstream::WriterClaim;
 use crate::store::nats::{Nats, Stream};
 use crate::util::clock;
 
@@ -171,7 +171,7 @@ impl ShardRunner {
 
     /// Claims the log and then renews the Lease. In that order, any replica that acquires the Lease
     /// later also claims the log later, and so fences this replica.
-    async fn claim_log(&mut self) -> Result<Claim, TermEnd> {
+    async fn claim_log(&mut self) -> Result<WriterClaim, TermEnd> {
         loop {
             let claimed = self.try_claim_log().await;
             if let Err(StoreError::Unavailable(error)) = &claimed {
@@ -189,7 +189,7 @@ impl ShardRunner {
         }
     }
 
-    async fn try_claim_log(&self) -> Result<Claim, StoreError> {
+    async fn try_claim_log(&self) -> Result<WriterClaim, StoreError> {
         let log = Stream::log(&self.nats, &self.shard);
         // The log is created first, because an export fails on a shard in the catalog that has no log.
         log.create().await?;
@@ -198,7 +198,7 @@ impl ShardRunner {
             catalog.check_not_importing()
         };
         self.replica.connection.set_catalog(Catalog::update(&self.nats, add_shard).await?);
-        Claim::stake(log).await
+        WriterClaim::acquire(log).await
     }
 
     /// Retries until the Lease is renewed or is found to be lost.
@@ -222,7 +222,7 @@ impl ShardRunner {
     }
 
     /// The host keeps running while the Lease cannot be renewed. That is safe, because a new leader fences it.
-    async fn run_host(&mut self, claim: Claim, keep_until: Instant) -> TermEnd {
+    async fn run_host(&mut self, claim: WriterClaim, keep_until: Instant) -> TermEnd {
         let replica = self.replica.clone();
         let shard = self.shard.clone();
         let mut thread = match ShardThread::start(&replica, &self.nats, &self.sources, &shard, claim) {

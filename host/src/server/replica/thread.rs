@@ -16,7 +16,7 @@ use super::{Replica, assignment, routing};
 use crate::model::names::Shard;
 use crate::server::reload::RuleSources;
 use crate::server::supervisor::Host;
-use crate::store::jetstream::{Claim, JetStream};
+use crate::store::jetstream::{WriterClaim, JetStream};
 use crate::store::nats::Nats;
 use crate::store::{BufferedStore, keys};
 
@@ -47,7 +47,7 @@ impl ShardThread {
         nats: &Nats,
         sources: &RuleSources,
         shard: &Shard,
-        claim: Claim,
+        claim: WriterClaim,
     ) -> std::io::Result<Self> {
         let (result_sender, result) = oneshot::channel();
         let thread = Self { stop: CancellationToken::new(), abort: CancellationToken::new(), result };
@@ -85,7 +85,7 @@ impl ShardThread {
 }
 
 impl Worker {
-    fn run(self, claim: Claim) -> anyhow::Result<()> {
+    fn run(self, claim: WriterClaim) -> anyhow::Result<()> {
         let runtime = Builder::new_current_thread().enable_all().build()?;
         let (local_copy, _directory) = self.replica.scratch.store()?;
         let result = runtime.block_on(self.abort.run_until_cancelled(async {

@@ -49,7 +49,7 @@ pub(super) struct TunnelListener {
 
 impl TunnelListener {
     pub async fn bind(nats: &Nats, target: Target<'_>) -> Result<Self, NatsError> {
-        let requests = nats.client.subscribe(target.subject(nats)).await.map_err(|error| nats.away(error))?;
+        let requests = nats.client.subscribe(target.subject(nats)).await.map_err(|error| nats.unavailable(error))?;
         Ok(Self { nats: nats.clone(), requests })
     }
 
@@ -74,14 +74,14 @@ pub async fn connect(nats: &Nats, target: Target<'_>, timeout: Duration) -> Resu
         Err(error) if matches!(error.kind(), RequestErrorKind::NoResponders | RequestErrorKind::TimedOut) => {
             return Ok(None);
         }
-        Err(error) => return Err(nats.away(error)),
+        Err(error) => return Err(nats.unavailable(error)),
     };
     open(nats, &id, CLIENT, SERVER).await.map(Some)
 }
 
 async fn open(nats: &Nats, id: &str, own_side: &str, peer_side: &str) -> Result<DuplexStream, NatsError> {
     let subject = |side| nats.subject(&format!("call.{id}.{side}"));
-    let inbox = nats.client.subscribe(subject(own_side)).await.map_err(|error| nats.away(error))?;
+    let inbox = nats.client.subscribe(subject(own_side)).await.map_err(|error| nats.unavailable(error))?;
     let (stream, relayed) = tokio::io::duplex(BUFFER_BYTES);
     tokio::spawn(relay(nats.clone(), relayed, inbox, subject(peer_side)));
     Ok(stream)

@@ -284,7 +284,7 @@ impl RuleSet {
         drop(slot);
         metrics.forget(name);
         journal.drain().await?;
-        sources.drop_read_caches(name, true)?;
+        sources.drop_read_caches(name)?;
         store.clear(&keys::rule_meta(name, "")).await?;
         self.removals.notify_one();
         store.clear(&keys::rule_state(name, "")).await?;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::pipeline::journal::records;
 use crate::pipeline::runtime::RuleRuntime;
@@ -23,7 +23,7 @@ const IDLE_CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(300);
 #[derive(Serialize, Deserialize)]
 struct VersionRecord {
     fingerprint: String,
-    /// A digest of what decides which objects the rule watches and puts its finalizer on.
+    /// See [`source::selection_digest`].
     #[serde(rename = "holding")]
     selection: String,
 }
@@ -74,7 +74,7 @@ async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreE
     }
     loop {
         tokio::time::sleep(IDLE_CACHE_CHECK_INTERVAL).await;
-        services.sources.drop_read_caches(&rule.name, false)?;
+        services.sources.drop_idle_read_caches(&rule.name)?;
     }
 }
 
@@ -82,10 +82,10 @@ async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreE
 async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Result<(), StoreError> {
     let store = &services.store;
     let key = keys::rule_meta(&rule.name, "version");
-    let watches: Vec<_> = rule.watches().collect();
+    
     let version = VersionRecord {
         fingerprint: rule.fingerprint.clone(),
-        selection: digest::id(&[&json!([rule.finalizer, watches]).to_string()]),
+        selection: source::selection_digest(rule),
     };
     let last = store.get_json::<VersionRecord>(&key)?;
     if let Some(last) = &last {

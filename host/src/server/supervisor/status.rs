@@ -110,16 +110,16 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
     let runtime = &slot.runtime;
     let rule = runtime.rule();
     let mut manifest = None;
-    let health = match (services.store.intake_error(), runtime.permissions.standing()) {
+    let health = match (services.store.intake_error(), runtime.permissions.state()) {
         (Some(error), _) => Health::Waiting(error),
         _ if rule.is_none() => Health::Starting,
         (None, PermissionState::Unknown) => health_of_sources(slot, services).max(Health::Starting),
         (None, PermissionState::FirstReview) => Health::Starting,
-        (None, PermissionState::Lacking(missing)) => {
+        (None, PermissionState::Missing(missing)) => {
             manifest.clone_from(&missing.manifest);
             Health::Waiting(missing.message.clone())
         }
-        (None, PermissionState::Clear) => health_of_sources(slot, services),
+        (None, PermissionState::Granted) => health_of_sources(slot, services),
     };
     let starting = health == Health::Starting && slot.error.is_none();
     let (state, message) = match (&slot.error, health) {

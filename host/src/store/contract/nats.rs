@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::{Backend, Model, commit_random_changes, contents, put, random_bytes};
-use crate::store::jetstream::{Claim, JetStream};
+use crate::store::jetstream::{WriterClaim, JetStream};
 use crate::store::nats::{Appended, Nats, Options, Stream};
 use crate::store::{Scratch, Store, jetstream};
 
@@ -50,14 +50,14 @@ impl Backend for NatsServer {
     fn open(&mut self) -> anyhow::Result<Box<dyn Store>> {
         let (copy, directory) = self.scratch.store()?;
         self.directories.push(directory);
-        let open = async { JetStream::open(Claim::stake(self.log.clone()).await?, copy).await };
+        let open = async { JetStream::open(WriterClaim::acquire(self.log.clone()).await?, copy).await };
         Ok(Box::new(self.runtime.block_on(open)?))
     }
 }
 
 impl NatsServer {
-    fn numbers(&self) -> std::ops::RangeInclusive<u64> {
-        self.runtime.block_on(self.log.numbers()).unwrap().unwrap()
+    fn sequences(&self) -> std::ops::RangeInclusive<u64> {
+        self.runtime.block_on(self.log.sequences()).unwrap().unwrap()
     }
 }
 
@@ -82,8 +82,8 @@ fn a_log_stays_short_and_complete_wherever_its_writer_stops() {
             commit_random_changes(&*store, &mut model, &mut random, 40_000);
         }
     }
-    let numbers = server.numbers();
-    assert!(*numbers.end() > 800 && numbers.count() < 300, "{:?}", server.numbers());
+    let sequences = server.sequences();
+    assert!(*sequences.end() > 800 && sequences.count() < 300, "{:?}", server.sequences());
 }
 
 #[test]
@@ -91,7 +91,7 @@ fn a_replaced_log_contains_only_later_commits() {
     let mut server = NatsServer::new();
     for key in ["first", "second"] {
         let (copy, _directory) = server.scratch.store().unwrap();
-        let replace = async { JetStream::replace(Claim::stake(server.log.clone()).await?, copy).await };
+        let replace = async { JetStream::replace(WriterClaim::acquire(server.log.clone()).await?, copy).await };
         server.runtime.block_on(replace).unwrap().commit(&put(key, "1")).unwrap();
         assert_eq!(contents(&*server.open().unwrap()).into_keys().collect::<Vec<_>>(), [key]);
     }

@@ -20,7 +20,7 @@ pub const MESSAGE_WEIGHT: u64 = 1 << 10;
 
 pub enum Message {
     /// A new writer starts. An incomplete commit before this message is ignored.
-    Claim,
+    WriterClaim,
     Part(Part),
 }
 
@@ -35,7 +35,7 @@ pub struct Part {
 impl Message {
     pub fn encode(&self, writer: u64) -> Bytes {
         let (kind, base, data) = match self {
-            Self::Claim => (CLAIM, 0, &[][..]),
+            Self::WriterClaim => (CLAIM, 0, &[][..]),
             Self::Part(part) => {
                 (PART | (FIRST * u8::from(part.is_first)) | (LAST * u8::from(part.is_last)), part.base, &part.data[..])
             }
@@ -46,7 +46,7 @@ impl Message {
     pub fn decode(mut bytes: Bytes) -> Option<Self> {
         let (kind, _writer, base) = (bytes.try_get_u8().ok()?, bytes.try_get_u64().ok()?, bytes.try_get_u64().ok()?);
         match kind {
-            CLAIM => Some(Self::Claim),
+            CLAIM => Some(Self::WriterClaim),
             _ if kind & !(FIRST | LAST) != PART => None,
             _ => Some(Self::Part(Part { is_first: kind & FIRST != 0, is_last: kind & LAST != 0, base, data: bytes })),
         }

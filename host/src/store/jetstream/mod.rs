@@ -26,20 +26,20 @@ use crate::store::nats::{Appended, Stream};
 const WRITER_PROOF_TTL: Duration = Duration::from_secs(5);
 
 /// Makes this host the writer of a log, until another host claims the log.
-pub struct Claim {
+pub struct WriterClaim {
     log: Stream,
     writer: u64,
     sequence: u64,
 }
 
-impl Claim {
+impl WriterClaim {
     /// Creates the stream if necessary and appends a claim, which fences the previous writer.
-    pub async fn stake(log: Stream) -> Result<Self, StoreError> {
+    pub async fn acquire(log: Stream) -> Result<Self, StoreError> {
         log.create().await?;
         let writer = fastrand::u64(..);
-        match log.append(Message::Claim.encode(writer), None).await? {
+        match log.append(Message::WriterClaim.encode(writer), None).await? {
             Appended::At(sequence) => Ok(Self { log, writer, sequence }),
-            Appended::Refused => Err(StoreError::Unavailable(format!("the NATS stream {} is gone", log.name()))),
+            Appended::Conflict => Err(StoreError::Unavailable(format!("the NATS stream {} is gone", log.name()))),
         }
     }
 }
@@ -72,19 +72,19 @@ struct PendingCommit {
 
 impl JetStream {
     /// Fills the empty `copy` with all that was committed before the claim.
-    pub async fn open(claim: Claim, copy: Sqlite) -> anyhow::Result<Self> {
+    pub async fn open(claim: WriterClaim, copy: Sqlite) -> anyhow::Result<Self> {
         let replayed = replay(&claim.log, Some(claim.sequence), &copy).await?;
         Self::new(claim, copy, replayed)
     }
 
     /// Purges everything before the claim. Readers see the log as damaged until the first commit.
-    pub async fn replace(claim: Claim, copy: Sqlite) -> anyhow::Result<Self> {
+    pub async fn replace(claim: WriterClaim, copy: Sqlite) -> anyhow::Result<Self> {
         claim.log.purge_before(claim.sequence).await?;
         let replayed = Replayed { base: claim.sequence, weight: 0 };
         Self::new(claim, copy, replayed)
     }
 
-    fn new(claim: Claim, copy: Sqlite, replayed: Replayed) -> anyhow::Result<Self> {
+    fn new(claim: WriterClaim, copy: Sqlite, replayed: Replayed) -> anyhow::Result<Self> {
         let mut compressor = Compressor::new(1)?;
         compressor.include_checksum(true)?;
         let writer = Writer {
@@ -189,8 +189,8 @@ impl Writer {
             self.last = match self.log.append(message.clone(), Some(self.last)).await? {
                 Appended::At(sequence) => sequence,
                 // An earlier attempt may have succeeded, with only its response lost.
-                Appended::Refused if self.log.get(self.last + 1).await?.as_ref() == Some(message) => self.last + 1,
-                Appended::Refused => {
+                Appended::Conflict if self.log.get(self.last + 1).await?.as_ref() == Some(message) => self.last + 1,
+                Appended::Conflict => {
                     return Err(StoreError::Fatal(format!(
                         "fenced: the NATS stream {} has been claimed by another writer, or has lost messages",
                         self.log.name()

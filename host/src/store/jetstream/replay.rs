@@ -21,9 +21,9 @@ pub struct Replayed {
 /// Fills an empty `copy` from the log, up to the sequence number `until` or else to the log's current end.
 pub async fn replay(log: &Stream, until: Option<u64>, copy: &dyn Store) -> Result<Replayed, StoreError> {
     let mut replayed = Replayed { base: 1, weight: 0 };
-    let Some(numbers) = log.numbers().await? else { return Err(damaged(log, "it is gone")) };
-    let first = *numbers.start();
-    let last = until.unwrap_or(*numbers.end());
+    let Some(sequences) = log.sequences().await? else { return Err(damaged(log, "it is gone")) };
+    let first = *sequences.start();
+    let last = until.unwrap_or(*sequences.end());
     let mut messages = futures::stream::iter(first..=last)
         .map(|sequence| async move { (sequence, log.get(sequence).await) })
         .buffered(READ_AHEAD_MESSAGES);
@@ -33,7 +33,7 @@ pub async fn replay(log: &Stream, until: Option<u64>, copy: &dyn Store) -> Resul
     let mut saved_weight = 0;
     while let Some((sequence, message)) = messages.next().await {
         let Some(message) = message? else {
-            if log.numbers().await?.is_some_and(|now| sequence < *now.start()) {
+            if log.sequences().await?.is_some_and(|now| sequence < *now.start()) {
                 return Err(StoreError::Unavailable(format!("the log {} was compacted while it was read", log.name())));
             }
             return Err(damaged(log, &format!("message {sequence} is missing")));

@@ -22,7 +22,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_secs(3);
 pub enum NatsError {
     /// NATS is unavailable, and a retry may succeed.
     #[error("{0}")]
-    Away(String),
+    Unavailable(String),
     /// A retry cannot succeed until an operator fixes something.
     #[error("{0}")]
     Refused(String),
@@ -31,7 +31,7 @@ pub enum NatsError {
 impl From<NatsError> for StoreError {
     fn from(error: NatsError) -> Self {
         match error {
-            NatsError::Away(message) => Self::Unavailable(message),
+            NatsError::Unavailable(message) => Self::Unavailable(message),
             NatsError::Refused(message) => Self::Fatal(message),
         }
     }
@@ -63,7 +63,7 @@ impl Nats {
                     refused("check the server's TLS settings against --nats-ca, --nats-cert and --nats-key")
                 }
                 ConnectErrorKind::ServerParse | ConnectErrorKind::Configuration => refused("check --state"),
-                _ => NatsError::Away(format!("cannot reach NATS at {address}: {cause}; check that it is up")),
+                _ => NatsError::Unavailable(format!("cannot reach NATS at {address}: {cause}; check that it is up")),
             }
         })?;
         Ok(Self {
@@ -82,7 +82,7 @@ impl Nats {
     pub fn check_connected(&self) -> Result<(), NatsError> {
         match self.client.connection_state() {
             State::Connected => Ok(()),
-            _ => Err(NatsError::Away(format!("the connection to NATS at {} is lost", self.address))),
+            _ => Err(NatsError::Unavailable(format!("the connection to NATS at {} is lost", self.address))),
         }
     }
 
@@ -106,9 +106,9 @@ impl Nats {
     }
 
     /// Returns the error for a failed request that may succeed later.
-    pub fn away(&self, cause: impl std::fmt::Display) -> NatsError {
+    pub fn unavailable(&self, cause: impl std::fmt::Display) -> NatsError {
         self.check_connected().err().unwrap_or_else(|| {
-            NatsError::Away(format!(
+            NatsError::Unavailable(format!(
                 "NATS at {} does not take the request ({}); check that JetStream is on, has free space, and has most of its servers",
                 self.address,
                 text::clip(&cause.to_string(), 300)

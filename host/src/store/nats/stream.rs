@@ -56,14 +56,14 @@ impl Stream {
         let created =
             self.nats.jetstream.get_or_create_stream(Config { num_replicas: replicas, ..self.config.clone() });
         created.await.map(drop).map_err(|error| {
-            self.nats.away(format_args!("creating the stream {} with --nats-replicas {replicas}: {error}", self.name()))
+            self.nats.unavailable(format_args!("creating the stream {} with --nats-replicas {replicas}: {error}", self.name()))
         })
     }
 
     pub async fn delete(&self) -> Result<(), NatsError> {
         match self.nats.jetstream.delete_stream(self.name()).await {
             Err(error) if !matches!(error.kind(), DeleteStreamErrorKind::JetStream(cause) if is_missing(&cause)) => {
-                Err(self.nats.away(error))
+                Err(self.nats.unavailable(error))
             }
             _ => Ok(()),
         }
@@ -81,18 +81,18 @@ impl Stream {
         let sent = self.nats.jetstream.send_publish(subject, message.payload(payload));
         match async { sent.await?.await }.await {
             Ok(acknowledgement) => Ok(Appended::At(acknowledgement.sequence)),
-            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Appended::Refused),
+            Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Appended::Conflict),
             // A stream without a leader causes the same error as a missing stream.
-            Err(error) if error.kind() == PublishErrorKind::StreamNotFound => match self.numbers().await? {
-                None => Ok(Appended::Refused),
-                Some(_) => Err(self.nats.away("the stream has no leader")),
+            Err(error) if error.kind() == PublishErrorKind::StreamNotFound => match self.sequences().await? {
+                None => Ok(Appended::Conflict),
+                Some(_) => Err(self.nats.unavailable("the stream has no leader")),
             },
-            Err(error) => Err(self.nats.away(error)),
+            Err(error) => Err(self.nats.unavailable(error)),
         }
     }
 
     /// Returns the range of the messages' sequence numbers, or `None` if the stream does not exist.
-    pub async fn numbers(&self) -> Result<Option<RangeInclusive<u64>>, NatsError> {
+    pub async fn sequences(&self) -> Result<Option<RangeInclusive<u64>>, NatsError> {
         use async_nats::jetstream::context::GetStreamErrorKind::JetStream;
         self.nats.check_connected()?;
         match self.nats.jetstream.get_stream(self.name()).await {
@@ -101,7 +101,7 @@ impl Stream {
                 Ok(Some(state.first_sequence.max(1)..=state.last_sequence))
             }
             Err(error) if matches!(error.kind(), JetStream(cause) if is_missing(&cause)) => Ok(None),
-            Err(error) => Err(self.nats.away(error)),
+            Err(error) => Err(self.nats.unavailable(error)),
         }
     }
 
@@ -118,7 +118,7 @@ impl Stream {
     /// Returns the last message and its sequence number.
     pub async fn last(&self) -> Result<Option<(u64, Bytes)>, NatsError> {
         // nats-server 2.9.10 crashes if asked for a message of a stream that it is still making.
-        if self.numbers().await?.is_none_or(|numbers| numbers.is_empty()) {
+        if self.sequences().await?.is_none_or(|sequences| sequences.is_empty()) {
             return Ok(None);
         }
         self.message_or_none(self.handle().await?.get_last_raw_message_by_subject(&self.config.subjects.concat()).await)
@@ -129,12 +129,12 @@ impl Stream {
         if sequence <= 1 {
             return Ok(());
         }
-        self.handle().await?.purge().sequence(sequence).await.map(drop).map_err(|error| self.nats.away(error))
+        self.handle().await?.purge().sequence(sequence).await.map(drop).map_err(|error| self.nats.unavailable(error))
     }
 
     async fn handle(&self) -> Result<stream::Stream<()>, NatsError> {
         self.nats.check_connected()?;
-        self.nats.jetstream.get_stream_no_info(self.name()).await.map_err(|error| self.nats.away(error))
+        self.nats.jetstream.get_stream_no_info(self.name()).await.map_err(|error| self.nats.unavailable(error))
     }
 
     fn message_or_none(
@@ -145,7 +145,7 @@ impl Stream {
             Ok(message) => Ok(Some((message.sequence, message.payload))),
             Err((RawMessageErrorKind::NoMessageFound, _)) => Ok(None),
             Err((RawMessageErrorKind::JetStream(cause), _)) if is_missing(&cause) => Ok(None),
-            Err((_, error)) => Err(self.nats.away(error)),
+            Err((_, error)) => Err(self.nats.unavailable(error)),
         }
     }
 }

@@ -22,7 +22,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::pipeline::context::EventContext;
 use crate::pipeline::services::Services;
 use crate::pipeline::tracked_reads::TrackedReads;
-use crate::rule::{Access, Allow, Verb};
+use crate::rule::{AccessRequest, Allow, Verb};
 use crate::util::text;
 
 /// No object has this resource version, so an apply that names it can create an object but not change one.
@@ -135,7 +135,7 @@ impl Owner<'_> {
 
     async fn check_allowed(&self, child: &Child) -> Result<&Allow, Failure> {
         let namespace = child.namespace.as_deref();
-        let access = Access {
+        let access = AccessRequest {
             verb: Verb::Own,
             resource: &child.resource,
             namespace,

@@ -26,7 +26,7 @@ const MAX_MESSAGE_BYTES: usize = 1024;
 
 /// Creates one Event for each load result. A failed request is retried for as long as the result is current, and
 /// never delays a rule.
-pub async fn announce(
+pub async fn report_load_results(
     cluster: Arc<Cluster>,
     host: Arc<dyn Loader>,
     snapshots: watch::Receiver<Option<Snapshot>>,

@@ -31,7 +31,7 @@ const PARTS_PUBLISH_DELAY: Duration = Duration::from_secs(5);
 
 /// Publishes only what a complete list, and the watch that follows it, have shown. After an error the last snapshot
 /// stays in force, so an unreachable server never makes a rule look removed.
-pub struct Follower {
+pub struct ConfigMapWatcher {
     cluster: Arc<Cluster>,
     host: Arc<dyn Loader>,
     selection: Selection,
@@ -47,7 +47,7 @@ enum FollowError {
     TooLarge,
 }
 
-impl Follower {
+impl ConfigMapWatcher {
     pub fn new(cluster: Arc<Cluster>, host: Arc<dyn Loader>, selector: &LabelSelector) -> Self {
         let all = Selection::all(Resource::assume("v1", "ConfigMap", true), Some(cluster.default_namespace()));
         let selection = Selection { labels: selector.to_string(), ..all };

@@ -4,8 +4,8 @@ mod events;
 mod follow;
 mod snapshot;
 
-pub use self::events::announce;
-pub use self::follow::Follower;
+pub use self::events::report_load_results;
+pub use self::follow::ConfigMapWatcher;
 pub use self::snapshot::Snapshot;
 use crate::k8s::ApiError;
 

@@ -9,7 +9,7 @@ use std::time::{Duration, SystemTime};
 const TIME_RESOLUTION: Duration = Duration::from_secs(2);
 
 /// The metadata of a set of files. A missing file has `None`.
-#[derive(PartialEq)]
+#[derive(Default, PartialEq)]
 pub struct Fingerprint(BTreeMap<PathBuf, Option<FileStat>>);
 
 #[derive(PartialEq)]
@@ -28,6 +28,13 @@ impl Fingerprint {
             stats.entry(file).or_insert_with_key(|file: &PathBuf| FileStat::of(file));
         }
         Self(stats)
+    }
+
+    /// Takes the files of `other` that this one lacks.
+    pub fn extend(&mut self, other: Self) {
+        for (file, stat) in other.0 {
+            self.0.entry(file).or_insert(stat);
+        }
     }
 
     /// Returns true if every file is old enough that its next change will alter the fingerprint.
