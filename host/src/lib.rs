@@ -17,6 +17,8 @@
 //!
 //! Start reading at [`pipeline`].
 
+#![deny(unsafe_code)]
+
 mod authoring;
 mod cli;
 mod k8s;

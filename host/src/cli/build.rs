@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 
-use super::CommandResult;
+use super::{CommandResult, Exit};
 use crate::authoring::build::{MARKERS, Project};
 use crate::util::output;
 
@@ -25,5 +25,5 @@ pub fn run(Args { dir }: &Args) -> CommandResult {
     })?;
     let plugin = project.build_with_progress()?;
     output::print(format!("Built {} ({} KiB)", plugin.display(), plugin.metadata()?.len().div_ceil(1024)));
-    Ok(true)
+    Ok(Exit::Success)
 }

@@ -4,9 +4,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::CommandResult;
 use super::args::loading;
 use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::k8s::{Cluster, Connection, KindError};
 use crate::model::names::Instance;
 use crate::rule::rbac::{Kinds, MissingPermissions, Reviewer, ServiceAccount};
@@ -71,7 +71,7 @@ pub async fn run(args: Args) -> CommandResult {
     {
         print(format_args!("\nTo grant what is missing, apply this:\n{}", checker.manifests.trim_end()));
     }
-    Ok(failed == 0)
+    Ok(Exit::failure_unless(failed == 0))
 }
 
 fn report(label: &str, message: impl std::fmt::Display) {

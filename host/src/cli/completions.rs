@@ -2,7 +2,7 @@
 
 use clap::CommandFactory;
 
-use super::{Cli, CommandResult};
+use super::{Cli, CommandResult, Exit};
 use crate::util::output;
 
 #[derive(clap::Args)]
@@ -15,5 +15,5 @@ pub fn run(args: &Args) -> CommandResult {
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "kreflex", &mut script);
     output::print(str::from_utf8(&script)?.trim_end());
-    Ok(true)
+    Ok(Exit::Success)
 }

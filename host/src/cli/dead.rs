@@ -4,7 +4,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::args::state_location::StateLocationArgs;
-use super::{CommandResult, print_table};
+use super::{CommandResult, Exit, print_table};
 use crate::server::control::{Choice, Request, Summary, Task};
 use crate::util::output::print;
 use crate::util::text::{clip, count};
@@ -86,7 +86,7 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
             print(format_args!("dropped {}", count(letters.len(), "dead letter")));
         }
     }
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 fn row(letter: Summary) -> [String; 6] {

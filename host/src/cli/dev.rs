@@ -6,10 +6,10 @@ use std::time::Duration;
 use anyhow::ensure;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::authoring::dev::{DevHost, EventInput, Session};
 use crate::authoring::terminal::Style;
-use crate::cli::CommandResult;
-use crate::cli::args::loading::CacheOption;
 use crate::k8s::{Cluster, Connection, NoKubeconfig};
 use crate::rule;
 use crate::rule::RuleDirectory;
@@ -45,7 +45,9 @@ pub struct Args {
     cache: CacheOption,
 }
 
-pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args) -> CommandResult {
+pub async fn run(
+    Args { dir, connection, events, offline, apply, webhook_listen, recent, cache }: Args,
+) -> CommandResult {
     ensure!(!dir.is_file(), "{} is a file; give the directory that holds it", dir.display());
     rule::scan(&mut RuleDirectory::open(&dir)?).require_rules(&dir)?;
     let runtime = cache.runtime(&dir)?;
@@ -80,7 +82,7 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
                     ended = running => ended?,
                     () = Session::new(&dir, &runtime, &input).run() => {}
                 }
-                return Ok(true);
+                return Ok(Exit::Success);
             }
             Err(error) if needs_cluster => return Err(error),
             Err(error) => {
@@ -97,5 +99,5 @@ pub async fn run(Args { dir, connection, events, offline, apply, webhook_listen,
         () = stop => {}
         () = Session::new(&dir, &runtime, &input).run() => {}
     }
-    Ok(true)
+    Ok(Exit::Success)
 }

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow};
 use serde::Serialize;
 
+use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::authoring::terminal::Style;
-use crate::cli::CommandResult;
-use crate::cli::args::loading::CacheOption;
 use crate::plugin::{Contents, Export, MAX_PLUGIN_BYTES, PluginFile};
 use crate::rule::pack::Packed;
 use crate::rule::{RuleDirectory, RuleFiles};
@@ -74,7 +74,7 @@ pub async fn run(Args { file: path, json, cache }: Args) -> CommandResult {
     } else {
         report.print(&path);
     }
-    Ok(report.error.is_none())
+    Ok(Exit::failure_unless(report.error.is_none()))
 }
 
 impl Report {

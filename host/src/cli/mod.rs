@@ -78,8 +78,20 @@ enum Command {
     Release(release::Args),
 }
 
-/// How a command ended. `Ok(false)` means that it has printed its own errors, and exits with status 1.
-type CommandResult = anyhow::Result<ExitCode>;
+type CommandResult = anyhow::Result<Exit>;
+
+/// How a command ends if it has no error for `main` to print.
+enum Exit {
+    Success,
+    /// The command has printed its own errors.
+    Failure,
+}
+
+impl Exit {
+    fn failure_unless(is_success: bool) -> Self {
+        if is_success { Self::Success } else { Self::Failure }
+    }
+}
 
 pub fn main() -> ExitCode {
     let Cli { command, logs } = Cli::parse();
@@ -88,8 +100,8 @@ pub fn main() -> ExitCode {
     #[allow(deprecated, reason = "kube uses ring too, and the other provider needs more build tools")]
     let _ = rustls::crypto::ring::default_provider().install_default();
     match execute(command) {
-        Ok(true) => ExitCode::SUCCESS,
-        Ok(false) => ExitCode::FAILURE,
+        Ok(Exit::Success) => ExitCode::SUCCESS,
+        Ok(Exit::Failure) => ExitCode::FAILURE,
         Err(error) => {
             logs.report(&error);
             ExitCode::FAILURE

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::CommandResult;
+use super::{CommandResult, Exit};
 use crate::authoring::build::Language;
 use crate::authoring::scaffold;
 use crate::util::output;
@@ -22,5 +22,5 @@ pub fn run(args: &Args) -> CommandResult {
     for step in scaffold::next_steps(&args.dir, args.lang) {
         output::print(format!("  {step}"));
     }
-    Ok(true)
+    Ok(Exit::Success)
 }

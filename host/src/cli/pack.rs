@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::cli::CommandResult;
-use crate::cli::args::loading::CacheOption;
+use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::model::names::is_dns_label;
 use crate::plugin::PluginFile;
 use crate::rule;
@@ -93,7 +93,7 @@ pub async fn run(args: Args) -> CommandResult {
         let names: Vec<_> = maps.iter().map(|map| map.name.as_str()).collect();
         tracing::info!("if the host mounts its rules, its projected volume must list {}", names.join(", "));
     }
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 /// Returns the path of `file` within `root`, or its name if `root` is the file itself.

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, anyhow};
 
-use crate::cli::CommandResult;
-use crate::cli::args::loading::CacheOption;
+use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::plugin::oci::{Artifact, Reference};
 use crate::plugin::{MAX_PLUGIN_BYTES, PluginFile, oci};
 use crate::rule::{RuleDirectory, RuleFiles};
@@ -38,5 +38,5 @@ pub async fn run(args: Args) -> CommandResult {
     let code = args.cache.runtime(&args.file)?.load(&file).await.map_err(cannot_push)?;
     let artifact = Artifact::new(file.wasm().map_err(cannot_push)?.into_owned().into(), &code);
     print(oci::push(&args.reference, artifact).await.with_context(|| format!("cannot push to {}", args.reference))?);
-    Ok(true)
+    Ok(Exit::Success)
 }

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::Context;
 use clap::builder::BoolishValueParser;
 
+use super::Exit;
 use super::args::lookup::KindLookup;
 use crate::cli::CommandResult;
 use crate::k8s::{Connection, check_segment};
@@ -79,5 +80,5 @@ pub async fn run(args: Args) -> CommandResult {
     } else {
         print(rbac::manifest(&rbac::minimize(&required), &subject, &name)?.trim_end());
     }
-    Ok(true)
+    Ok(Exit::Success)
 }

@@ -12,8 +12,8 @@ use anyhow::{Context, anyhow, bail, ensure};
 use serde_json::json;
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::{CommandResult, Exit};
 use crate::authoring::record::{Recorder, Watches};
-use crate::cli::CommandResult;
 use crate::k8s::{Cluster, Connection};
 use crate::model::contract::EventType::{Added, Deleted, Existing, Left, Modified};
 use crate::pipeline::source::Health;
@@ -89,7 +89,7 @@ pub async fn run(args: Args) -> CommandResult {
     ended?;
     match recorder.health().max() {
         Some(Health::Waiting(cause)) => bail!("the recording is incomplete: {cause}"),
-        _ => Ok(true),
+        _ => Ok(Exit::Success),
     }
 }
 

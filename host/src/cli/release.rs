@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::CommandResult;
+use super::{CommandResult, Exit};
 use crate::k8s::{Cluster, Connection, Selection};
 use crate::model::kinds::check_api_version;
 use crate::model::object::{Redactor, finalizer_of};
@@ -62,5 +62,5 @@ pub async fn run(args: Args) -> CommandResult {
     }
     let verb = if args.dry_run { "would release" } else { "released" };
     print(format_args!("{verb} {} from {finalizer}", count(released, "object")));
-    Ok(true)
+    Ok(Exit::Success)
 }

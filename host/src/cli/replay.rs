@@ -7,8 +7,8 @@ use std::sync::Arc;
 use anyhow::anyhow;
 use tokio::sync::mpsc;
 
-use super::CommandResult;
 use super::args::loading;
+use super::{CommandResult, Exit};
 use crate::authoring::offline::{Ending, Evaluation, Player, RecordingError, Splitter};
 use crate::model::event::{Event, log_event};
 use crate::model::names::Instance;
@@ -36,7 +36,7 @@ pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: 
         tracing::error!("cannot load a rule: {error}");
     }
     if loaded.rules.is_empty() {
-        return Ok(false);
+        return Ok(Exit::Failure);
     }
 
     let input_name = if events == "-" { "stdin".to_owned() } else { events.display().to_string() };
@@ -62,7 +62,7 @@ pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: 
         count(read, "event"),
         count(actions, "action")
     );
-    Ok(failed == 0 && loaded.errors.is_empty())
+    Ok(Exit::failure_unless(failed == 0 && loaded.errors.is_empty()))
 }
 
 fn report(event: &Event, Evaluation { ending, outcomes, logs }: Evaluation, totals: &mut Totals) {

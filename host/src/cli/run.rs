@@ -10,9 +10,9 @@ use tokio::task::JoinSet;
 
 use super::args::loading::CacheOption;
 use super::args::rule_sources::RuleSourceArgs;
-use super::{CommandResult, replay};
-use crate::pipeline::observer::Console;
+use super::{CommandResult, Exit, replay};
 use crate::k8s::{Cluster, Connection};
+use crate::pipeline::observer::Console;
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::http::{Monitored, webhooks};
 use crate::server::reload::{RuleSources, Scans};
@@ -109,7 +109,7 @@ pub async fn run(args: Args) -> CommandResult {
         forget_after: args.forget_after.0,
         takes_webhooks: args.webhook_listen.is_some(),
         catches_up: location.is_nats(),
-observer: Arc::new(Console { prints_actions: args.dry_run }),
+        observer: Arc::new(Console { prints_actions: args.dry_run }),
     };
     let mut tasks = JoinSet::new();
     match &location {
@@ -143,7 +143,7 @@ observer: Arc::new(Console { prints_actions: args.dry_run }),
         }
     }
     tasks.shutdown().await;
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 impl Args {

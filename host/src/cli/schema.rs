@@ -1,6 +1,6 @@
 //! `kreflex schema`
 
-use super::CommandResult;
+use super::{CommandResult, Exit};
 use crate::authoring::schema;
 use crate::util::output;
 
@@ -21,5 +21,5 @@ pub fn run(args: &Args) -> CommandResult {
         Document::Test => schema::test(),
     };
     output::print(format_args!("{schema:#}"));
-    Ok(true)
+    Ok(Exit::Success)
 }

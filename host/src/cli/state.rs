@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use super::CommandResult;
 use super::args::state_location::StateLocationArgs;
+use super::{CommandResult, Exit};
 use crate::server::backup;
 use crate::server::state_location::StateLocation;
 use crate::util::text::count;
@@ -60,7 +60,7 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
             tracing::info!("imported the state of {} into {location}", count(rules, "rule"));
         }
     }
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 /// Writes to a temporary file first, so that an existing backup survives an export that fails.

@@ -1,7 +1,7 @@
 //! `kreflex status`: shows the state of each rule of a running host.
 
 use super::args::state_location::StateLocationArgs;
-use super::{CommandResult, print_table};
+use super::{CommandResult, Exit, print_table};
 use crate::server::control::Request;
 use crate::server::supervisor::{RuleStatus, Status};
 use crate::util::output::print;
@@ -19,7 +19,7 @@ pub async fn run(args: &Args) -> CommandResult {
     let status: Status = args.host.send(&Request::Status).await?.one().await?;
     if args.json {
         print(format_args!("{:#}", serde_json::json!(status)));
-        return Ok(true);
+        return Ok(Exit::Success);
     }
     let rows = status.rules.iter().map(row);
     if status.replica.is_some() {
@@ -31,7 +31,7 @@ pub async fn run(args: &Args) -> CommandResult {
     for manifest in status.rules.iter().filter_map(|rule| rule.manifest.as_ref()) {
         print(manifest.trim_end());
     }
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 fn row(rule: &RuleStatus) -> [String; 7] {

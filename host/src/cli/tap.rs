@@ -2,8 +2,8 @@
 
 use std::io::Write;
 
-use super::CommandResult;
 use super::args::state_location::StateLocationArgs;
+use super::{CommandResult, Exit};
 use crate::pipeline::observer::TapRecord;
 use crate::server::control::{Request, TapLine};
 use crate::util::text;
@@ -37,7 +37,7 @@ pub async fn run(args: Args) -> CommandResult {
             }
         }
     }
-    Ok(true)
+    Ok(Exit::Success)
 }
 
 fn describe(TapRecord { time, rule, event, type_, object, stage, detail, .. }: &TapRecord) -> String {

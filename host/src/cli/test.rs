@@ -4,10 +4,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 
+use super::args::loading::CacheOption;
+use super::{CommandResult, Exit};
 use crate::authoring::test;
 use crate::authoring::test::{Options, Suite};
-use crate::cli::CommandResult;
-use crate::cli::args::loading::CacheOption;
 use crate::util::output;
 
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub async fn run(Args { path, case, update, junit, cache }: Args) -> CommandResu
         None if files.is_empty() => bail!("no tests in {}; add a *.test.yaml file beside a rule", path.display()),
         _ => output::print(test::totals(&files)),
     }
-    Ok(test::all_good(&files))
+    Ok(Exit::failure_unless(test::all_good(&files)))
 }
 
 fn write_report(path: &Path, xml: &str) -> std::io::Result<()> {

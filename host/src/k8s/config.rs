@@ -18,7 +18,9 @@ pub struct Connection {
 }
 
 #[derive(Debug, thiserror::Error)]
-#[error("no kubeconfig ({cause}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`")]
+#[error(
+    "no kubeconfig ({cause}); pass --kubeconfig or set KUBECONFIG, or try rules without a cluster with `kreflex run --events`"
+)]
 pub struct NoKubeconfig {
     cause: String,
 }

@@ -1,6 +1,5 @@
 //! Resolves the name of a kind through API discovery. Each discovery document is fetched on first use, and cached.
 
-use crate::util::bounded;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,7 +13,7 @@ use super::{ApiError, Cluster, Request, Url};
 use crate::model::failure::Failure;
 use crate::model::kinds;
 use crate::model::kinds::{Ambiguous, Resource, ShortNames};
-use crate::util::text;
+use crate::util::{bounded, text};
 
 /// How long a cached document is trusted to show that a kind does not exist.
 const MISSING_KIND_TTL: Duration = Duration::from_secs(1);

@@ -1,12 +1,12 @@
 //! Remembers which requests were answered with 403, so that permissions are reviewed only when there is cause.
 
-use crate::util::bounded;
 use std::collections::HashMap;
 use std::time::Instant;
 
 use tokio::sync::watch;
 
 use super::{ApiError, Cluster, Url};
+use crate::util::bounded;
 
 const MAX_TARGETS: usize = 10_000;
 

@@ -276,7 +276,9 @@ mod tests {
         let endless = plugin("(loop (br 0))").await;
         let before = *endless.offloaded_until.lock();
         assert!(
-            (0..100).any(|_| endless.try_filter_inline(|| "{}".into()).is_none() && *endless.offloaded_until.lock() > before)
+            (0..100).any(
+                |_| endless.try_filter_inline(|| "{}".into()).is_none() && *endless.offloaded_until.lock() > before
+            )
         );
     }
 }

@@ -62,7 +62,6 @@ impl RuleError {
 
     /// Reports an unknown `word`, and suggests the nearest known name or else all of them.
     pub fn unknown(what: &str, word: &str, known: &[&str]) -> Self {
-        
         Self::new(ErrorCode::UnknownName, format!("unknown {what} `{}`", text::clip(word, 100)))
             .with_hint(text::suggest(word, known))
             .at_word(word)

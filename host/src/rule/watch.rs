@@ -13,8 +13,7 @@ use crate::model::object::{FieldPath, Object};
 use crate::util::units::Period;
 
 /// Emits events for changes to Kubernetes objects of one kind.
-// This is also the stored form, from which a rule that no longer loads keeps watching. Changing a field or a
-// serde attribute changes the store's format.
+// A new field also needs one in `StoredWatch`, from which a rule that no longer loads keeps watching.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Watch {

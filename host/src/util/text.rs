@@ -57,7 +57,7 @@ pub fn unknown(what: &str, word: &str, known: &[&str]) -> String {
 
 /// Returns the hint for an unknown `word`.
 pub fn suggest(word: &str, known: &[&str]) -> String {
-match nearest(word, known.iter().copied()) {
+    match nearest(word, known.iter().copied()) {
         Some(name) => format!("did you mean `{name}`?"),
         None if known.is_empty() => "there are none".to_owned(),
         None => format!("use one of: {}", known.join(", ")),

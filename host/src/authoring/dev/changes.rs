@@ -5,15 +5,14 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use crate::authoring::build::Project;
-use crate::util::fingerprint::Fingerprint;
 use crate::plugin::has_plugin_extension;
 use crate::rule::{RuleDirectory, RuleFiles};
+use crate::util::fingerprint::Fingerprint;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// In a large directory, polling slows down so as to take no more than one part in this many of a core.
 const IDLE_SHARE: u32 = 20;
 const DATA_EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
-
 
 /// The directory at one moment.
 #[derive(Default, PartialEq)]
@@ -44,7 +43,8 @@ impl WatchedFiles {
     /// A directory that cannot be read looks empty. Loading the rules reports the error.
     pub fn snapshot(&self) -> Snapshot {
         let directory = RuleDirectory::open(&self.dir).unwrap_or_default();
-        let entries = directory.directories.iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten();
+        let entries =
+            directory.directories.iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten();
         let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         let files: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
 
@@ -70,7 +70,10 @@ impl WatchedFiles {
             has_plugin_extension(file)
                 || file.extension().is_some_and(|end| DATA_EXTENSIONS.iter().any(|data| end == *data))
         };
-        Snapshot { sources, inputs: Fingerprint::of(files.into_iter().filter(is_input).chain(self.others.iter().cloned())) }
+        Snapshot {
+            sources,
+            inputs: Fingerprint::of(files.into_iter().filter(is_input).chain(self.others.iter().cloned())),
+        }
     }
 
     /// Waits until the directory differs from `seen` and has stopped changing.

@@ -84,11 +84,10 @@ impl<'a> Session<'a> {
         for (project_dir, sources) in &now.sources {
             // What was missing for the last build, such as a package, may be there by now.
             let has_failed = self.failed_builds.remove(project_dir);
-            if has_failed || self.seen.sources.get(project_dir) != Some(sources) {
-                if !build(project_dir).await {
-                    any_failed = true;
-                    self.failed_builds.insert(project_dir.clone());
-                }
+            let has_changed = self.seen.sources.get(project_dir) != Some(sources);
+            if (has_failed || has_changed) && !build(project_dir).await {
+                any_failed = true;
+                self.failed_builds.insert(project_dir.clone());
             }
         }
         // Sources count as they were before the build, so that a save during it is not missed.

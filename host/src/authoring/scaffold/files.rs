@@ -52,7 +52,6 @@ pub fn sdk(language: Language) -> impl Iterator<Item = File> {
                 "src/object.rs",
                 "src/outcome.rs",
                 "src/query.rs",
-                "src/skim.rs",
                 "src/testing.rs",
                 "src/typed.rs"
             ]

@@ -15,7 +15,6 @@ use crate::model::object::Object;
 use crate::rule::yaml::{Document, Located, TextOr};
 use crate::rule::{Diagnostic, Rule, RuleError, yaml};
 use crate::util::text::count;
-use crate::util::text_file;
 
 /// Fixed, so that a case gives the same result on every day.
 const DEFAULT_TIME: &str = "2026-01-01T00:00:00Z";

@@ -81,7 +81,12 @@ impl RuleSourceArgs {
             tasks.spawn(follower.run());
             snapshots.wait_for(Option::is_some).await?;
             if !dry_run {
-                tasks.spawn(configmaps::report_load_results(cluster.clone(), host.clone(), snapshots.clone(), self.instance()));
+                tasks.spawn(configmaps::report_load_results(
+                    cluster.clone(),
+                    host.clone(),
+                    snapshots.clone(),
+                    self.instance(),
+                ));
             }
             sources.configmaps = Some(snapshots);
         }

@@ -54,7 +54,11 @@ mod tests {
 
     fn merged(earlier: EventType, later: EventType) -> Option<(EventType, Option<u64>, u64)> {
         let event = merge(&event(earlier, 2), &event(later, 3))?;
-        Some((event.type_, event.old_object.map(|old| old.resource_version_number()), event.object?.resource_version_number()))
+        Some((
+            event.type_,
+            event.old_object.map(|old| old.resource_version_number()),
+            event.object?.resource_version_number(),
+        ))
     }
 
     #[test]

@@ -103,15 +103,18 @@ impl Sources {
     }
 
     /// Closes all of a rule's read caches.
-    pub fn drop_read_caches(&self, rule: &str) -> Result<(), StoreError> { self.drop_read_caches_if(rule, |_| true) }
+    pub fn drop_read_caches(&self, rule: &str) -> Result<(), StoreError> {
+        self.drop_read_caches_if(rule, |_| true)
+    }
 
     /// Closes the rule's read caches that have not been read lately, and that no trigger depends on.
-    pub fn drop_idle_read_caches(&self, rule: &str) -> Result<(), StoreError> { self.drop_read_caches_if(rule, CacheHandle::is_idle) }
+    pub fn drop_idle_read_caches(&self, rule: &str) -> Result<(), StoreError> {
+        self.drop_read_caches_if(rule, CacheHandle::is_idle)
+    }
 
     fn drop_read_caches_if(&self, rule: &str, is_unwanted: fn(&CacheHandle) -> bool) -> Result<(), StoreError> {
         self.edit(|registry, batch| {
-            let dropped =
-                registry.read_caches.extract_if(.., |id, handle| *id.rule == *rule && is_unwanted(handle));
+            let dropped = registry.read_caches.extract_if(.., |id, handle| *id.rule == *rule && is_unwanted(handle));
             for (id, handle) in dropped {
                 handle.informer.state.lock().readers.remove(rule);
                 batch.delete(store_key(rule, &id.informer_id));

@@ -13,8 +13,8 @@ use crate::model::contract::EventType;
 use crate::model::event::ResyncReason;
 use crate::model::kinds::Resource;
 use crate::rule::{Rule, Watch};
-use crate::util::digest;
 use crate::util::clock::Millis;
+use crate::util::digest;
 
 /// The cluster that the state belongs to.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -56,7 +56,9 @@ struct StoredWatch {
 }
 
 impl StoredWatch {
-fn of(watch: &Watch) -> serde_json::Result<Self> { serde_json::from_value(serde_json::to_value(watch)?) }
+    fn of(watch: &Watch) -> serde_json::Result<Self> {
+        serde_json::from_value(serde_json::to_value(watch)?)
+    }
 }
 
 fn serialize_watch<S: Serializer>(watch: &Watch, serializer: S) -> Result<S::Ok, S::Error> {

@@ -61,7 +61,9 @@ impl Sweep {
 
     fn has_yet_to_reach(&self, object: &Object) -> bool {
         let key = key_of(object);
-        key.starts_with(&self.prefix) && key > self.after && object.resource_version_number() <= self.max_resource_version
+        key.starts_with(&self.prefix)
+            && key > self.after
+            && object.resource_version_number() <= self.max_resource_version
     }
 }
 

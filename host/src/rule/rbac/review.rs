@@ -1,6 +1,5 @@
 //! Asks the API server for access reviews, and caches the responses for all rules.
 
-use crate::util::bounded;
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -21,6 +20,7 @@ use super::permission::Permission;
 use super::{Permissions, ServiceAccount, Subject};
 use crate::k8s::{ApiError, Cluster, Request, Url};
 use crate::model::kinds::Resource;
+use crate::util::bounded;
 
 const MAX_CONCURRENT_REVIEWS: usize = 8;
 const MAX_CACHED_REVIEWS: usize = 10_000;

@@ -29,6 +29,8 @@ pub fn documents(file: &Path, text: &str) -> Vec<Document> {
     let mut current = start_document(0);
     let mut has_content = false;
     for (index, line) in text.split_inclusive(['\n', '\r']).enumerate() {
+        // In YAML each document may begin with a byte order mark, as it does when files are joined.
+        let line = line.trim_start_matches('\u{feff}');
         let after_marker = line.strip_prefix("---").filter(|rest| rest.chars().next().is_none_or(char::is_whitespace));
         if after_marker.is_some() {
             if has_content {

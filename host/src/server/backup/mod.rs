@@ -18,7 +18,7 @@ use crate::model::names::Shard;
 use crate::server::replica::Catalog;
 use crate::server::replica::tunnel::{self, Target};
 use crate::server::state_location::StateLocation;
-use crate::store::jetstream::{WriterClaim, JetStream};
+use crate::store::jetstream::{JetStream, WriterClaim};
 use crate::store::nats::{Nats, Stream};
 use crate::store::{HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
 

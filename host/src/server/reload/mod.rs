@@ -14,11 +14,11 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use crate::util::fingerprint::Fingerprint;
 pub use self::mounts::warn_of_sub_paths;
 use self::notifications::{Notifications, Wakeup};
 pub use self::sources::RuleSources;
 use crate::rule::{RuleDirectory, RuleFiles, Scan};
+use crate::util::fingerprint::Fingerprint;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
 /// The wait before repeating a scan during which files changed.

@@ -69,7 +69,7 @@ impl Activity {
         let now = Instant::now();
         let just_now = TimeSpan { first: now, last: now };
         match event.kind {
-            EventKind::Modify(ModifyKind::Data(_)) | EventKind::AccessRequest(AccessKind::Close(AccessMode::Write))
+            EventKind::Modify(ModifyKind::Data(_)) | EventKind::Access(AccessKind::Close(AccessMode::Write))
                 if relevant.is_empty() =>
             {
                 return;
@@ -80,13 +80,13 @@ impl Activity {
                     self.open_files.entry(path).or_insert(just_now).last = now;
                 }
             }
-            EventKind::AccessRequest(AccessKind::Close(AccessMode::Write))
+            EventKind::Access(AccessKind::Close(AccessMode::Write))
             | EventKind::Remove(_)
             | EventKind::Modify(ModifyKind::Name(_)) => {
                 self.open_files.retain(|path, _| !relevant.contains(path));
             }
             // A scan's own reads cause these events.
-            EventKind::AccessRequest(_) => return,
+            EventKind::Access(_) => return,
             _ => {}
         }
         self.burst.get_or_insert(just_now).last = now;

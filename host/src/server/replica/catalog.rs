@@ -59,8 +59,8 @@ impl Catalog {
                 None => {
                     stream.create().await?;
                     // A purged stream continues from its last sequence number.
-                    match stream.numbers().await? {
-                        Some(numbers) if numbers.is_empty() => (*numbers.end(), Self::default()),
+                    match stream.sequences().await? {
+                        Some(sequences) if sequences.is_empty() => (*sequences.end(), Self::default()),
                         _ => continue,
                     }
                 }

@@ -9,7 +9,7 @@ use serde_json::value::RawValue;
 
 use super::{Catalog, Replica, routing};
 use crate::model::names::Shard;
-use crate::server::control::{self, Choice, ControlHandler, ResponseWriter, Request, Response, Summary, TapLine, Task};
+use crate::server::control::{self, Choice, ControlHandler, Request, Response, ResponseWriter, Summary, TapLine, Task};
 use crate::server::http::Monitored;
 use crate::server::http::webhooks::WebhookReceiver;
 
@@ -31,7 +31,12 @@ async fn send_to_leader(replica: &Replica, shard: &Shard, request: &Request) -> 
 }
 
 /// Every shard is searched before any is changed, so a wrong id changes nothing.
-async fn dead_letters(replica: &Replica, task: Task, choice: Choice, writer: &mut ResponseWriter) -> anyhow::Result<()> {
+async fn dead_letters(
+    replica: &Replica,
+    task: Task,
+    choice: Choice,
+    writer: &mut ResponseWriter,
+) -> anyhow::Result<()> {
     let catalog = Catalog::read(&replica.connection.nats()?).await?;
     let shard_of_rule = choice.rule.as_ref().and_then(|rule| catalog.rules.get(rule));
     let shards = catalog.shards.iter().filter(|shard| shard_of_rule.is_none_or(|only| only == *shard));

@@ -9,7 +9,7 @@ use super::Replica;
 use super::shards::RunningShard;
 use super::tunnel::{self, Target, TunnelListener};
 use crate::model::names::Shard;
-use crate::server::control::{self, Connection, ControlHandler, ResponseWriter, Request};
+use crate::server::control::{self, Connection, ControlHandler, Request, ResponseWriter};
 use crate::server::supervisor::{Host, Status};
 use crate::store::nats::{Nats, NatsError};
 

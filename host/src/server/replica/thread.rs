@@ -16,7 +16,7 @@ use super::{Replica, assignment, routing};
 use crate::model::names::Shard;
 use crate::server::reload::RuleSources;
 use crate::server::supervisor::Host;
-use crate::store::jetstream::{WriterClaim, JetStream};
+use crate::store::jetstream::{JetStream, WriterClaim};
 use crate::store::nats::Nats;
 use crate::store::{BufferedStore, keys};
 

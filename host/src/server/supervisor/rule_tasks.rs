@@ -82,11 +82,8 @@ async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreE
 async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Result<(), StoreError> {
     let store = &services.store;
     let key = keys::rule_meta(&rule.name, "version");
-    
-    let version = VersionRecord {
-        fingerprint: rule.fingerprint.clone(),
-        selection: source::selection_digest(rule),
-    };
+
+    let version = VersionRecord { fingerprint: rule.fingerprint.clone(), selection: source::selection_digest(rule) };
     let last = store.get_json::<VersionRecord>(&key)?;
     if let Some(last) = &last {
         if !rule.reconcile {

@@ -7,7 +7,7 @@ use tempfile::TempDir;
 use tokio::runtime::Runtime;
 
 use super::{Backend, Model, commit_random_changes, contents, put, random_bytes};
-use crate::store::jetstream::{WriterClaim, JetStream};
+use crate::store::jetstream::{JetStream, WriterClaim};
 use crate::store::nats::{Appended, Nats, Options, Stream};
 use crate::store::{Scratch, Store, jetstream};
 

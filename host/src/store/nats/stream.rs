@@ -21,7 +21,7 @@ pub struct Stream {
 pub enum Appended {
     At(u64),
     /// The stream has a different last message than expected, or does not exist.
-    Refused,
+    Conflict,
 }
 
 impl Stream {
@@ -56,7 +56,10 @@ impl Stream {
         let created =
             self.nats.jetstream.get_or_create_stream(Config { num_replicas: replicas, ..self.config.clone() });
         created.await.map(drop).map_err(|error| {
-            self.nats.unavailable(format_args!("creating the stream {} with --nats-replicas {replicas}: {error}", self.name()))
+            self.nats.unavailable(format_args!(
+                "creating the stream {} with --nats-replicas {replicas}: {error}",
+                self.name()
+            ))
         })
     }
 

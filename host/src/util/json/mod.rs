@@ -1,7 +1,6 @@
 //! Reads and writes JSON as text. Most events are handled without building a tree, which keeps them cheap.
 
 mod depth;
-/// A symbolic link to the Rust SDK's skimmer.
 mod skim;
 mod writer;
 

@@ -43,6 +43,7 @@ pub struct Call {
     pub succeeded: bool,
 }
 
+type Filter = Box<dyn FnMut(&Event) -> Result<bool, Failure>>;
 type Trigger = Box<dyn FnMut(&Event, usize) -> Result<Outcome, Failure>>;
 type Target = Box<dyn FnMut(&str) -> Result<(), Failure>>;
 
@@ -51,7 +52,7 @@ pub struct Simulation {
     pub trigger: Trigger,
     /// Decides what becomes of the action with this name.
     pub target: Target,
-    pub filter: Box<dyn FnMut(&Event) -> Result<bool, Failure>>,
+    pub filter: Filter,
     pub cluster: HashMap<String, Value>,
     pub missing_permissions_until: Millis,
     pub loop_delay: Option<Duration>,
