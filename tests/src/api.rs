@@ -35,7 +35,7 @@ pub(crate) fn agent(ca_pem: &[u8]) -> Agent {
         .new_agent()
 }
 
-/// The cluster's administrator. Methods take manifests, of which most read only the kind and name.
+/// A client with the administrator's permissions. Most methods read only the kind and name of a manifest.
 #[derive(Clone)]
 pub struct Api {
     pub(crate) agent: Agent,
@@ -63,7 +63,7 @@ impl Api {
         }
     }
 
-    /// A client for which objects that name no namespace are in this one.
+    /// Returns a client that uses `namespace` for objects that name none.
     pub fn within(&self, namespace: &str) -> Self {
         Self { namespace: namespace.into(), ..self.clone() }
     }
@@ -134,15 +134,15 @@ impl Api {
     /// Makes any call that must succeed.
     #[track_caller]
     pub fn request(&self, method: &str, path: &str, body: Option<&Value>) -> Value {
-        // A server that is warming up or overloaded asks for another try.
-        let (status, answer) = wait_for("the API server to take a request", || {
+        // A server that is warming up or overloaded responds with 429.
+        let (status, response) = wait_for("the API server to take a request", || {
             Some(self.send(method, path, body).unwrap()).filter(|(status, _)| *status != 429)
         });
-        assert!(status < 300, "{method} {path}: {answer}");
-        answer
+        assert!(status < 300, "{method} {path}: {response}");
+        response
     }
 
-    /// Makes any call, and gives its status and answer.
+    /// Makes any call, and returns the response's status and body.
     pub fn send(&self, method: &str, path: &str, body: Option<&Value>) -> Result<(u16, Value), ureq::Error> {
         let content_type = match method {
             "PATCH" => "application/merge-patch+json",
@@ -158,8 +158,8 @@ impl Api {
             None => self.agent.run(request.body(())?)?,
         };
         let text = response.body_mut().with_config().read_to_string()?;
-        let answer = if text.starts_with('{') { parse(&text) } else { text.into() };
-        Ok((response.status().as_u16(), answer))
+        let body = if text.starts_with('{') { parse(&text) } else { text.into() };
+        Ok((response.status().as_u16(), body))
     }
 
     /// The URL path of an object.

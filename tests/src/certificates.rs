@@ -21,7 +21,7 @@ subjectAltName = IP:127.0.0.1
 extendedKeyUsage = clientAuth
 ";
 
-/// An authority, and what it has signed for a server on loopback and for a client.
+/// A certificate authority, with the certificates that it has signed for a loopback server and for a client.
 pub struct Certificates(TempDir);
 
 impl Default for Certificates {
@@ -47,7 +47,7 @@ impl Default for Certificates {
 }
 
 impl Certificates {
-    /// Takes `ca`, `server` or `client`, with `.crt` or `.key`.
+    /// Returns the path of a file: `ca`, `server` or `client`, with `.crt` or `.key`.
     pub fn path(&self, file: &str) -> String {
         self.0.path().join(file).display().to_string()
     }

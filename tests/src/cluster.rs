@@ -34,12 +34,12 @@ impl Cluster {
     /// The cluster that most tests share. Keep to your own namespaces and API groups in it.
     pub fn shared() -> Arc<Self> {
         static SHARED: LazyLock<Arc<Cluster>> = LazyLock::new(Cluster::private);
-        // Asked first so that every test, not just the earliest, says what is missing.
+        // Checked outside the lock so that every test, not only the first, names a missing binary.
         kubernetes_tool("kube-apiserver");
         Arc::clone(&SHARED)
     }
 
-    /// A new cluster, for a test that stops or restores it. It takes several seconds to start.
+    /// A new cluster, for a test that stops or restores it. Starting a cluster takes several seconds.
     pub fn private() -> Arc<Self> {
         let cluster = Self {
             api_server: Mutex::default(),
@@ -57,7 +57,7 @@ impl Cluster {
         Arc::new(cluster)
     }
 
-    /// A client with connections of its own. Take a new one after a restart.
+    /// Returns a client with its own connections. A test needs a new client after a restart.
     pub fn api(&self) -> Api {
         let ca = fs::read(self.file("apiserver.crt")).unwrap_or_default();
         Api::new(&self.url(), &ca, &self.token)
@@ -67,7 +67,7 @@ impl Cluster {
         format!("https://127.0.0.1:{}", self.api_server_port)
     }
 
-    /// The administrator's kubeconfig, to pass to [`Site::use_kubeconfig`](crate::Site).
+    /// The administrator's kubeconfig, to pass to [`HomeDir::use_kubeconfig`](crate::HomeDir).
     pub fn kubeconfig(&self) -> Value {
         self.kubeconfig_with(&self.token)
     }
@@ -91,7 +91,7 @@ impl Cluster {
         *self.api_server.lock() = None;
     }
 
-    /// A new API server has no history: a watch from any earlier version gets a 410.
+    /// A new API server has no history: a watch from any earlier resource version gets a 410.
     pub fn start_api_server(&self) {
         let mut command = Command::new(kubernetes_tool("kube-apiserver"));
         command.env_clear().current_dir(&self.dir).args([
@@ -103,7 +103,7 @@ impl Cluster {
             "--cert-dir=.",
             "--token-auth-file=tokens.csv",
             "--authorization-mode=RBAC",
-            // The server makes this key for TLS before it looks for one to sign tokens with.
+            // The API server generates this key for TLS before it loads the key that signs tokens.
             "--service-account-key-file=apiserver.key",
             "--service-account-signing-key-file=apiserver.key",
             "--service-account-issuer=https://kubernetes.default.svc",
@@ -143,15 +143,15 @@ impl Cluster {
     /// Copies etcd's data while the cluster is stopped.
     pub fn back_up(&self) -> Backup {
         let backup = Backup(scratch_dir());
-        self.while_stopped(|| copy_folder(&self.file("etcd"), backup.0.path()));
+        self.while_stopped(|| copy_dir(&self.file("etcd"), backup.0.path()));
         backup
     }
 
-    /// Puts the cluster back in time, resource versions included.
+    /// Restores etcd from a backup, which also rolls back resource versions.
     pub fn restore(&self, backup: &Backup) {
         self.while_stopped(|| {
             fs::remove_dir_all(self.file("etcd")).unwrap();
-            copy_folder(backup.0.path(), &self.file("etcd"));
+            copy_dir(backup.0.path(), &self.file("etcd"));
         });
     }
 
@@ -197,7 +197,7 @@ fn assert_running(process: &Process) {
     assert!(!ended, "the cluster did not start:\n{}", process.stderr_tail());
 }
 
-fn copy_folder(from: &Path, to: &Path) {
+fn copy_dir(from: &Path, to: &Path) {
     let mut copy = Command::new("cp");
     Process::run(copy.arg("-Rp").arg(from.join(".")).arg(to), "").succeeds();
 }

@@ -7,13 +7,13 @@ use serde_json::Value;
 
 use crate::cluster::Cluster;
 use crate::host::Host;
-use crate::world::World;
+use crate::test_env::TestEnv;
 
-/// A [`World`] whose only rule is an example's.
+/// A [`TestEnv`] whose only rule is an example's.
 pub struct Example {
     /// The name of both the example's directory and its rule.
     pub name: &'static str,
-    world: World,
+    env: TestEnv,
 }
 
 impl Example {
@@ -22,9 +22,9 @@ impl Example {
 
     /// The examples watch every namespace, so `cluster` must not be [`Cluster::shared`].
     pub fn install(cluster: &Arc<Cluster>, name: &'static str) -> Self {
-        let world = World::on(Arc::clone(cluster));
-        world.add_example(name);
-        Self { name, world }
+        let env = TestEnv::on(Arc::clone(cluster));
+        env.add_example(name);
+        Self { name, env }
     }
 
     /// Starts a host with every environment variable that an example reads.
@@ -32,7 +32,7 @@ impl Example {
     pub fn start(&self) -> Host {
         let mut launch = self.launch().args(&["--webhook-listen", "127.0.0.1:0"]);
         for variable in ["CHAT_URL", "CLOUDEVENTS_URL", "RELEASE_HOOK_URL", "WORKFLOW_HOOK_URL"] {
-            launch = launch.env(variable, self.sink.url());
+            launch = launch.env(variable, self.endpoint.url());
         }
         for variable in ["APPROVAL_TOKEN", "GITHUB_WEBHOOK_SECRET"] {
             launch = launch.env(variable, Self::WEBHOOK_SECRET);
@@ -49,9 +49,9 @@ impl Example {
 }
 
 impl Deref for Example {
-    type Target = World;
+    type Target = TestEnv;
 
-    fn deref(&self) -> &World {
-        &self.world
+    fn deref(&self) -> &TestEnv {
+        &self.env
     }
 }

@@ -14,7 +14,7 @@ use crate::objects::Json;
 use crate::process::{Finished, Process, parse};
 use crate::wait::{wait_for, wait_until};
 
-/// A host that has yet to start.
+/// The command line and environment of a host that has not started yet.
 #[must_use]
 pub struct Launch(Command);
 
@@ -80,7 +80,7 @@ impl Launch {
     }
 }
 
-/// Dropping it kills the host, and shows the end of its log if the test is failing.
+/// A running host. On drop the process is killed, and the end of its log is shown if the test is failing.
 pub struct Host {
     pub process: Process,
     address: OnceLock<String>,
@@ -88,7 +88,7 @@ pub struct Host {
 }
 
 impl Host {
-    /// Where `--listen` serves.
+    /// The URL of the `--listen` address.
     #[track_caller]
     pub fn url(&self) -> String {
         let address = self.address.get_or_init(|| self.wait_for_log(r#""listening""#).text("/address").into());
@@ -99,7 +99,7 @@ impl Host {
     #[track_caller]
     pub fn get(&self, path: &str) -> (u16, String) {
         let response = self.agent.get(format!("{}{path}", self.url())).call();
-        let mut response = response.expect("the host does not answer");
+        let mut response = response.expect("the host does not respond");
         (response.status().as_u16(), response.body_mut().read_to_string().unwrap())
     }
 
@@ -152,7 +152,7 @@ impl Host {
         self.process.stderr().iter().map(|line| parse(line)).collect()
     }
 
-    /// The lines of the log that hold this text in any field.
+    /// The lines of the log that contain this text in any field.
     pub fn logs_with(&self, text: &str) -> Vec<Value> {
         let lines = self.process.stderr();
         lines.iter().filter(|line| line.contains(text)).map(|line| parse(line)).collect()
@@ -194,7 +194,7 @@ impl Host {
     pub fn kill(self) {
         self.process.signal(Signal::KILL);
         let finished = self.finish();
-        assert_eq!(finished.code, None, "it had already ended:\n{}", finished.stderr);
+        assert_eq!(finished.code, None, "the host had already ended:\n{}", finished.stderr);
     }
 
     #[track_caller]

@@ -1,26 +1,28 @@
-//! A kit for testing the `kreflex` binary from the outside, against a real API server.
+//! A harness for testing the `kreflex` binary from the outside, against a real API server.
 //!
-//! Most tests start from a [`World`]:
+//! Most tests start from a [`TestEnv`]:
 //!
 //! ```no_run
 //! use kreflex_e2e::*;
 //!
-//! let world = World::new();
-//! world.add_rule(world.rule("all"));
-//! let host = world.start();
-//! world.api.create(config_map("a"));
-//! world.expect(&host, "all", &["Added a"]);
+//! let env = TestEnv::new();
+//! env.add_rule(env.rule("all"));
+//! let host = env.start();
+//! env.api.create(config_map("a"));
+//! env.expect(&host, "all", &["Added a"]);
 //! ```
 //!
 //! Everything panics when it fails, and every wait has a generous deadline. To show that something
 //! did not happen, cause a later event on the same watch and expect only that one.
 
 mod api;
-mod cable;
+mod api_proxy;
 mod certificates;
 mod cluster;
 mod digest;
+mod endpoint;
 mod example;
+mod home_dir;
 mod host;
 mod nats;
 mod nats_operator;
@@ -28,43 +30,41 @@ mod objects;
 mod paths;
 mod plugin;
 mod process;
-mod proxy;
 mod registry;
 mod replicas;
 mod roles;
 mod rule;
 mod server;
-mod sink;
-mod site;
+mod tcp_proxy;
+mod test_env;
 mod user;
 mod volume;
 mod wait;
-mod world;
 
 pub use nkeys::KeyPair;
 pub use serde_json::{Value, json};
 
 pub use api::Api;
-pub use cable::Cable;
+pub use api_proxy::{ALWAYS, ApiProxy, Fault, Injection};
 pub use certificates::Certificates;
 pub use cluster::{Backup, Cluster};
 pub use digest::{hmac_sha256, sha256};
+pub use endpoint::{Endpoint, summary};
 pub use example::Example;
+pub use home_dir::HomeDir;
 pub use host::{Host, Launch};
 pub use nats::Nats;
 pub use nats_operator::Operator;
 pub use objects::*;
 pub use paths::{repository, scratch_dir};
-pub use plugin::{ANSWER, EVENT, Form, Misdeed, POISON, Plugin};
+pub use plugin::{EVENT, Form, Misbehaviour, POISON, Plugin, QUERY_RESPONSE};
 pub use process::{Finished, Process};
-pub use proxy::{ALWAYS, Fault, Injection, Proxy};
 pub use registry::Registry;
 pub use replicas::wait_for_spread;
 pub use rule::{Rule, forward_event};
-pub use server::{Reply, Request};
-pub use sink::{Sink, summary};
-pub use site::Site;
+pub use server::{Request, Response};
+pub use tcp_proxy::TcpProxy;
+pub use test_env::TestEnv;
 pub use user::User;
 pub use volume::{files_of, update_volume};
 pub use wait::{Gate, wait_for, wait_until, wait_while_growing};
-pub use world::World;

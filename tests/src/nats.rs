@@ -56,7 +56,7 @@ impl Nats {
         nats
     }
 
-    /// For `--state`.
+    /// The URL to pass to `--state`.
     pub fn url(&self) -> String {
         let urls = self.nodes.iter().map(|node| format!("{}://127.0.0.1:{}", self.scheme, node.port));
         urls.collect::<Vec<_>>().join(",")
@@ -75,7 +75,7 @@ impl Nats {
 
     /// Sends SIGKILL.
     pub fn kill(&self, node: usize) {
-        assert!(self.nodes[node].process.lock().take().is_some(), "it is not running");
+        assert!(self.nodes[node].process.lock().take().is_some(), "the node is not running");
     }
 
     /// The node that leads a stream.

@@ -45,11 +45,11 @@ fn existing(path: PathBuf) -> PathBuf {
     std::path::absolute(path).unwrap()
 }
 
-/// A folder that is removed once the test process has ended, however it ends.
+/// A directory that is removed once the test process has ended, however it ends.
 pub(crate) fn scratch_root() -> &'static Path {
     static ROOT: LazyLock<(PathBuf, Watchdog)> = LazyLock::new(|| {
         let root = TempDir::with_prefix("kfx").unwrap().keep();
-        // It will hold the clusters' tokens.
+        // The directory will contain the clusters' tokens.
         fs::set_permissions(&root, fs::Permissions::from_mode(0o700)).unwrap();
         // The pause lets the other watchdogs kill whatever still writes here.
         let watchdog = Watchdog::new(r#"sleep 1; rm -rf "$1""#, root.as_os_str());
@@ -58,7 +58,7 @@ pub(crate) fn scratch_root() -> &'static Path {
     &ROOT.0
 }
 
-/// A new, empty folder.
+/// A new, empty directory.
 pub fn scratch_dir() -> TempDir {
     TempDir::with_prefix_in("", scratch_root()).unwrap()
 }

@@ -15,7 +15,7 @@ use crate::wait::wait_for;
 
 /// A shell that runs a script if the test process ends before dropping it.
 ///
-/// It waits on a pipe, which the kernel closes even after SIGKILL and even if the owner is a static.
+/// The shell waits on a pipe, which the kernel closes even after SIGKILL and even if the owner is a static.
 pub(crate) struct Watchdog(Child);
 
 impl Watchdog {
@@ -67,7 +67,7 @@ impl Capture {
     }
 }
 
-/// A running program whose output is captured. Dropping it kills the program.
+/// A running program whose output is captured. The program is killed on drop.
 pub struct Process {
     child: Mutex<(Child, Option<Watchdog>)>,
     stdout: Capture,
@@ -160,10 +160,10 @@ impl Drop for Process {
     }
 }
 
-/// What a program left behind.
+/// The exit code and output of a program that has ended.
 #[derive(Debug)]
 pub struct Finished {
-    /// `None` if a signal ended it.
+    /// `None` if a signal ended the program.
     pub code: Option<i32>,
     pub stdout: String,
     pub stderr: String,
@@ -183,7 +183,7 @@ impl Finished {
 
     /// Asserts that each of `words` is in stdout or stderr.
     #[track_caller]
-    pub fn says(self, words: &[&str]) -> Self {
+    pub fn prints(self, words: &[&str]) -> Self {
         let text = self.text();
         for word in words {
             assert!(text.contains(word), "no {word:?} in:\n{text}");
@@ -191,7 +191,7 @@ impl Finished {
         self
     }
 
-    /// Asserts exit code 1, with a last line of stderr that holds all of `words`.
+    /// Asserts exit code 1, with a last line of stderr that contains all of `words`.
     #[track_caller]
     pub fn fails_with_line(self, words: &[&str]) -> Self {
         let line = self.stderr.lines().last().unwrap_or_default();

@@ -25,20 +25,20 @@ pub struct Registry {
 }
 
 impl Registry {
-    /// Of the user `tester`.
+    /// The password of the user `tester`.
     pub const PASSWORD: &str = "open sesame";
 
-    /// One that asks for no login.
+    /// A registry that asks for no login.
     pub fn public() -> Self {
         Self::with(json!({}))
     }
 
-    /// One that asks for [`Registry::PASSWORD`].
+    /// A registry that asks for [`Registry::PASSWORD`].
     pub fn private() -> Self {
         Self::with(json!({"auth": {"htpasswd": {"realm": "tests", "path": "htpasswd"}}}))
     }
 
-    /// Takes more sections of the registry's configuration.
+    /// A registry with more sections of configuration, such as `auth`.
     pub fn with(sections: Value) -> Self {
         let mut registry = Self { process: None, port: free_port(), dir: scratch_dir() };
         let storage = json!({"filesystem": {"rootdirectory": registry.dir.path().join("data")}});
@@ -53,17 +53,17 @@ impl Registry {
         format!("127.0.0.1:{}", self.port)
     }
 
-    /// Takes `NAME:TAG` or `NAME@DIGEST`.
+    /// Returns the `oci://` reference for `NAME:TAG` or `NAME@DIGEST`.
     pub fn reference(&self, name: &str) -> String {
         format!("oci://{}/{name}", self.host())
     }
 
-    /// What `docker login` would write.
+    /// The `config.json` that `docker login` would write.
     pub fn docker_config(&self, password: &str) -> String {
         json!({"auths": {self.host(): {"auth": BASE64_STANDARD.encode(format!("tester:{password}"))}}}).to_string()
     }
 
-    /// The file in which it keeps a manifest, a config or a layer.
+    /// The file in which the registry keeps a manifest, a config or a layer.
     pub fn stored(&self, digest: &str) -> PathBuf {
         let hex = digest.trim_start_matches("sha256:");
         self.dir.path().join(format!("data/docker/registry/v2/blobs/sha256/{}/{hex}/data", &hex[..2]))

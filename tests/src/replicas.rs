@@ -6,18 +6,18 @@ use crate::host::Host;
 use crate::nats::Nats;
 use crate::objects::{Json, object};
 use crate::process::parse;
+use crate::test_env::TestEnv;
 use crate::wait::wait_for;
-use crate::world::World;
 
-impl World {
-    /// Hosts and commands use this NATS from now on, and keep their Leases in the world's namespace.
+impl TestEnv {
+    /// Hosts and commands use this NATS from now on, and keep their Leases in the test's namespace.
     pub fn use_nats(&self, nats: &Nats) {
         self.use_state(&nats.url());
-        self.use_kubeconfig(&self.at_home(self.cluster.kubeconfig()));
+        self.use_kubeconfig(&self.with_own_namespace(self.cluster.kubeconfig()));
     }
 
-    /// Makes the world's namespace that of a kubeconfig, and so the host's own.
-    pub fn at_home(&self, mut kubeconfig: Value) -> Value {
+    /// Sets a kubeconfig's default namespace, which a host takes as its own, to the test's namespace.
+    pub fn with_own_namespace(&self, mut kubeconfig: Value) -> Value {
         kubeconfig["contexts"][0]["context"]["namespace"] = self.namespace.as_str().into();
         kubeconfig
     }
@@ -37,30 +37,30 @@ impl Host {
         parse(&self.get("/status").1).text("/replica").into()
     }
 
-    /// The shards that this process says it holds.
+    /// The shards that this process leads, according to its metrics.
     #[track_caller]
     pub fn shards(&self) -> Vec<String> {
         let page = self.get("/metrics").1;
-        let held =
+        let led =
             page.lines().filter_map(|line| line.strip_prefix("kreflex_shard_held{shard=\"")?.strip_suffix("\"} 1"));
-        held.map(str::to_owned).collect()
+        led.map(str::to_owned).collect()
     }
 }
 
-/// Waits until each of `shards` shards has one holder, loads differ by at most one, and every
-/// replica reports each rule as running on its shard's holder. Returns what each holds.
+/// Waits until each of `shards` shards has one leader, loads differ by at most one, and every
+/// replica reports each rule as running on its shard's leader. Returns the shards that each host leads.
 #[track_caller]
 pub fn wait_for_spread<'a>(hosts: impl IntoIterator<Item = &'a Host>, shards: usize) -> Vec<Vec<String>> {
     let hosts = Vec::from_iter(hosts);
     let names: Vec<_> = hosts.iter().map(|host| host.replica()).collect();
     let fair = shards / hosts.len()..=shards.div_ceil(hosts.len());
     wait_for(&format!("{shards} shards to spread over {names:?}"), || {
-        let held: Vec<_> = hosts.iter().map(|host| host.shards()).collect();
-        let runs_on_its_holder = |rule: &Value| {
-            let holder = held.iter().position(|own| own.iter().any(|shard| rule["shard"] == *shard));
-            rule["state"] == "Running" && holder.is_some_and(|holder| rule["replica"] == names[holder])
+        let led: Vec<_> = hosts.iter().map(|host| host.shards()).collect();
+        let runs_on_its_leader = |rule: &Value| {
+            let leader = led.iter().position(|own| own.iter().any(|shard| rule["shard"] == *shard));
+            rule["state"] == "Running" && leader.is_some_and(|leader| rule["replica"] == names[leader])
         };
-        let even = held.concat().len() == shards && held.iter().all(|own| fair.contains(&own.len()));
-        (even && hosts.iter().all(|host| host.rules().iter().all(runs_on_its_holder))).then_some(held)
+        let even = led.concat().len() == shards && led.iter().all(|own| fair.contains(&own.len()));
+        (even && hosts.iter().all(|host| host.rules().iter().all(runs_on_its_leader))).then_some(led)
     })
 }

@@ -3,18 +3,18 @@
 use serde_json::Value;
 
 use crate::process::Process;
+use crate::test_env::TestEnv;
 use crate::user::User;
 use crate::wait::wait_until;
-use crate::world::World;
 
-impl World {
+impl TestEnv {
     /// `NAMESPACE:host`, for `--service-account`.
     pub fn account(&self) -> String {
         format!("{}:host", self.namespace)
     }
 
-    /// Creates that account with no rights. Commands run as it from now on.
-    pub fn become_account(&self) -> User {
+    /// Creates the service account `host` with no permissions. Commands run as that account from now on.
+    pub fn use_service_account(&self) -> User {
         let user = User::new(&self.api, "host");
         self.use_kubeconfig(&self.cluster.kubeconfig_with(&user.token()));
         user
@@ -28,16 +28,16 @@ impl World {
         serde_json::from_value(Process::run(&mut kubectl, yaml).succeeds().json()["items"].take()).unwrap()
     }
 
-    /// Gives the account what `kreflex rbac` prints for a folder, waits until that holds, and returns the roles.
+    /// Applies what `kreflex rbac` prints for a directory, waits for it to take effect, and returns the roles.
     #[track_caller]
-    pub fn grant_least(&self, folder: &str) -> Vec<Value> {
-        let printed = self.kreflex(&["rbac", folder, "--service-account", &self.account()]).succeeds();
+    pub fn apply_printed_roles(&self, dir: &str) -> Vec<Value> {
+        let printed = self.kreflex(&["rbac", dir, "--service-account", &self.account()]).succeeds();
         let mut objects = self.apply(&printed.stdout);
         wait_until("the roles to take effect", || {
-            let checked = self.kreflex(&["check", folder]);
-            let lacks_rights = checked.stdout.contains(" may not ");
-            assert!(lacks_rights || checked.code == Some(0), "{}", checked.text());
-            !lacks_rights
+            let checked = self.kreflex(&["check", dir]);
+            let lacks_permissions = checked.stdout.contains(" may not ");
+            assert!(lacks_permissions || checked.code == Some(0), "{}", checked.text());
+            !lacks_permissions
         });
         objects.retain(|object| object["rules"].is_array());
         objects

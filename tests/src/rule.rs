@@ -11,7 +11,7 @@ pub fn forward_event() -> Value {
     json!({"http": {"endpoint": "sink", "body": "${event}"}})
 }
 
-/// A rule. It displays as JSON, which is also YAML.
+/// A rule document. `Display` prints JSON, which is also YAML.
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Rule(Value);

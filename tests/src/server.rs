@@ -1,4 +1,4 @@
-//! Just enough of an HTTP/1.1 server to misbehave on demand, which a real one will not.
+//! A minimal HTTP/1.1 server that can stall or close a connection on demand, which server libraries will not do.
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -44,12 +44,12 @@ impl Request {
         parse(&self.body)
     }
 
-    /// Whether this is a Kubernetes watch.
+    /// Returns whether the request is a Kubernetes watch.
     pub fn is_watch(&self) -> bool {
         matches!(self.parameter("watch"), Some("true" | "1"))
     }
 
-    /// Whether this is a Kubernetes list of the given resource.
+    /// Returns whether the request is a Kubernetes list of the given resource.
     pub fn lists(&self, plural: &str) -> bool {
         self.method == "GET" && !self.is_watch() && self.path().ends_with(&format!("/{plural}"))
     }
@@ -85,28 +85,28 @@ impl Request {
     }
 }
 
-/// What a sink or proxy does with a request.
+/// What an endpoint or a proxy does with a request.
 #[derive(Clone, Debug)]
-pub enum Reply {
-    Answer {
+pub enum Response {
+    Http {
         status: u16,
         headers: String,
         body: String,
     },
-    /// Closes the connection without a word.
-    HangUp,
-    /// Keeps the connection open and never answers.
-    Silence,
+    /// Closes the connection without responding.
+    Disconnect,
+    /// Keeps the connection open and never responds.
+    Stall,
 }
 
-impl Reply {
+impl Response {
     pub fn status(status: u16) -> Self {
-        Self::Answer { status, headers: String::new(), body: String::new() }
+        Self::Http { status, headers: String::new(), body: String::new() }
     }
 
     #[must_use]
     pub fn header(mut self, name: &str, value: &str) -> Self {
-        if let Self::Answer { headers, .. } = &mut self {
+        if let Self::Http { headers, .. } = &mut self {
             headers.push_str(&format!("{name}: {value}\r\n"));
         }
         self
@@ -114,7 +114,7 @@ impl Reply {
 
     #[must_use]
     pub fn body(mut self, text: impl ToString) -> Self {
-        if let Self::Answer { body, .. } = &mut self {
+        if let Self::Http { body, .. } = &mut self {
             *body = text.to_string();
         }
         self
@@ -127,13 +127,13 @@ impl Reply {
 
     fn send(&self, mut stream: &TcpStream) -> Connection {
         match self {
-            Self::Answer { status, headers, body } => {
+            Self::Http { status, headers, body } => {
                 let length = body.len();
                 let text = format!("HTTP/1.1 {status} -\r\n{headers}content-length: {length}\r\n\r\n{body}");
                 if stream.write_all(text.as_bytes()).is_ok() { Connection::KeepAlive } else { Connection::Close }
             }
-            Self::HangUp => Connection::Close,
-            Self::Silence => {
+            Self::Disconnect => Connection::Close,
+            Self::Stall => {
                 wait_for_close(stream);
                 Connection::Close
             }
@@ -155,14 +155,14 @@ pub(crate) fn wait_for_close(mut stream: &TcpStream) {
 /// The open connections by number, or `None` once the server has stopped.
 type Connections = Mutex<Option<HashMap<usize, Arc<TcpStream>>>>;
 
-/// Serves on a loopback port, a thread to a connection, until it is dropped.
+/// Serves on a loopback port, with one thread for each connection, until dropped.
 pub(crate) struct Server {
     address: SocketAddr,
     connections: Arc<Connections>,
 }
 
 impl Server {
-    pub fn start(handle: impl Fn(Request, &Arc<TcpStream>) -> Reply + Send + Sync + 'static) -> Self {
+    pub fn start(handle: impl Fn(Request, &Arc<TcpStream>) -> Response + Send + Sync + 'static) -> Self {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let server =
             Self { address: listener.local_addr().unwrap(), connections: Arc::new(Mutex::new(Some(HashMap::new()))) };

@@ -1,4 +1,4 @@
-//! Users with limited rights.
+//! Users with limited permissions.
 
 use serde_json::{Value, json};
 
@@ -8,7 +8,7 @@ use crate::wait::wait_until;
 
 const RBAC: &str = "rbac.authorization.k8s.io/v1";
 
-/// A service account that starts with no rights.
+/// A service account that starts with no permissions.
 pub struct User {
     api: Api,
     account: Value,
@@ -28,7 +28,7 @@ impl User {
         issued.text("/status/token").into()
     }
 
-    /// Grants verbs on a resource of any group in the user's namespace, and waits until they hold.
+    /// Grants verbs on a resource of any group in the user's namespace, and waits for them to take effect.
     pub fn grant(&self, verbs: &[&str], resource: &str) {
         let name = self.account.name();
         let namespace = self.api.namespace();
@@ -45,6 +45,6 @@ impl User {
                 "resourceAttributes": {"namespace": namespace, "resource": resource, "verb": verbs[0]},
             },
         }));
-        wait_until("the grant to take effect", || self.api.create(review.clone())["status"]["allowed"] == true);
+        wait_until("the permission to take effect", || self.api.create(review.clone())["status"]["allowed"] == true);
     }
 }

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-/// Only a failing test waits this long, so it can allow for a very busy machine.
-pub(crate) fn patience() -> Duration {
+/// The limit of every wait. Only a failing test waits this long, so the limit can allow for a very busy machine.
+fn wait_timeout() -> Duration {
     let seconds = std::env::var("KREFLEX_E2E_PATIENCE")
         .map_or(120, |seconds| seconds.parse().expect("KREFLEX_E2E_PATIENCE is in seconds"));
     Duration::from_secs(seconds)
@@ -17,7 +17,7 @@ pub(crate) fn patience() -> Duration {
 /// Polls until `probe` finds something, and returns it.
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + patience();
+    let deadline = Instant::now() + wait_timeout();
     let mut pause = Duration::from_millis(2);
     loop {
         if let Some(found) = probe() {
@@ -30,8 +30,8 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
 }
 
 #[track_caller]
-pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
-    wait_for(what, || holds().then_some(()));
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    wait_for(what, || condition().then_some(()));
 }
 
 /// Waits for a count to reach `goal`, for as long as it keeps growing.
@@ -45,7 +45,7 @@ pub fn wait_while_growing(what: &str, goal: usize, mut count: impl FnMut() -> us
     }
 }
 
-/// Holds up the threads of a sink or proxy until the test lets them go on.
+/// Blocks the threads of an endpoint or a proxy until the test opens the gate.
 #[derive(Clone, Default)]
 pub struct Gate(Arc<GateState>);
 
@@ -58,7 +58,7 @@ struct GateState {
 
 impl Gate {
     /// Blocks until the gate is open.
-    pub fn pass(&self) {
+    pub fn wait_until_open(&self) {
         self.0.reached.store(true, Ordering::SeqCst);
         self.0.opened.wait_while(&mut self.0.open.lock(), |open| !*open);
     }

@@ -1,21 +1,21 @@
-;; What the three forms share. Each supplies $alloc, $say, $sleep and $host_query.
-;; A result<_, string> is written at address 16, and a query's answer at 32.
+;; The code that the three plugin forms share. Each form supplies $alloc, $write_log, $sleep and $host_query.
+;; A result<_, string> is written at address 16, and a query's response at 32.
 
 (func $filter (param $event i32) (param $length i32) (result i32)
   (local $padding i32)
-  (;greet;)
-  (if (call $contains (local.get $event) (local.get $length) (;poison;)) (then (;misdeed;)))
+  (;log;)
+  (if (call $contains (local.get $event) (local.get $length) (;poison;)) (then (;misbehaviour;)))
   (call $finish (i32.const 0)
     (call $contains (local.get $event) (local.get $length) (;needle;)) (i32.const 0)))
 
 (func $trigger (param $event i32) (param $length i32) (result i32)
   (local $padding i32) (local $start i32)
-  (;greet;)
-  (if (call $contains (local.get $event) (local.get $length) (;poison;)) (then (;misdeed;)))
-  (;ask;)
+  (;log;)
+  (if (call $contains (local.get $event) (local.get $length) (;poison;)) (then (;misbehaviour;)))
+  (;query;)
   (local.set $start (call $alloc (local.get $padding)))
   (memory.fill (local.get $start) (i32.const 32) (local.get $padding))
-  (;result;)
+  (;outcome;)
   (call $finish (i32.const 0)
     (local.get $start) (i32.sub (call $alloc (i32.const 0)) (local.get $start))))
 
@@ -34,11 +34,11 @@
   (memory.copy (call $alloc (local.get $length)) (local.get $text) (local.get $length)))
 
 ;; Returns whether the query failed.
-(func $ask (param $text i32) (param $length i32) (result i32)
+(func $send_query (param $text i32) (param $length i32) (result i32)
   (call $host_query (local.get $text) (local.get $length) (i32.const 32))
   (i32.load8_u (i32.const 32)))
 
-(func $answer (result i32 i32)
+(func $response (result i32 i32)
   (i32.load (i32.const 36))
   (i32.load (i32.const 40)))
 
@@ -58,7 +58,7 @@
 
 (func $flood (param $text i32) (param $length i32) (param $lines i32)
   (loop $next
-    (call $say (local.get $text) (local.get $length))
+    (call $write_log (local.get $text) (local.get $length))
     (br_if $next (local.tee $lines (i32.sub (local.get $lines) (i32.const 1))))))
 
 (func $spin (loop $forever (br $forever)))

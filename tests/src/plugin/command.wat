@@ -21,7 +21,7 @@
       (else (call $trigger (local.get $event) (local.get $length)))))
 
     (if (i32.load (i32.const 16))
-      (then (call $say (i32.load (i32.const 20)) (i32.load (i32.const 24)))
+      (then (call $write_log (i32.load (i32.const 20)) (i32.load (i32.const 24)))
             (call $exit (i32.const 3))))
     (if (i32.eqz (local.get $filtering))
       (then (return (call $write (i32.const 1) (i32.load (i32.const 20)) (i32.load (i32.const 24))))))
@@ -41,7 +41,7 @@
       (br_if $more (i32.load (i32.const 56))))
     (local.get $length))
 
-  ;; Like many programs, it ignores a failed write.
+  ;; Like many programs, this function ignores a failed write.
   (func $write (param $fd i32) (param $text i32) (param $length i32)
     (loop $more
       (i32.store (i32.const 48) (local.get $text))
@@ -50,7 +50,7 @@
       (local.set $text (i32.add (local.get $text) (i32.load (i32.const 56))))
       (br_if $more (local.tee $length (i32.sub (local.get $length) (i32.load (i32.const 56)))))))
 
-  (func $say (param i32 i32)
+  (func $write_log (param i32 i32)
     (call $write (i32.const 2) (local.get 0) (local.get 1))
     (call $write (i32.const 2) (i32.const 68) (i32.const 1)))
 

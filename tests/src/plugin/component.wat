@@ -32,7 +32,7 @@
     (import "host" "query" (func $host_query (param i32 i32 i32)))
     (import "host" "timer" (func $timer (param i64) (result i32)))
     (import "host" "block" (func $block (param i32)))
-    (func $say (param i32 i32) (call $host_log (i32.const 1) (local.get 0) (local.get 1)))
+    (func $write_log (param i32 i32) (call $host_log (i32.const 1) (local.get 0) (local.get 1)))
     (func $sleep (param i64) (call $block (call $timer (local.get 0))))
     (;behaviour;)
     (export "filter" (func $filter))

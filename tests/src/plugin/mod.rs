@@ -2,11 +2,11 @@
 
 use serde_json::{Value, json};
 
-/// In a plugin's result, this string stands for the event that it was given.
+/// In a plugin's outcome, this string stands for the event that the plugin received.
 pub const EVENT: &str = "<event>";
-/// In a plugin's result, this string stands for the answer to its query.
-pub const ANSWER: &str = "<answer>";
-/// A plugin commits its [`Misdeed`] only on events that hold this text, in a name for example.
+/// In a plugin's outcome, this string stands for the response to the plugin's query.
+pub const QUERY_RESPONSE: &str = "<response>";
+/// A plugin shows its [`Misbehaviour`] only on events that contain this text, in a name for example.
 pub const POISON: &str = "poison";
 
 /// Constant strings lie between this address and the heap, which starts at the second page.
@@ -31,9 +31,9 @@ impl Form {
     }
 }
 
-/// What a plugin does on a poisoned event. If the host lets it, it then carries on as usual.
+/// What a plugin does on an event that contains [`POISON`]. Unless the host stops the call, it then continues.
 #[derive(Clone, Copy, Debug)]
-pub enum Misdeed {
+pub enum Misbehaviour {
     /// Returns the error "cannot digest this".
     Error,
     Trap,
@@ -42,11 +42,11 @@ pub enum Misdeed {
     Recurse,
     /// Sleeps for a day.
     Sleep,
-    /// Takes this many MiB, and traps if it is refused.
+    /// Allocates this many MiB, and traps if the host refuses.
     Grow(u32),
     /// Logs "flood" this many times.
     FloodLog(u32),
-    /// Pads its result, which stays valid JSON, with this many MiB of spaces.
+    /// Pads its outcome, which stays valid JSON, with this many MiB of spaces.
     Pad(u32),
 }
 
@@ -55,11 +55,11 @@ pub enum Misdeed {
 #[must_use]
 pub struct Plugin {
     form: Form,
-    result: String,
+    outcome: String,
     needle: String,
     query: Option<Value>,
-    greeting: Option<String>,
-    misdeed: Option<Misdeed>,
+    log_message: Option<String>,
+    misbehaviour: Option<Misbehaviour>,
     spins_at_start: bool,
     import: Option<(String, String)>,
     exports: Vec<&'static str>,
@@ -67,14 +67,14 @@ pub struct Plugin {
 
 impl Plugin {
     /// A core module whose filter passes everything and whose trigger returns this text.
-    pub fn returning(result: impl ToString) -> Self {
+    pub fn returning(outcome: impl ToString) -> Self {
         Self {
             form: Form::Module,
-            result: result.to_string(),
+            outcome: outcome.to_string(),
             needle: String::new(),
             query: None,
-            greeting: None,
-            misdeed: None,
+            log_message: None,
+            misbehaviour: None,
             spins_at_start: false,
             import: None,
             exports: vec!["filter", "trigger"],
@@ -99,23 +99,23 @@ impl Plugin {
         Self { form, ..self }
     }
 
-    /// The filter passes only events whose JSON holds this text.
-    pub fn passing(self, needle: &str) -> Self {
+    /// The filter passes only events whose JSON contains this text.
+    pub fn matching(self, needle: &str) -> Self {
         Self { needle: needle.into(), ..self }
     }
 
     /// The trigger first makes this query, and returns its error if it fails.
-    pub fn asking(self, query: Value) -> Self {
+    pub fn querying(self, query: Value) -> Self {
         Self { query: Some(query), ..self }
     }
 
-    /// Logs this on every call.
+    /// Logs this message on every call.
     pub fn logging(self, message: &str) -> Self {
-        Self { greeting: Some(message.into()), ..self }
+        Self { log_message: Some(message.into()), ..self }
     }
 
-    pub fn on_poison(self, misdeed: Misdeed) -> Self {
-        Self { misdeed: Some(misdeed), ..self }
+    pub fn on_poison(self, misbehaviour: Misbehaviour) -> Self {
+        Self { misbehaviour: Some(misbehaviour), ..self }
     }
 
     pub fn spinning_at_start(self) -> Self {
@@ -160,44 +160,47 @@ impl Plugin {
 
     fn behaviour(&self) -> String {
         let mut constants = Constants::default();
-        let greet = self.greeting.as_ref().map_or(String::new(), |text| format!("(call $say {})", constants.add(text)));
-        let misdeed = match self.misdeed {
+        let log = self
+            .log_message
+            .as_ref()
+            .map_or(String::new(), |text| format!("(call $write_log {})", constants.add(text)));
+        let misbehaviour = match self.misbehaviour {
             None => String::new(),
-            Some(Misdeed::Error) => format!("(return (call $fail {}))", constants.add("cannot digest this")),
-            Some(Misdeed::Trap) => "unreachable".into(),
-            Some(Misdeed::Spin) => "(call $spin)".into(),
-            Some(Misdeed::Recurse) => "(call $recurse)".into(),
-            Some(Misdeed::Sleep) => "(call $sleep (i64.const 86_400_000_000_000))".into(),
-            Some(Misdeed::Grow(mib)) => format!("(drop (call $alloc (i32.const {})))", mib << 20),
-            Some(Misdeed::FloodLog(lines)) => {
+            Some(Misbehaviour::Error) => format!("(return (call $fail {}))", constants.add("cannot digest this")),
+            Some(Misbehaviour::Trap) => "unreachable".into(),
+            Some(Misbehaviour::Spin) => "(call $spin)".into(),
+            Some(Misbehaviour::Recurse) => "(call $recurse)".into(),
+            Some(Misbehaviour::Sleep) => "(call $sleep (i64.const 86_400_000_000_000))".into(),
+            Some(Misbehaviour::Grow(mib)) => format!("(drop (call $alloc (i32.const {})))", mib << 20),
+            Some(Misbehaviour::FloodLog(lines)) => {
                 format!("(call $flood {} (i32.const {lines}))", constants.add("flood"))
             }
-            Some(Misdeed::Pad(mib)) => format!("(local.set $padding (i32.const {}))", mib << 20),
+            Some(Misbehaviour::Pad(mib)) => format!("(local.set $padding (i32.const {}))", mib << 20),
         };
-        let ask = self.query.as_ref().map_or(String::new(), |query| {
+        let query_code = self.query.as_ref().map_or(String::new(), |query| {
             let query = constants.add(&query.to_string());
-            format!("(if (call $ask {query}) (then (return (call $fail (call $answer)))))")
+            format!("(if (call $send_query {query}) (then (return (call $fail (call $response)))))")
         });
         let start = if self.spins_at_start { "(start $spin)" } else { "" };
         include_str!("behaviour.wat")
-            .replace("(;greet;)", &greet)
+            .replace("(;log;)", &log)
             .replace("(;poison;)", &constants.add(POISON))
-            .replace("(;misdeed;)", &misdeed)
+            .replace("(;misbehaviour;)", &misbehaviour)
             .replace("(;needle;)", &constants.add(&self.needle))
-            .replace("(;ask;)", &ask)
-            .replace("(;result;)", &self.result_code(&mut constants))
+            .replace("(;query;)", &query_code)
+            .replace("(;outcome;)", &self.outcome_code(&mut constants))
             .replace("(;start;)", start)
             .replace("(;constants;)", &constants.segment())
     }
 
-    fn result_code(&self, constants: &mut Constants) -> String {
+    fn outcome_code(&self, constants: &mut Constants) -> String {
         let marked = self
-            .result
+            .outcome
             .replace(&format!("{EVENT:?}"), &format!("\0{EVENT}\0"))
-            .replace(&format!("{ANSWER:?}"), &format!("\0{ANSWER}\0"));
+            .replace(&format!("{QUERY_RESPONSE:?}"), &format!("\0{QUERY_RESPONSE}\0"));
         let append = |piece| match piece {
             EVENT => "(call $append (local.get $event) (local.get $length))".to_owned(),
-            ANSWER => "(call $append (call $answer))".to_owned(),
+            QUERY_RESPONSE => "(call $append (call $response))".to_owned(),
             text => format!("(call $append {})", constants.add(text)),
         };
         marked.split('\0').map(append).collect()

@@ -1,4 +1,4 @@
-//! The example plugins, with their rules as shipped and only the rights that `kreflex rbac` prints, on a real API server.
+//! The example plugins, with their rules as shipped and only the permissions that `kreflex rbac` prints.
 //!
 //! Those rules watch every namespace, so they get a cluster that other tests do not share.
 
@@ -21,15 +21,15 @@ static CLUSTER: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
 
 fn install(name: &'static str) -> Example {
     let example = Example::install(&CLUSTER, name);
-    example.become_account();
-    example.grant_least("rules");
+    example.use_service_account();
+    example.apply_printed_roles("rules");
     example
 }
 
 /// Waits until a message contains `last` and the rule is idle. Returns every message so far, sorted.
 fn messages_through(example: &Example, host: &Host, last: &str) -> Vec<String> {
     let texts = || -> Vec<String> {
-        let bodies = example.sink.bodies();
+        let bodies = example.endpoint.bodies();
         bodies.iter().map(|body| body.text("/text").into()).collect()
     };
     wait_until(last, || texts().iter().any(|text| text.contains(last)));

@@ -1,4 +1,4 @@
-//! For random histories of changes, gaps and crashes, the delivered events add up to the cluster.
+//! For random histories of changes, gaps and crashes, the delivered events reproduce the cluster's state.
 //!
 //! `KREFLEX_E2E_SEEDS=100..200` tries other histories than the usual ones.
 
@@ -21,25 +21,25 @@ fn folding_the_delivered_events_gives_the_clusters_final_state() {
 }
 
 fn check_history(random: &mut Rng) {
-    let world = World::new();
-    let proxy = world.proxy();
+    let env = TestEnv::new();
+    let proxy = env.proxy();
     proxy.set_page_size(2);
-    world.add_rule(world.rule("all").every_event());
-    world.add_rule(world.rule("some").every_event().watch(json!({"labelSelector": SELECTED})));
-    change_things(&world.api, random);
-    let mut host = world.start();
+    env.add_rule(env.rule("all").every_event());
+    env.add_rule(env.rule("some").every_event().watch(json!({"labelSelector": SELECTED})));
+    change_things(&env.api, random);
+    let mut host = env.start();
 
     for _ in 0..12 {
-        change_things(&world.api, random);
+        change_things(&env.api, random);
         let gap = |random: &mut Rng| {
-            change_things(&world.api, random);
+            change_things(&env.api, random);
             if random.bool() {
                 proxy.expire_history();
             }
         };
         match random.u8(..5) {
             0 => proxy.without_watches(|| gap(random)),
-            1 => world.sink.answer_in_turn(vec![Reply::status(503); random.usize(1..6)]),
+            1 => env.endpoint.respond_in_order(vec![Response::status(503); random.usize(1..6)]),
             ending => {
                 if ending == 2 {
                     host.stop();
@@ -47,25 +47,25 @@ fn check_history(random: &mut Rng) {
                     host.kill();
                 }
                 gap(random);
-                host = world.start();
+                host = env.start();
             }
         }
     }
 
     // The second sentinel can only come by a watch, so any list that found the first has ended.
     for sentinel in ["sentinel-1", "sentinel-2"] {
-        world.api.create(config_map(sentinel).with(label(SELECTED, "yes")));
+        env.api.create(config_map(sentinel).with(label(SELECTED, "yes")));
         for rule in ["all", "some"] {
-            world.sink.wait_for(rule, &format!("Added {sentinel}"));
+            env.endpoint.wait_for(rule, &format!("Added {sentinel}"));
         }
     }
     for rule in ["all", "some"] {
         host.wait_for_queued(rule, 0);
-        let objects = world.api.list("v1", "ConfigMap").into_iter();
+        let objects = env.api.list("v1", "ConfigMap").into_iter();
         let wanted = objects
             .filter(|object| rule == "all" || object["metadata"]["labels"].get(SELECTED).is_some())
             .map(|object| (object.name().to_owned(), object.with(json!({"metadata": {"managedFields": null}}))));
-        assert_eq!(fold(&world.sink.events(rule)), BTreeMap::from_iter(wanted), "rule {rule}");
+        assert_eq!(fold(&env.endpoint.events(rule)), BTreeMap::from_iter(wanted), "rule {rule}");
     }
 }
 
@@ -88,7 +88,7 @@ fn change_things(api: &Api, random: &mut Rng) {
     }
 }
 
-/// Applies events in turn, asserting that each follows from those before it.
+/// Applies events in order, asserting that each follows from those before it.
 fn fold(events: &[Value]) -> BTreeMap<String, Value> {
     let mut objects = BTreeMap::<String, Value>::new();
     let mut latest = HashMap::<&str, &Value>::new();

@@ -5,9 +5,9 @@ use std::process::Command;
 use kreflex_e2e::*;
 
 fn inspect(bytes: impl AsRef<[u8]>, flags: &[&str]) -> Finished {
-    let site = Site::default();
-    site.write_home("p.wasm", bytes);
-    site.kreflex(&[&["inspect", "p.wasm"], flags].concat())
+    let home = HomeDir::default();
+    home.write_home("p.wasm", bytes);
+    home.kreflex(&[&["inspect", "p.wasm"], flags].concat())
 }
 
 /// The plugin, with a custom section of 2 MiB.
@@ -34,33 +34,33 @@ fn each_form_is_told_apart() {
         );
         assert!(report["imports"].get(import).is_some(), "{report:#}");
         assert!(report["exports"].as_array().unwrap().contains(&json!(export)), "{report:#}");
-        inspect(zstd::encode_all(&wasm[..], 1).unwrap(), &[]).succeeds().says(&[name, import, "fits in one"]);
+        inspect(zstd::encode_all(&wasm[..], 1).unwrap(), &[]).succeeds().prints(&[name, import, "fits in one"]);
     }
 }
 
 #[test]
-fn it_says_how_a_large_plugin_fits_config_maps() {
+fn inspect_says_how_a_large_plugin_fits_config_maps() {
     let mut random = fastrand::Rng::with_seed(1);
-    inspect(padded(|| 0), &[]).succeeds().says(&["fits in one when compressed"]);
-    inspect(padded(|| random.u8(..)), &[]).succeeds().says(&["does not fit", "over 3"]);
+    inspect(padded(|| 0), &[]).succeeds().prints(&["fits in one when compressed"]);
+    inspect(padded(|| random.u8(..)), &[]).succeeds().prints(&["does not fit", "over 3"]);
 }
 
 #[test]
 fn a_plugin_that_the_host_refuses_is_still_shown() {
-    inspect(Plugin::echo("v1").importing("env", "system").wasm(), &[]).exits(1).says(&["Refused", "env: system"]);
-    inspect("(module (func))", &[]).exits(1).says(&["exports none of", "stripped"]);
+    inspect(Plugin::echo("v1").importing("env", "system").wasm(), &[]).exits(1).prints(&["Refused", "env: system"]);
+    inspect("(module (func))", &[]).exits(1).prints(&["exports none of", "stripped"]);
     inspect(&Plugin::echo("v1").wasm()[..100], &[]).fails_with_line(&["p.wasm", "truncated"]);
     inspect("hello", &[]).fails_with_line(&["not WebAssembly"]);
 }
 
 #[test]
 fn bash_completes_commands_and_flags() {
-    let site = Site::default();
-    let script = site.kreflex(&["completions", "bash"]).succeeds().stdout;
+    let home = HomeDir::default();
+    let script = home.kreflex(&["completions", "bash"]).succeeds().stdout;
     let ask = r#"
         ask() { COMP_WORDS=(kreflex "$@") COMP_CWORD=$#; _kreflex kreflex "${!#}" "${COMP_WORDS[$#-1]}"; echo "${COMPREPLY[@]}"; }
         ask insp; ask test --upd"#;
     assert_eq!(Process::run(&mut Command::new("bash"), &format!("{script}{ask}\n")).stdout, "inspect\n--update");
-    site.kreflex(&["completions", "zsh"]).succeeds().says(&["#compdef kreflex"]);
-    site.kreflex(&["completions", "dos"]).exits(2);
+    home.kreflex(&["completions", "zsh"]).succeeds().prints(&["#compdef kreflex"]);
+    home.kreflex(&["completions", "dos"]).exits(2);
 }

@@ -1,6 +1,6 @@
 //! Runs a pod's command as a local process, since no container can run here.
 //!
-//! Volumes become folders, with the modes that `fsGroup` gives them, and paths are moved to match.
+//! Volumes become directories, with the modes that `fsGroup` gives them, and paths are moved to match.
 //! The service account's token arrives by kubeconfig, and ports become free ones on loopback.
 
 use std::fs::{self, Permissions};
@@ -10,9 +10,9 @@ use std::process::Command;
 use kreflex_e2e::*;
 
 pub struct Kubelet<'a> {
-    world: &'a World,
+    env: &'a TestEnv,
     pod: Value,
-    node: Site,
+    node: HomeDir,
 }
 
 pub fn items(list: &Value) -> &[Value] {
@@ -20,13 +20,13 @@ pub fn items(list: &Value) -> &[Value] {
 }
 
 impl<'a> Kubelet<'a> {
-    /// Creates the Deployment's pod, so that admission has its say, and mounts its volumes.
-    pub fn admit(world: &'a World, deployment: &Value) -> Self {
-        let pod = world.api.create(object("v1", "Pod", deployment.name()).with(deployment["spec"]["template"].clone()));
-        let kubelet = Self { world, pod, node: Site::default() };
+    /// Creates the Deployment's pod, so that admission checks it, and mounts its volumes.
+    pub fn admit(env: &'a TestEnv, deployment: &Value) -> Self {
+        let pod = env.api.create(object("v1", "Pod", deployment.name()).with(deployment["spec"]["template"].clone()));
+        let kubelet = Self { env, pod, node: HomeDir::default() };
         let account = service_account(kubelet.pod.text("/spec/serviceAccountName"));
-        let issued = world.api.request("POST", &(world.api.path(&account) + "/token"), Some(&json!({"spec": {}})));
-        kubelet.node.use_kubeconfig(&world.at_home(world.cluster.kubeconfig_with(issued.text("/status/token"))));
+        let issued = env.api.request("POST", &(env.api.path(&account) + "/token"), Some(&json!({"spec": {}})));
+        kubelet.node.use_kubeconfig(&env.with_own_namespace(env.cluster.kubeconfig_with(issued.text("/status/token"))));
         kubelet.sync_volumes();
         kubelet
     }
@@ -60,7 +60,7 @@ impl<'a> Kubelet<'a> {
     }
 
     fn fetch(&self, kind: &str, name: &str) -> Value {
-        self.world.api.get(&object("v1", kind, name)).unwrap_or_else(|| panic!("the pod needs the {kind} {name}"))
+        self.env.api.get(&object("v1", kind, name)).unwrap_or_else(|| panic!("the pod needs the {kind} {name}"))
     }
 
     /// The root file system is read-only, so a path that lies in no volume is a mistake.

@@ -11,11 +11,11 @@ fn greeter() -> Plugin {
     Plugin::acting(json!([{"log": {"message": "hello"}}]))
 }
 
-fn site_with(file: &str, content: impl AsRef<[u8]>) -> Site {
-    let site = Site::default();
-    site.write(file, content);
-    site.add_rule(Rule::new("greets").plugin(file));
-    site
+fn home_with(file: &str, content: impl AsRef<[u8]>) -> HomeDir {
+    let home = HomeDir::default();
+    home.write(file, content);
+    home.add_rule(Rule::new("greets").plugin(file));
+    home
 }
 
 fn added() -> Value {
@@ -24,22 +24,22 @@ fn added() -> Value {
 
 #[test]
 fn every_form_filters_triggers_logs_and_gets_its_own_config() {
-    let world = World::new();
+    let env = TestEnv::new();
     for form in Form::ALL {
         let name = form.name();
         let file = format!("{}.wasm", form.name());
-        world.write(&file, Plugin::echo("v1").form(form).passing("wanted").logging("called").wasm());
-        let rule = world.rule(name).filter(json!({"plugin": file, "config": {"for": "filter"}}));
-        world.add_rule(rule.plugin(&file).then(json!({"plugin": file, "config": {"for": "trigger"}})));
+        env.write(&file, Plugin::echo("v1").form(form).matching("wanted").logging("called").wasm());
+        let rule = env.rule(name).filter(json!({"plugin": file, "config": {"for": "filter"}}));
+        env.add_rule(rule.plugin(&file).then(json!({"plugin": file, "config": {"for": "trigger"}})));
     }
-    let host = world.start();
+    let host = env.start();
 
-    world.api.create(config_map("other"));
+    env.api.create(config_map("other"));
     let text = "é\"\n".repeat(50_000);
-    world.api.create(config_map("wanted").with(data(&text)));
+    env.api.create(config_map("wanted").with(data(&text)));
 
     for name in Form::ALL.map(Form::name) {
-        let events = world.expect(&host, name, &["Added wanted", "Added wanted"]);
+        let events = env.expect(&host, name, &["Added wanted", "Added wanted"]);
         assert!(events[0]["object"]["data"]["value"] == text, "{name} garbled the object");
         assert_eq!(events[0]["config"], json!({}));
         assert_eq!(events[1]["config"], json!({"for": "trigger"}));
@@ -62,41 +62,41 @@ fn a_plugin_may_be_text_or_compressed_and_lies_relative_to_its_rule() {
         ("p.wasm.zst", zstd::encode_all(&*wasm, 1).unwrap()),
     ];
     for (file, content) in files {
-        let site = Site::default();
-        site.write(&format!("team/bin/{file}"), content);
-        site.write("team/rule.yml", Rule::new("greets").plugin(&format!("bin/{file}")).to_string());
-        assert_eq!(site.replay(&[added()]).succeeds().json()["action"]["log"]["message"], "hello");
+        let home = HomeDir::default();
+        home.write(&format!("team/bin/{file}"), content);
+        home.write("team/rule.yml", Rule::new("greets").plugin(&format!("bin/{file}")).to_string());
+        assert_eq!(home.replay(&[added()]).succeeds().json()["action"]["log"]["message"], "hello");
     }
 }
 
 #[test]
-fn an_empty_result_means_no_actions() {
+fn an_empty_outcome_means_no_actions() {
     for form in Form::ALL {
-        for result in ["", "{}"] {
-            let site = site_with("p.wasm", Plugin::returning(result).form(form).wasm());
-            assert_eq!(site.replay(&[added()]).succeeds().stdout, "");
+        for outcome in ["", "{}"] {
+            let home = home_with("p.wasm", Plugin::returning(outcome).form(form).wasm());
+            assert_eq!(home.replay(&[added()]).succeeds().stdout, "");
         }
     }
 }
 
 #[test]
-fn an_invalid_result_or_a_fail_is_a_dead_letter_at_once() {
-    let world = World::new();
+fn an_invalid_outcome_or_a_fail_is_a_dead_letter_at_once() {
+    let env = TestEnv::new();
     let cases = [
         ("fail", r#"{"fail": "not today"}"#, "not today"),
         ("garbage", "<html>", "JSON"),
         ("misspelt", r#"{"actions": [{"craete": {}}]}"#, "craete"),
     ];
-    for (name, result, _) in cases {
-        world.write(&format!("{name}.wasm"), Plugin::returning(result).wasm());
-        world.add_rule(world.rule(name).plugin(&format!("{name}.wasm")));
+    for (name, outcome, _) in cases {
+        env.write(&format!("{name}.wasm"), Plugin::returning(outcome).wasm());
+        env.add_rule(env.rule(name).plugin(&format!("{name}.wasm")));
     }
-    let _host = world.start();
+    let _host = env.start();
 
-    world.api.create(config_map("a"));
+    env.api.create(config_map("a"));
 
     for (name, _, cause) in cases {
-        let letter = &world.wait_for_dead_letters(name, 1)[0];
+        let letter = &env.wait_for_dead_letters(name, 1)[0];
         assert_eq!(letter["attempts"], 1, "{letter}");
         assert!(letter.text("/error").contains(cause), "{letter}");
     }
@@ -106,20 +106,20 @@ fn an_invalid_result_or_a_fail_is_a_dead_letter_at_once() {
 fn a_wrong_import_is_refused_at_load_by_name() {
     for form in Form::ALL {
         let plugin = greeter().form(form).importing("acme:rockets/pad", "launch");
-        site_with("p.wasm", plugin.wasm()).check().exits(1).says(&["p.wasm", "acme:rockets/pad"]);
+        home_with("p.wasm", plugin.wasm()).check().exits(1).prints(&["p.wasm", "acme:rockets/pad"]);
     }
 }
 
 #[test]
 fn a_missing_export_is_refused_at_load_by_name() {
     for form in [Form::Module, Form::Component] {
-        let site = site_with("p.wasm", greeter().form(form).without_export("trigger").wasm());
-        site.check().exits(1).says(&["p.wasm", "trigger"]);
+        let home = home_with("p.wasm", greeter().form(form).without_export("trigger").wasm());
+        home.check().exits(1).prints(&["p.wasm", "trigger"]);
 
-        site.write("p.wasm", greeter().form(form).without_export("filter").wasm());
-        site.check().succeeds();
-        site.add_rule(Rule::new("greets").filter(json!({"plugin": "p.wasm"})));
-        site.check().exits(1).says(&["p.wasm", "filter"]);
+        home.write("p.wasm", greeter().form(form).without_export("filter").wasm());
+        home.check().succeeds();
+        home.add_rule(Rule::new("greets").filter(json!({"plugin": "p.wasm"})));
+        home.check().exits(1).prints(&["p.wasm", "filter"]);
     }
 }
 
@@ -129,19 +129,19 @@ fn a_file_that_is_no_plugin_gets_one_line_that_says_why() {
     let cases: [(&[u8], &str); 3] =
         [(b"", "empty"), (&wasm[..wasm.len() / 2], "truncated"), (b"#!/bin/sh\necho hello\n", "WebAssembly")];
     for (content, cause) in cases {
-        let report = site_with("p.wasm", content).check().exits(1).text();
+        let report = home_with("p.wasm", content).check().exits(1).text();
         assert!(report.lines().any(|line| line.contains("p.wasm") && line.contains(cause)), "{report}");
     }
-    let site = site_with("p.wasm", wasm);
-    site.remove("p.wasm");
-    site.check().exits(1).says(&["greets.yaml", "p.wasm"]);
+    let home = home_with("p.wasm", wasm);
+    home.remove("p.wasm");
+    home.check().exits(1).prints(&["greets.yaml", "p.wasm"]);
 }
 
-/// Greets with a compile cache of the site's own, and returns the cached code's files and inodes.
-fn greet_with_own_cache(site: &Site) -> Vec<(PathBuf, u64)> {
-    let mut command = site.command(&["run", "rules", "--events", "-", "--cache-dir", "cache"]);
-    Process::run(&mut command, &added().to_string()).succeeds().says(&["hello"]);
-    let files = fs::read_dir(site.path("cache")).unwrap().flatten();
+/// Runs the plugin with a compile cache that no other test shares, and returns the cached code's files and inodes.
+fn greet_with_own_cache(home: &HomeDir) -> Vec<(PathBuf, u64)> {
+    let mut command = home.command(&["run", "rules", "--events", "-", "--cache-dir", "cache"]);
+    Process::run(&mut command, &added().to_string()).succeeds().prints(&["hello"]);
+    let files = fs::read_dir(home.path("cache")).unwrap().flatten();
     let mut files: Vec<_> = files
         .filter(|file| file.path().extension().is_some_and(|e| e == "cwasm"))
         .map(|file| (file.path(), file.metadata().unwrap().ino()))
@@ -152,43 +152,43 @@ fn greet_with_own_cache(site: &Site) -> Vec<(PathBuf, u64)> {
 
 #[test]
 fn compiled_code_is_cached_by_content() {
-    let site = site_with("p.wasm", greeter().wasm());
-    let first = greet_with_own_cache(&site);
+    let home = home_with("p.wasm", greeter().wasm());
+    let first = greet_with_own_cache(&home);
     assert_eq!(first.len(), 1);
 
-    site.write("renamed.wasm", greeter().wasm());
-    site.add_rule(Rule::new("greets").plugin("renamed.wasm"));
-    assert_eq!(greet_with_own_cache(&site), first);
+    home.write("renamed.wasm", greeter().wasm());
+    home.add_rule(Rule::new("greets").plugin("renamed.wasm"));
+    assert_eq!(greet_with_own_cache(&home), first);
 
-    site.write("renamed.wasm", greeter().logging("changed").wasm());
-    assert_eq!(greet_with_own_cache(&site).len(), 2);
+    home.write("renamed.wasm", greeter().logging("changed").wasm());
+    assert_eq!(greet_with_own_cache(&home).len(), 2);
 }
 
 #[test]
 fn a_damaged_or_unusable_cache_costs_only_a_compile() {
-    let site = site_with("p.wasm", greeter().wasm());
-    let (cached, _) = greet_with_own_cache(&site).remove(0);
+    let home = home_with("p.wasm", greeter().wasm());
+    let (cached, _) = greet_with_own_cache(&home).remove(0);
     let whole = fs::read(&cached).unwrap();
-    let mut scribbled = whole.clone();
-    scribbled[whole.len() / 8..whole.len() / 2].fill(0xff);
-    for damaged in [&whole[..100], &scribbled] {
+    let mut corrupted = whole.clone();
+    corrupted[whole.len() / 8..whole.len() / 2].fill(0xff);
+    for damaged in [&whole[..100], &corrupted] {
         fs::write(&cached, damaged).unwrap();
-        greet_with_own_cache(&site);
+        greet_with_own_cache(&home);
         assert!(fs::read(&cached).unwrap() != damaged, "the damaged file was kept");
     }
 
-    site.write_home("a-file", "");
-    let mut command = site.command(&["run", "rules", "--events", "-", "--cache-dir", "a-file/cache"]);
-    Process::run(&mut command, &added().to_string()).succeeds().says(&["hello"]);
+    home.write_home("a-file", "");
+    let mut command = home.command(&["run", "rules", "--events", "-", "--cache-dir", "a-file/cache"]);
+    Process::run(&mut command, &added().to_string()).succeeds().prints(&["hello"]);
 }
 
 #[test]
-fn compiled_code_is_never_taken_from_the_rules_folder() {
-    let site = site_with("p.wasm", greeter().wasm());
-    let (cached, _) = greet_with_own_cache(&site).remove(0);
+fn compiled_code_is_never_taken_from_the_rules_directory() {
+    let home = home_with("p.wasm", greeter().wasm());
+    let (cached, _) = greet_with_own_cache(&home).remove(0);
 
-    site.write("p.wasm", fs::read(cached).unwrap());
+    home.write("p.wasm", fs::read(cached).unwrap());
 
-    site.check().exits(1).says(&["p.wasm"]);
-    site.kreflex(&["run", "rules", "--cache-dir", "rules/cache"]).fails_with_line(&["--cache-dir"]);
+    home.check().exits(1).prints(&["p.wasm"]);
+    home.kreflex(&["run", "rules", "--cache-dir", "rules/cache"]).fails_with_line(&["--cache-dir"]);
 }

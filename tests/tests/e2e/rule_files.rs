@@ -24,27 +24,27 @@ spec:
     backoff: 1s
 ";
 
-fn site_with(content: impl AsRef<[u8]>) -> Site {
-    let site = Site::default();
-    site.write("greet.yaml", content);
-    site
+fn home_with(content: impl AsRef<[u8]>) -> HomeDir {
+    let home = HomeDir::default();
+    home.write("greet.yaml", content);
+    home
 }
 
 #[track_caller]
-fn assert_greets_once(site: &Site) {
-    site.check().succeeds();
+fn assert_greets_once(home: &HomeDir) {
+    home.check().succeeds();
     let event = json!({"type": "Added", "object": config_map("a").with(label("team", "7"))});
-    let printed = site.replay(&[event]).succeeds().json();
+    let printed = home.replay(&[event]).succeeds().json();
     assert_eq!(printed["action"], json!({"log": {"message": "hello\na\n"}}));
 }
 
 /// Asserts that one line of the report names the file, the line and each word.
 #[track_caller]
 fn assert_refused(content: impl AsRef<[u8]>, line: usize, words: &[&str]) {
-    let report = site_with(content).check().exits(1).text();
-    let place = format!("greet.yaml:{line}");
-    let complete = |text: &str| text.contains(&place) && words.iter().all(|word| text.contains(word));
-    assert!(report.lines().any(complete), "no line with {place} and {words:?} in:\n{report}");
+    let report = home_with(content).check().exits(1).text();
+    let location = format!("greet.yaml:{line}");
+    let complete = |text: &str| text.contains(&location) && words.iter().all(|word| text.contains(word));
+    assert!(report.lines().any(complete), "no line with {location} and {words:?} in:\n{report}");
 }
 
 #[test]
@@ -63,23 +63,23 @@ fn untidy_files_load_like_clean_ones() {
         anchors,
     ] {
         eprintln!("{content}");
-        assert_greets_once(&site_with(content));
+        assert_greets_once(&home_with(content));
     }
 }
 
 #[test]
-fn other_files_in_the_folder_are_left_alone() {
-    let site = site_with(CLEAN);
-    site.write("deployment.yaml", object("apps/v1", "Deployment", "web").to_string());
-    site.write("values.yml", "replicas: 2\n");
-    site.write("list.json", "[1, 2]");
-    site.write("empty.yaml", "");
+fn other_files_in_the_directory_are_left_alone() {
+    let home = home_with(CLEAN);
+    home.write("deployment.yaml", object("apps/v1", "Deployment", "web").to_string());
+    home.write("values.yml", "replicas: 2\n");
+    home.write("list.json", "[1, 2]");
+    home.write("empty.yaml", "");
     for ignored in
         ["greet.test.yaml", ".hidden.yaml", ".git/a.yaml", "target/a.json", "node_modules/a.json", "greet.yaml~"]
     {
-        site.write(ignored, CLEAN);
+        home.write(ignored, CLEAN);
     }
-    assert_greets_once(&site);
+    assert_greets_once(&home);
 }
 
 #[test]
@@ -87,11 +87,11 @@ fn a_number_where_a_string_is_meant_is_read_as_written() {
     let numbered = CLEAN
         .replace("name: greet", "name: 404")
         .replace("labelSelector: team", "labelSelector: {matchLabels: {team: 7}}");
-    assert_greets_once(&site_with(numbered));
+    assert_greets_once(&home_with(numbered));
 }
 
 #[test]
-fn an_unknown_field_is_named_with_the_nearest_right_one() {
+fn an_unknown_field_is_named_with_the_nearest_valid_field() {
     assert_refused(CLEAN.replace("labelSelector", "labelSelecter"), 9, &["labelSelecter", "labelSelector"]);
     assert_refused(CLEAN.replace("triggers", "trigger").replace('\n', "\r\n"), 12, &["triggers"]);
     assert_refused(CLEAN.replace("- log:", "- lgo:"), 14, &["lgo", "log"]);
@@ -115,54 +115,54 @@ fn a_bad_value_is_refused_with_its_line_and_cause() {
 }
 
 #[test]
-fn literal_actions_are_held_to_allow_and_endpoints_before_they_ever_run() {
-    let acting = |action| site_with(Rule::new("greet").actions(json!([action])).to_string()).check().exits(1);
-    acting(json!({"http": {"endpoint": "chat"}})).says(&["greet.yaml", "chat"]);
-    acting(json!({"log": {"message": "${object.kind"}})).says(&["greet.yaml", "${"]);
+fn literal_actions_are_checked_against_allow_and_endpoints_before_they_ever_run() {
+    let acting = |action| home_with(Rule::new("greet").actions(json!([action])).to_string()).check().exits(1);
+    acting(json!({"http": {"endpoint": "chat"}})).prints(&["greet.yaml", "chat"]);
+    acting(json!({"log": {"message": "${object.kind"}})).prints(&["greet.yaml", "${"]);
 }
 
 #[test]
 fn two_rules_or_sources_of_one_name_are_refused() {
-    let site = site_with(CLEAN);
-    site.write("copy.yaml", CLEAN);
-    site.check().exits(1).says(&["greet.yaml", "copy.yaml"]);
+    let home = home_with(CLEAN);
+    home.write("copy.yaml", CLEAN);
+    home.check().exits(1).prints(&["greet.yaml", "copy.yaml"]);
 
     let source = json!({"watch": {"kind": "ConfigMap"}});
     let twice = Rule::new("greet").spec(json!({"sources": [source, source]}));
-    site_with(twice.to_string()).check().exits(1).says(&["ConfigMap", "name"]);
+    home_with(twice.to_string()).check().exits(1).prints(&["ConfigMap", "name"]);
 }
 
 #[test]
 fn a_file_that_is_not_text_or_expands_without_end_is_refused() {
-    site_with(b"apiVersion: kreflex.dev/v1\nkind: \xff\xfe").check().exits(1).says(&["greet.yaml"]);
+    home_with(b"apiVersion: kreflex.dev/v1\nkind: \xff\xfe").check().exits(1).prints(&["greet.yaml"]);
 
-    let mut laughs = format!("{CLEAN}a0: &a0 [x]\n");
+    let mut expanding = format!("{CLEAN}a0: &a0 [x]\n");
     for level in 1..30 {
         let below = level - 1;
-        laughs += &format!("a{level}: &a{level} [*a{below}, *a{below}, *a{below}]\n");
+        expanding += &format!("a{level}: &a{level} [*a{below}, *a{below}, *a{below}]\n");
     }
-    site_with(laughs).check().exits(1).says(&["greet.yaml"]);
+    home_with(expanding).check().exits(1).prints(&["greet.yaml"]);
 }
 
 #[test]
 fn check_reports_every_broken_rule() {
-    let site = site_with(CLEAN.replace("filters", "filtres"));
-    site.add_rule(Rule::new("second").plugin("absent.wasm"));
-    site.add_rule(Rule::new("fine"));
-    site.check().exits(1).says(&["filtres", "absent.wasm"]);
+    let home = home_with(CLEAN.replace("filters", "filtres"));
+    home.add_rule(Rule::new("second").plugin("absent.wasm"));
+    home.add_rule(Rule::new("fine"));
+    home.check().exits(1).prints(&["filtres", "absent.wasm"]);
 }
 
 #[test]
 fn a_rule_that_does_not_load_fails_alone_even_in_a_shared_file() {
-    let world = World::new();
-    let broken = world.rule("broken").watch(json!({"lables": "x"}));
-    world.write("both.yaml", format!("{broken}\n---\n{}", world.rule("fine")));
-    world.write("garbage.yaml", "apiVersion: kreflex.dev/v1\nspec: [");
-    let host = world.launch().ready();
+    let env = TestEnv::new();
+    let broken = env.rule("broken").watch(json!({"lables": "x"}));
+    env.write("both.yaml", format!("{broken}\n---\n{}", env.rule("fine")));
+    env.write("garbage.yaml", "apiVersion: kreflex.dev/v1\nspec: [");
+    let host = env.launch().ready();
 
     assert!(host.wait_for_state("broken", "Failed").contains("lables"));
     host.wait_for_log("garbage.yaml");
     host.wait_for_state("fine", "Running");
-    world.api.create(config_map("a"));
-    world.expect(&host, "fine", &["Added a"]);
+    env.api.create(config_map("a"));
+    env.expect(&host, "fine", &["Added a"]);
 }

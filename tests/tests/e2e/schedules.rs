@@ -7,8 +7,8 @@ use kreflex_e2e::*;
 
 const DAY: u64 = 86_400;
 
-fn with_sources(world: &World, name: &str, sources: Value) -> Rule {
-    world.rule(name).spec(json!({"sources": sources}))
+fn with_sources(env: &TestEnv, name: &str, sources: Value) -> Rule {
+    env.rule(name).spec(json!({"sources": sources}))
 }
 
 fn now() -> u64 {
@@ -23,14 +23,14 @@ fn due(event: &Value) -> u64 {
     earliest + (of_day + DAY - earliest % DAY) % DAY
 }
 
-fn wait_for_events(world: &World, rule: &str, count: usize) -> Vec<Value> {
-    wait_while_growing(&format!("events from {rule}"), count, || world.sink.events(rule).len());
-    world.sink.events(rule)
+fn wait_for_events(env: &TestEnv, rule: &str, count: usize) -> Vec<Value> {
+    wait_while_growing(&format!("events from {rule}"), count, || env.endpoint.events(rule).len());
+    env.endpoint.events(rule)
 }
 
 #[test]
 fn a_schedule_runs_at_its_times_in_its_zone() {
-    let world = World::new();
+    let env = TestEnv::new();
     // Kathmandu is 5:45 ahead all year, so these minutes are a quarter of an hour off in UTC.
     let minute = (now() / 60 + 45) % 60;
     let minutes: Vec<_> = (0..10).map(|later| ((minute + later) % 60).to_string()).collect();
@@ -39,11 +39,11 @@ fn a_schedule_runs_at_its_times_in_its_zone() {
         {"name": "utc", "schedule": {"cron": cron}},
         {"name": "nepal", "schedule": {"cron": cron, "timeZone": "Asia/Kathmandu"}},
     ]);
-    world.add_rule(with_sources(&world, "clock", sources));
+    env.add_rule(with_sources(&env, "clock", sources));
     let began = now();
-    let _host = world.start();
+    let _host = env.start();
 
-    let events = wait_for_events(&world, "clock", 2);
+    let events = wait_for_events(&env, "clock", 2);
 
     for event in &events {
         assert_eq!((event.text("/type"), event.text("/source")), ("Schedule", "nepal"));
@@ -57,31 +57,31 @@ fn a_schedule_runs_at_its_times_in_its_zone() {
 fn downtime_is_made_up_for_by_one_run() {
     // The runs must fall while the host is down, and a busy machine may take too long to get it there.
     let mut lead = 2;
-    let (world, last) = wait_for("a host to stop before its first run", || {
-        let world = World::new();
+    let (env, last) = wait_for("a host to stop before its first run", || {
+        let env = TestEnv::new();
         let first = now() + lead;
         let seconds: Vec<_> = (first..first + 3).map(|time| (time % 60).to_string()).collect();
         let sources = json!([{"schedule": {"cron": format!("{} * * * * *", seconds.join(","))}}, {"startup": {}}]);
-        world.add_rule(with_sources(&world, "clock", sources));
-        let host = world.start();
-        wait_for_events(&world, "clock", 1);
+        env.add_rule(with_sources(&env, "clock", sources));
+        let host = env.start();
+        wait_for_events(&env, "clock", 1);
         host.stop();
         lead = (lead * 2).min(50);
-        (now() < first).then_some((world, first + 2))
+        (now() < first).then_some((env, first + 2))
     });
     while now() <= last {
         sleep(Duration::from_millis(100));
     }
 
     for _ in 0..2 {
-        let before = world.sink.accepted();
-        let host = world.start();
-        wait_for_events(&world, "clock", before + 1);
+        let before = env.endpoint.accepted();
+        let host = env.start();
+        wait_for_events(&env, "clock", before + 1);
         host.wait_for_queued("clock", 0);
         host.stop();
     }
 
-    let runs = world.sink.events("clock").into_iter().filter(|event| event["type"] == "Schedule");
+    let runs = env.endpoint.events("clock").into_iter().filter(|event| event["type"] == "Schedule");
     let runs: Vec<_> = runs.map(|run| due(&run)).filter(|time| *time <= last).collect();
     assert_eq!(runs, [last]);
 }
@@ -93,31 +93,31 @@ fn a_schedule_that_cannot_run_is_refused_with_its_cause() {
         (json!({"cron": "0 0 30 2 *"}), "never"),
         (json!({"cron": "0 3 * * *", "timeZone": "Mars/Olympus"}), "Mars/Olympus"),
     ] {
-        let site = Site::default();
-        site.add_rule(Rule::new("clock").spec(json!({"sources": [{"schedule": schedule}]})));
-        site.check().exits(1).says(&["clock.yaml", cause]);
+        let home = HomeDir::default();
+        home.add_rule(Rule::new("clock").spec(json!({"sources": [{"schedule": schedule}]})));
+        home.check().exits(1).prints(&["clock.yaml", cause]);
     }
 }
 
 #[test]
 fn startup_comes_once_in_each_process_and_not_on_a_reload() {
-    let world = World::new();
-    world.write("p.wasm", Plugin::echo("v1").wasm());
-    world.add_rule(with_sources(&world, "boot", json!([{"startup": {}}])).plugin("p.wasm"));
-    let host = world.start();
-    wait_for_events(&world, "boot", 1);
+    let env = TestEnv::new();
+    env.write("p.wasm", Plugin::echo("v1").wasm());
+    env.add_rule(with_sources(&env, "boot", json!([{"startup": {}}])).plugin("p.wasm"));
+    let host = env.start();
+    wait_for_events(&env, "boot", 1);
 
     let second = Plugin::echo("v2").wasm();
-    world.write("p.wasm", &second);
+    env.write("p.wasm", &second);
     host.wait_for_plugin("boot", &second);
     host.wait_for_queued("boot", 0);
     host.stop();
-    assert_eq!(world.sink.accepted(), 1);
-    let host = world.start();
-    wait_for_events(&world, "boot", 2);
+    assert_eq!(env.endpoint.accepted(), 1);
+    let host = env.start();
+    wait_for_events(&env, "boot", 2);
     host.wait_for_queued("boot", 0);
 
-    let events = world.sink.events("boot");
+    let events = env.endpoint.events("boot");
     assert_eq!(Value::from_iter(events.iter().map(|event| event.text("/type"))), json!(["Startup", "Startup"]));
     assert_ne!(events[0]["id"], events[1]["id"]);
 }

@@ -1,4 +1,4 @@
-//! The state folder: who may use it, how large it gets, and what happens when it fails.
+//! The state directory: who may use it, how large it gets, and what happens when it fails.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
@@ -6,21 +6,21 @@ use std::path::PathBuf;
 
 use kreflex_e2e::*;
 
-/// A stopped host's world, whose state knows the object `old`.
-fn world_with_state() -> World {
-    let world = World::new();
-    world.api.create(config_map("old"));
-    world.add_rule(world.rule("all"));
-    world.start().stop();
-    world
+/// A test environment whose host has stopped, with the object `old` in its store.
+fn env_with_state() -> TestEnv {
+    let env = TestEnv::new();
+    env.api.create(config_map("old"));
+    env.add_rule(env.rule("all"));
+    env.start().stop();
+    env
 }
 
 /// Leaves the store as one file with no write-ahead log to override it, and returns that file.
-fn bare_database(world: &World) -> PathBuf {
+fn bare_database(env: &TestEnv) -> PathBuf {
     for side_file in ["state/state.db-wal", "state/state.db-shm"] {
-        let _ = fs::remove_file(world.path(side_file));
+        let _ = fs::remove_file(env.path(side_file));
     }
-    world.path("state/state.db")
+    env.path("state/state.db")
 }
 
 /// A patch of 100 KB that will not compress.
@@ -30,23 +30,23 @@ fn bulk(seed: usize) -> Value {
 }
 
 /// Creates objects of 100 KB, and returns the events to expect.
-fn create_bulky(world: &World, count: usize) -> Vec<String> {
-    let create = |number| world.api.create(config_map(&format!("bulky-{number}")).with(bulk(number)));
+fn create_bulky(env: &TestEnv, count: usize) -> Vec<String> {
+    let create = |number| env.api.create(config_map(&format!("bulky-{number}")).with(bulk(number)));
     (0..count).map(|number| format!("Added {}", create(number).name())).collect()
 }
 
-fn brief_rule(world: &World) -> Rule {
+fn brief_rule(env: &TestEnv) -> Rule {
     let brief = json!({"rule": "all", "id": "${event.id}", "type": "${event.type}", "object": {"metadata": "${object.metadata}"}});
-    world.rule("all").actions(json!([{"http": {"endpoint": "sink", "body": brief}}]))
+    env.rule("all").actions(json!([{"http": {"endpoint": "sink", "body": brief}}]))
 }
 
 #[test]
 fn the_state_is_private_to_its_user() {
-    let world = world_with_state();
-    let _host = world.start();
+    let env = env_with_state();
+    let _host = env.start();
 
-    let files = fs::read_dir(world.path("state")).unwrap().map(|file| file.unwrap().path());
-    for path in files.chain([world.path("state")]).filter(|path| path.is_file() || path.is_dir()) {
+    let files = fs::read_dir(env.path("state")).unwrap().map(|file| file.unwrap().path());
+    for path in files.chain([env.path("state")]).filter(|path| path.is_file() || path.is_dir()) {
         let mode = fs::metadata(&path).unwrap().permissions().mode();
         assert_eq!(mode & 0o077, 0, "{} has mode {mode:o}", path.display());
     }
@@ -54,121 +54,121 @@ fn the_state_is_private_to_its_user() {
 
 #[test]
 fn a_second_process_is_refused_and_the_first_goes_on() {
-    let world = world_with_state();
-    let host = world.start();
+    let env = env_with_state();
+    let host = env.start();
 
-    world.launch().finish().fails_with_line(&["state", "in use"]);
+    env.launch().finish().fails_with_line(&["state", "in use"]);
 
-    world.control(&["status"]).succeeds();
-    world.api.create(config_map("a"));
-    world.expect(&host, "all", &["Added a"]);
+    env.control(&["status"]).succeeds();
+    env.api.create(config_map("a"));
+    env.expect(&host, "all", &["Added a"]);
 }
 
 #[test]
-fn a_state_folder_may_have_a_path_too_long_for_a_socket() {
-    let world = World::new();
-    world.add_rule(world.rule("all"));
-    let state = world.path(&"long/".repeat(30));
+fn a_state_directory_may_have_a_path_too_long_for_a_socket() {
+    let env = TestEnv::new();
+    env.add_rule(env.rule("all"));
+    let state = env.path(&"long/".repeat(30));
     let state = state.to_str().unwrap();
 
-    let _host = Process::spawn(&mut world.command(&["run", "rules", "--state", state]));
+    let _host = Process::spawn(&mut env.command(&["run", "rules", "--state", state]));
 
-    wait_until("the host to answer", || world.kreflex(&["status", "--state", state]).stdout.contains("Running"));
+    wait_until("the host to respond", || env.kreflex(&["status", "--state", state]).stdout.contains("Running"));
 }
 
 #[test]
 fn a_newer_format_is_refused_and_left_untouched() {
-    let world = world_with_state();
-    let file = bare_database(&world);
+    let env = env_with_state();
+    let file = bare_database(&env);
     let mut bytes = fs::read(&file).unwrap();
-    // SQLite keeps `user_version` here.
+    // SQLite keeps `user_version` at this offset.
     bytes[60..64].copy_from_slice(&9999_u32.to_be_bytes());
     fs::write(&file, &bytes).unwrap();
 
-    world.launch().finish().fails_with_line(&["newer", "9999"]);
+    env.launch().finish().fails_with_line(&["newer", "9999"]);
 
     assert!(fs::read(&file).unwrap() == bytes);
 }
 
 #[test]
 fn a_damaged_store_is_refused_and_moving_it_away_starts_afresh() {
-    let world = world_with_state();
-    let file = bare_database(&world);
+    let env = env_with_state();
+    let file = bare_database(&env);
     let whole = fs::read(&file).unwrap();
-    let mut scribbled = whole.clone();
-    scribbled[whole.len() / 2..].fill(0xa5);
+    let mut corrupted = whole.clone();
+    corrupted[whole.len() / 2..].fill(0xa5);
 
-    for damaged in [b"not a database ".repeat(500), whole[..whole.len() / 2].to_vec(), scribbled] {
+    for damaged in [b"not a database ".repeat(500), whole[..whole.len() / 2].to_vec(), corrupted] {
         fs::write(&file, damaged).unwrap();
-        world.launch().finish().fails_with_line(&["damaged", "state"]);
+        env.launch().finish().fails_with_line(&["damaged", "state"]);
     }
 
-    fs::rename(world.path("state"), world.path("state.damaged")).unwrap();
-    let host = world.start();
-    world.api.create(config_map("sentinel"));
-    world.expect(&host, "all", &["Added sentinel"]);
+    fs::rename(env.path("state"), env.path("state.damaged")).unwrap();
+    let host = env.start();
+    env.api.create(config_map("sentinel"));
+    env.expect(&host, "all", &["Added sentinel"]);
 }
 
 #[test]
 fn the_store_does_not_keep_what_has_been_delivered() {
-    let world = World::new();
-    world.add_rule(brief_rule(&world));
-    let a = world.api.create(config_map("a"));
-    let host = world.start();
+    let env = TestEnv::new();
+    env.add_rule(brief_rule(&env));
+    let a = env.api.create(config_map("a"));
+    let host = env.start();
 
     for round in 1..=100 {
-        world.api.patch(&a, bulk(round));
-        wait_until("the event", || world.sink.accepted() == round);
+        env.api.patch(&a, bulk(round));
+        wait_until("the event", || env.endpoint.accepted() == round);
     }
     host.stop();
 
-    let files = fs::read_dir(world.path("state")).unwrap().flatten();
+    let files = fs::read_dir(env.path("state")).unwrap().flatten();
     let size: u64 = files.map(|file| file.metadata().unwrap().len()).sum();
     assert!(size < 10_000_000, "{size} bytes remain of the 20 MB that passed through");
 }
 
 #[test]
-fn at_the_state_limit_intake_pauses_until_delivery_makes_room() {
-    let world = World::new();
-    world.sink.answer(|_| Reply::status(503));
-    world.add_rule(brief_rule(&world));
-    let a = world.api.create(config_map("a"));
-    let host = world.launch().args(&["--state-limit", "2Mi"]).start();
+fn the_state_limit_applies_backpressure_until_delivery_catches_up() {
+    let env = TestEnv::new();
+    env.endpoint.respond_with(|_| Response::status(503));
+    env.add_rule(brief_rule(&env));
+    let a = env.api.create(config_map("a"));
+    let host = env.launch().args(&["--state-limit", "2Mi"]).start();
 
     for round in 0..40 {
-        world.api.patch(&a, bulk(round));
+        env.api.patch(&a, bulk(round));
     }
     host.wait_for_log("state store is full");
     assert!(host.rule("all")["queued"].as_u64() < Some(40));
 
-    world.sink.accept_all();
-    world.expect(&host, "all", &["Modified a"; 40]);
+    env.endpoint.accept_all();
+    env.expect(&host, "all", &["Modified a"; 40]);
 }
 
-/// Starts a host and fills its disk. Returns it with the events that it owes.
-fn fill_the_disk(world: &World) -> (Host, Vec<String>) {
-    world.add_rule(brief_rule(world));
-    let host = world.launch().file_size_limit(1 << 20).start();
-    let owed = create_bulky(world, 30);
-    let complaint = host.wait_for_log("cannot save state");
-    assert_eq!(complaint.text("/level").to_lowercase(), "error");
-    (host, owed)
+/// Starts a host and fills its disk. Returns the host and the events that it must deliver.
+fn fill_the_disk(env: &TestEnv) -> (Host, Vec<String>) {
+    env.add_rule(brief_rule(env));
+    let host = env.launch().file_size_limit(1 << 20).start();
+    let wanted_events = create_bulky(env, 30);
+    let error = host.wait_for_log("cannot save state");
+    assert_eq!(error.text("/level").to_lowercase(), "error");
+    (host, wanted_events)
 }
 
 #[test]
 fn a_host_that_dies_on_a_full_disk_has_claimed_no_false_progress() {
-    let world = World::new();
-    let (host, owed) = fill_the_disk(&world);
-    assert!(world.sink.accepted() < owed.len(), "it acted on what it could not have saved");
+    let env = TestEnv::new();
+    let (host, wanted_events) = fill_the_disk(&env);
+    assert!(env.endpoint.accepted() < wanted_events.len(), "the host acted on what it could not have saved");
     host.kill();
 
-    let host = world.start();
-    world.api.create(config_map("sentinel"));
-    world.sink.wait_for("all", "Added sentinel");
+    let host = env.start();
+    env.api.create(config_map("sentinel"));
+    env.endpoint.wait_for("all", "Added sentinel");
     host.wait_for_queued("all", 0);
 
-    let events = world.sink.events("all");
-    for wanted in owed {
+    let events = env.endpoint.events("all");
+    for wanted in wanted_events {
         let ids: std::collections::HashSet<_> =
             events.iter().filter(|e| summary(e) == wanted).map(|e| e.text("/id")).collect();
         assert_eq!(ids.len(), 1, "{wanted} came under the ids {ids:?}");
@@ -178,53 +178,53 @@ fn a_host_that_dies_on_a_full_disk_has_claimed_no_false_progress() {
 /// Only Linux can lift the limit of a process that is running.
 #[cfg(target_os = "linux")]
 #[test]
-fn a_host_recovers_by_itself_once_the_disk_has_room() {
+fn a_host_recovers_by_itself_once_the_disk_has_free_space() {
     use rustix::process::{Resource, getrlimit, prlimit};
-    let world = World::new();
-    let (host, owed) = fill_the_disk(&world);
+    let env = TestEnv::new();
+    let (host, wanted_events) = fill_the_disk(&env);
 
     prlimit(Some(host.process.pid()), Resource::Fsize, getrlimit(Resource::Fsize)).unwrap();
 
-    world.expect(&host, "all", &owed);
+    env.expect(&host, "all", &wanted_events);
 }
 
 #[test]
 fn state_from_another_cluster_is_refused_until_a_new_baseline_is_asked_for() {
-    let world = world_with_state();
+    let env = env_with_state();
     let other = Cluster::private();
-    let api = other.api().within(&world.namespace);
-    api.create(namespace(&world.namespace));
+    let api = other.api().within(&env.namespace);
+    api.create(namespace(&env.namespace));
     api.create(config_map("theirs"));
-    world.use_kubeconfig(&other.kubeconfig());
+    env.use_kubeconfig(&other.kubeconfig());
 
-    world.launch().finish().fails_with_line(&["another cluster", "--rebaseline"]);
+    env.launch().finish().fails_with_line(&["another cluster", "--rebaseline"]);
 
-    let host = world.launch().args(&["--rebaseline"]).start();
+    let host = env.launch().args(&["--rebaseline"]).start();
     api.create(config_map("sentinel"));
-    world.expect(&host, "all", &["Added sentinel"]);
+    env.expect(&host, "all", &["Added sentinel"]);
     host.stop();
 
-    // A flag that is left in place must not cost the events of every later restart.
+    // A flag that stays on the command line must not cost the events of every later restart.
     api.create(config_map("later"));
-    let host = world.launch().args(&["--rebaseline"]).start();
-    world.expect(&host, "all", &["Added sentinel", "Added later"]);
+    let host = env.launch().args(&["--rebaseline"]).start();
+    env.expect(&host, "all", &["Added sentinel", "Added later"]);
     host.stop();
 
     // A user who may not read kube-system is stopped all the same.
-    let user = User::new(&world.api, "host");
+    let user = User::new(&env.api, "host");
     user.grant(&["list", "watch"], "configmaps");
-    world.use_kubeconfig(&world.cluster.kubeconfig_with(&user.token()));
-    world.launch().finish().fails_with_line(&["another cluster"]);
+    env.use_kubeconfig(&env.cluster.kubeconfig_with(&user.token()));
+    env.launch().finish().fails_with_line(&["another cluster"]);
 }
 
 #[test]
 fn a_restored_etcd_is_reported_and_yields_no_false_deletes() {
-    let world = World::on(Cluster::private());
-    let api = || world.cluster.api().within(&world.namespace);
-    world.api.create(config_map("old"));
-    let backup = world.cluster.back_up();
-    world.add_rule(world.rule("all"));
-    let mut host = world.start();
+    let env = TestEnv::on(Cluster::private());
+    let api = || env.cluster.api().within(&env.namespace);
+    env.api.create(config_map("old"));
+    let backup = env.cluster.back_up();
+    env.add_rule(env.rule("all"));
+    let mut host = env.start();
     let mut wanted = Vec::new();
 
     for while_running in [true, false] {
@@ -235,20 +235,20 @@ fn a_restored_etcd_is_reported_and_yields_no_false_deletes() {
             client.create(config_map(&name));
             wanted.push(format!("Added {name}"));
         }
-        world.expect(&host, "all", &wanted);
+        env.expect(&host, "all", &wanted);
 
         if while_running {
-            world.cluster.restore(&backup);
+            env.cluster.restore(&backup);
         } else {
             host.stop();
-            world.cluster.restore(&backup);
-            host = world.start();
+            env.cluster.restore(&backup);
+            host = env.start();
         }
 
         assert_eq!(host.wait_for_log("restored").text("/level").to_lowercase(), "warn");
         host.wait_for_state("all", "Running");
         api().create(config_map(&format!("after-{while_running}")));
         wanted.push(format!("Added after-{while_running}"));
-        world.expect(&host, "all", &wanted);
+        env.expect(&host, "all", &wanted);
     }
 }

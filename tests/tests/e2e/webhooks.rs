@@ -8,24 +8,24 @@ use kreflex_e2e::*;
 
 const TOKEN: &str = "Authorization: Bearer sesame\r\n";
 
-fn hook(world: &World, patch: Value) -> Rule {
+fn hook(env: &TestEnv, patch: Value) -> Rule {
     let webhook = json!({"path": "/hook", "token": {"env": "HOOK_SECRET"}}).with(patch);
-    world.rule("hook").spec(json!({"sources": [{"webhook": webhook}]}))
+    env.rule("hook").spec(json!({"sources": [{"webhook": webhook}]}))
 }
 
-fn start(world: &World) -> Host {
-    world.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("HOOK_SECRET", "sesame").start()
+fn start(env: &TestEnv) -> Host {
+    env.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("HOOK_SECRET", "sesame").start()
 }
 
 /// Sends raw HTTP, and reads until the host closes the connection.
 fn exchange(host: &Host, requests: &[u8]) -> String {
     let mut stream = TcpStream::connect(host.wait_for_log("listening for webhooks").text("/address")).unwrap();
     stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
-    // A refusal may come, and the connection be reset, before all has been sent.
+    // The host may respond with an error and reset the connection before the whole request is sent.
     let _ = stream.write_all(requests);
-    let mut answers = Vec::new();
-    let _ = stream.read_to_end(&mut answers);
-    String::from_utf8(answers).unwrap()
+    let mut responses = Vec::new();
+    let _ = stream.read_to_end(&mut responses);
+    String::from_utf8(responses).unwrap()
 }
 
 fn request(target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
@@ -34,11 +34,11 @@ fn request(target: &str, headers: &str, body: &[u8]) -> Vec<u8> {
 }
 
 #[track_caller]
-fn status(answer: &str) -> u16 {
-    answer.split(' ').nth(1).expect("no answer").parse().unwrap()
+fn status(response: &str) -> u16 {
+    response.split(' ').nth(1).expect("no response").parse().unwrap()
 }
 
-/// Like a real sender, it tries again when told to.
+/// Sends a call, retries on 429 and 503 as a real sender would, and returns the status.
 #[track_caller]
 fn post(host: &Host, target: &str, headers: &str, body: &str) -> u16 {
     let request = request(target, &format!("{headers}Connection: close\r\n"), body.as_bytes());
@@ -47,17 +47,17 @@ fn post(host: &Host, target: &str, headers: &str, body: &str) -> u16 {
 
 /// Asserts that exactly these bodies have been delivered.
 #[track_caller]
-fn expect_bodies(world: &World, host: &Host, wanted: Value) {
+fn expect_bodies(env: &TestEnv, host: &Host, wanted: Value) {
     host.wait_for_queued("hook", 0);
-    let bodies = world.sink.events("hook").into_iter().map(|mut event| event["data"]["body"].take());
+    let bodies = env.endpoint.events("hook").into_iter().map(|mut event| event["data"]["body"].take());
     assert_eq!(Value::from_iter(bodies), wanted);
 }
 
 #[test]
 fn a_call_with_the_token_becomes_an_event_without_its_credentials() {
-    let world = World::new();
-    world.add_rule(hook(&world, json!({})));
-    let host = start(&world);
+    let env = TestEnv::new();
+    env.add_rule(hook(&env, json!({})));
+    let host = start(&env);
 
     for wrong in ["", "Authorization: Bearer \r\n", "Authorization: Bearer sesam\r\n", "Authorization: sesame\r\n"] {
         assert_eq!(post(&host, "/hook", wrong, "wrong"), 401, "{wrong}");
@@ -67,20 +67,20 @@ fn a_call_with_the_token_becomes_an_event_without_its_credentials() {
     assert_eq!(post(&host, "/hook?env=a%20b", &headers, r#"{"n": 1}"#), 202);
     assert_eq!(post(&host, "/hook", TOKEN, "${plain} text"), 202);
 
-    expect_bodies(&world, &host, json!([{"n": 1}, "${plain} text"]));
-    let event = &world.sink.events("hook")[0];
+    expect_bodies(&env, &host, json!([{"n": 1}, "${plain} text"]));
+    let event = &env.endpoint.events("hook")[0];
     let fields = ["/type", "/data/method", "/data/path", "/data/query/env", "/data/headers/x-kind"];
     assert_eq!(fields.map(|field| event.text(field)), ["Webhook", "POST", "/hook", "a b", "push"]);
-    assert!(!event.to_string().contains("sesame") && !world.state_holds("sesame"));
+    assert!(!event.to_string().contains("sesame") && !env.state_contains("sesame"));
     assert_eq!(host.logs_with("sesame"), [] as [Value; 0]);
 }
 
 #[test]
 fn a_signature_must_be_of_this_body_with_this_key() {
-    let world = World::new();
+    let env = TestEnv::new();
     let signed = json!({"token": null, "hmacSha256": {"header": "X-Signature", "secret": {"env": "HOOK_SECRET"}}});
-    world.add_rule(hook(&world, signed));
-    let host = start(&world);
+    env.add_rule(hook(&env, signed));
+    let host = start(&env);
     let sign = |prefix: &str, key: &str, body: &str| format!("X-Signature: {prefix}{}\r\n", hmac_sha256(key, body));
 
     let empty = "X-Signature: sha256=\r\n";
@@ -91,33 +91,33 @@ fn a_signature_must_be_of_this_body_with_this_key() {
     assert_eq!(post(&host, "/hook", &sign("sha256=", "sesame", "2"), "2"), 202);
     assert_eq!(post(&host, "/hook", &sign("", "sesame", "3"), "3"), 202);
 
-    expect_bodies(&world, &host, json!([2, 3]));
-    assert_eq!(world.sink.events("hook")[0]["data"]["headers"]["x-signature"], Value::Null);
+    expect_bodies(&env, &host, json!([2, 3]));
+    assert_eq!(env.endpoint.events("hook")[0]["data"]["headers"]["x-signature"], Value::Null);
 }
 
 #[test]
 fn a_webhook_needs_a_secret() {
-    let world = World::new();
-    world.add_rule(hook(&world, json!({"token": null})));
-    world.check().exits(1).says(&["token", "hmacSha256"]);
+    let env = TestEnv::new();
+    env.add_rule(hook(&env, json!({"token": null})));
+    env.check().exits(1).prints(&["token", "hmacSha256"]);
 
-    let file = world.write_home("token", "");
-    world.add_rule(hook(&world, json!({"token": {"env": null, "file": file}})));
-    let host = start(&world);
+    let file = env.write_home("token", "");
+    env.add_rule(hook(&env, json!({"token": {"env": null, "file": file}})));
+    let host = start(&env);
     let empty = request("/hook", "Authorization: Bearer \r\nConnection: close\r\n", b"1");
     assert_eq!(status(&exchange(&host, &empty)), 503);
 
-    world.write_home("token", "sesame\n");
+    env.write_home("token", "sesame\n");
     assert_eq!(post(&host, "/hook", TOKEN, "2"), 202);
-    expect_bodies(&world, &host, json!([2]));
+    expect_bodies(&env, &host, json!([2]));
 }
 
 #[test]
 fn a_body_that_is_too_large_or_too_deep_is_refused() {
-    let world = World::new();
+    let env = TestEnv::new();
     let size = json!({"rule": "hook", "data": {"body": "${size(event.data.body)}"}});
-    world.add_rule(hook(&world, json!({})).actions(json!([{"http": {"endpoint": "sink", "body": size}}])));
-    let host = start(&world);
+    env.add_rule(hook(&env, json!({})).actions(json!([{"http": {"endpoint": "sink", "body": size}}])));
+    let host = start(&env);
     let largest = 1 << 20;
 
     let head = format!("POST /hook HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{TOKEN}");
@@ -131,14 +131,14 @@ fn a_body_that_is_too_large_or_too_deep_is_refused() {
     assert_eq!(post(&host, "/hook", TOKEN, &nested(100)), 202);
     assert_eq!(post(&host, "/hook", TOKEN, &"x".repeat(largest)), 202);
 
-    expect_bodies(&world, &host, json!([1, largest]));
+    expect_bodies(&env, &host, json!([1, largest]));
 }
 
 #[test]
-fn a_flood_is_told_to_come_back_and_strangers_cannot_use_up_the_rate() {
-    let world = World::new();
-    world.add_rule(hook(&world, json!({})));
-    let host = start(&world);
+fn a_flood_is_rate_limited_and_unauthenticated_calls_do_not_count() {
+    let env = TestEnv::new();
+    env.add_rule(hook(&env, json!({})));
+    let host = start(&env);
     // These bodies count and are then refused, with no wait for the disk, so a busy machine is quick enough.
     let flood = |headers: &str| {
         let last = request("/hook", &format!("{headers}Connection: close\r\n"), b"\xff");
@@ -146,57 +146,57 @@ fn a_flood_is_told_to_come_back_and_strangers_cannot_use_up_the_rate() {
     };
 
     assert_eq!(flood("").matches("HTTP/1.1 401").count(), 250);
-    let mut answers = flood(TOKEN);
-    assert!(answers.split("HTTP/1.1").skip(1).take(100).all(|answer| status(answer) == 400));
+    let mut responses = flood(TOKEN);
+    assert!(responses.split("HTTP/1.1").skip(1).take(100).all(|response| status(response) == 400));
     wait_until("a call to be refused", || {
-        answers += &flood(TOKEN);
-        answers.contains("HTTP/1.1 429")
+        responses += &flood(TOKEN);
+        responses.contains("HTTP/1.1 429")
     });
 
-    assert!(answers.contains("retry-after: 1"));
+    assert!(responses.contains("retry-after: 1"));
     assert_eq!(post(&host, "/hook", TOKEN, "1"), 202);
-    expect_bodies(&world, &host, json!([1]));
+    expect_bodies(&env, &host, json!([1]));
 }
 
 #[test]
 fn an_acknowledged_call_and_its_id_outlast_a_crash() {
-    let world = World::new();
-    world.sink.answer(|_| Reply::status(503));
-    world.add_rule(hook(&world, json!({"idHeader": "X-Delivery"})));
+    let env = TestEnv::new();
+    env.endpoint.respond_with(|_| Response::status(503));
+    env.add_rule(hook(&env, json!({"idHeader": "X-Delivery"})));
     let deliver = |host: &Host, id: u32| post(host, "/hook", &format!("{TOKEN}X-Delivery: {id}\r\n"), &id.to_string());
 
     for id in 1..=3 {
-        let host = start(&world);
+        let host = start(&env);
         assert_eq!(deliver(&host, id), 202);
         host.kill();
     }
-    world.sink.accept_all();
-    let host = start(&world);
-    expect_bodies(&world, &host, json!([1, 2, 3]));
+    env.endpoint.accept_all();
+    let host = start(&env);
+    expect_bodies(&env, &host, json!([1, 2, 3]));
 
     assert_eq!([1, 3, 4, 4].map(|id| deliver(&host, id)), [200, 200, 202, 200]);
     assert_eq!([0, 0].map(|_| post(&host, "/hook", TOKEN, "0")), [202, 202]);
-    expect_bodies(&world, &host, json!([1, 2, 3, 4, 0, 0]));
+    expect_bodies(&env, &host, json!([1, 2, 3, 4, 0, 0]));
 }
 
 #[test]
 fn each_key_of_a_webhook_has_its_own_timer() {
-    let world = World::new();
+    let env = TestEnv::new();
     let forward = json!([{"http": {"endpoint": "sink", "body": EVENT}}]);
-    world.write("p.wasm", Plugin::returning(json!({"actions": forward, "requeueAfter": "500ms"})).wasm());
-    world.add_rule(hook(&world, json!({})).plugin("p.wasm").delivery(json!({"key": "event.data.body"})));
-    let host = start(&world);
+    env.write("p.wasm", Plugin::returning(json!({"actions": forward, "requeueAfter": "500ms"})).wasm());
+    env.add_rule(hook(&env, json!({})).plugin("p.wasm").delivery(json!({"key": "event.data.body"})));
+    let host = start(&env);
     assert_eq!(["a", "b"].map(|key| post(&host, "/hook", TOKEN, key)), [202, 202]);
-    let calls = || world.sink.events("hook").iter().filter(|event| event["type"] == "Webhook").count();
+    let calls = || env.endpoint.events("hook").iter().filter(|event| event["type"] == "Webhook").count();
     wait_until("both calls to be delivered", || calls() == 2);
 
     // Both come due while the host is down, and the new version sets no more.
     host.stop();
-    let before = world.sink.accepted();
-    world.write("p.wasm", Plugin::acting(forward).wasm());
+    let before = env.endpoint.accepted();
+    env.write("p.wasm", Plugin::acting(forward).wasm());
     std::thread::sleep(Duration::from_millis(600));
-    let _host = start(&world);
+    let _host = start(&env);
 
-    let requests = world.sink.wait_for_requests(before + 2);
+    let requests = env.endpoint.wait_for_requests(before + 2);
     assert!(requests[before..].iter().all(|request| request.json()["data"]["reason"] == "requeue"));
 }

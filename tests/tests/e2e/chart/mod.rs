@@ -11,89 +11,89 @@ use crate::tools::tool;
 
 const CHART: &str = "deploy/helm/kreflex";
 
-fn restricted_world() -> World {
-    let world = World::new();
-    world.api.patch(&namespace(&world.namespace), label("pod-security.kubernetes.io/enforce", "restricted"));
-    world
+fn restricted_env() -> TestEnv {
+    let env = TestEnv::new();
+    env.api.patch(&namespace(&env.namespace), label("pod-security.kubernetes.io/enforce", "restricted"));
+    env
 }
 
-fn helm(world: &World, arguments: &[&str]) -> Finished {
-    Process::run(tool("helm", world).args(arguments).args(["--namespace", &world.namespace]), "")
+fn helm(env: &TestEnv, arguments: &[&str]) -> Finished {
+    Process::run(tool("helm", env).args(arguments).args(["--namespace", &env.namespace]), "")
 }
 
-fn kubectl(world: &World, arguments: &[&str], input: &str) -> Finished {
-    Process::run(world.cluster.kubectl().args(arguments), input)
+fn kubectl(env: &TestEnv, arguments: &[&str], input: &str) -> Finished {
+    Process::run(env.cluster.kubectl().args(arguments), input)
 }
 
-/// Installs the chart and gives its Deployment.
-fn install(world: &World, values: Value) -> Value {
-    let values = world.write_home("values.json", values.to_string());
-    helm(world, &["install", "kreflex", CHART, "--values", values.to_str().unwrap()]).succeeds();
-    deployment(world, "kreflex")
+/// Installs the chart and returns its Deployment.
+fn install(env: &TestEnv, values: Value) -> Value {
+    let values = env.write_home("values.json", values.to_string());
+    helm(env, &["install", "kreflex", CHART, "--values", values.to_str().unwrap()]).succeeds();
+    deployment(env, "kreflex")
 }
 
-fn deployment(world: &World, name: &str) -> Value {
-    world.api.get(&object("apps/v1", "Deployment", name)).unwrap()
+fn deployment(env: &TestEnv, name: &str) -> Value {
+    env.api.get(&object("apps/v1", "Deployment", name)).unwrap()
 }
 
 /// Applies what a `kreflex` command prints.
-fn apply(world: &World, arguments: &[&str]) {
-    kubectl(world, &["apply", "--server-side", "-f", "-"], &world.kreflex(arguments).succeeds().stdout).succeeds();
+fn apply(env: &TestEnv, arguments: &[&str]) {
+    kubectl(env, &["apply", "--server-side", "-f", "-"], &env.kreflex(arguments).succeeds().stdout).succeeds();
 }
 
-fn send_rules(world: &World) {
-    apply(world, &["pack", "rules", "--name", "my-rules", "--namespace", &world.namespace]);
+fn send_rules(env: &TestEnv) {
+    apply(env, &["pack", "rules", "--name", "my-rules", "--namespace", &env.namespace]);
 }
 
-fn grant_rights(world: &World) {
-    apply(world, &["rbac", "rules", "--service-account", &format!("{}:kreflex", world.namespace)]);
+fn grant_permissions(env: &TestEnv) {
+    apply(env, &["rbac", "rules", "--service-account", &format!("{}:kreflex", env.namespace)]);
 }
 
 #[test]
 fn by_default_rules_come_through_the_api_and_state_outlasts_the_pod() {
-    let world = restricted_world();
-    let kubelet = Kubelet::admit(&world, &install(&world, json!({})));
+    let env = restricted_env();
+    let kubelet = Kubelet::admit(&env, &install(&env, json!({})));
     let host = kubelet.start();
-    let rule = world.rule("all").watch(json!({"kind": "Pod"})).filter(json!({"plugin": "pick.wasm"}));
+    let rule = env.rule("all").watch(json!({"kind": "Pod"})).filter(json!({"plugin": "pick.wasm"}));
     let workload = |name: &str| {
-        let template = deployment(&world, "kreflex")["spec"]["template"].clone();
-        world.api.create(object("v1", "Pod", name).with(template))
+        let template = deployment(&env, "kreflex")["spec"]["template"].clone();
+        env.api.create(object("v1", "Pod", name).with(template))
     };
-    let [first, second] = ["red", "blue"].map(|colour| Plugin::echo(colour).passing(colour).wasm());
+    let [first, second] = ["red", "blue"].map(|colour| Plugin::echo(colour).matching(colour).wasm());
 
-    world.add_rule(rule);
-    world.write("pick.wasm", &first);
-    grant_rights(&world);
-    send_rules(&world);
+    env.add_rule(rule);
+    env.write("pick.wasm", &first);
+    grant_permissions(&env);
+    send_rules(&env);
     host.wait_for_plugin("all", &first);
     workload("red");
-    world.expect(&host, "all", &["Added red"]);
+    env.expect(&host, "all", &["Added red"]);
     wait_until("an Event on the ConfigMap", || {
-        world.api.list("v1", "Event").iter().any(|event| event["involvedObject"]["name"] == "my-rules")
+        env.api.list("v1", "Event").iter().any(|event| event["involvedObject"]["name"] == "my-rules")
     });
 
-    world.write("pick.wasm", &second);
-    send_rules(&world);
+    env.write("pick.wasm", &second);
+    send_rules(&env);
     host.wait_for_plugin("all", &second);
-    Process::run(&mut kubelet.exec(&["status"]), "").succeeds().says(&["all", "Running"]);
+    Process::run(&mut kubelet.exec(&["status"]), "").succeeds().prints(&["all", "Running"]);
     assert_ne!(fs::read_dir(kubelet.localise("/var/lib/kreflex/cache")).unwrap().count(), 0);
 
     host.stop();
     workload("blue");
-    world.expect(&kubelet.start(), "all", &["Added red", "Added blue"]);
+    env.expect(&kubelet.start(), "all", &["Added red", "Added blue"]);
 
-    helm(&world, &["uninstall", "kreflex"]).succeeds();
-    let claim = world.api.get(&object("v1", "PersistentVolumeClaim", "kreflex")).unwrap();
+    helm(&env, &["uninstall", "kreflex"]).succeeds();
+    let claim = env.api.get(&object("v1", "PersistentVolumeClaim", "kreflex")).unwrap();
     assert_eq!(claim["metadata"]["deletionTimestamp"], Value::Null);
 }
 
 #[test]
 fn mounted_rules_reload_and_reach_their_endpoint_with_secrets() {
-    let world = restricted_world();
-    world.api.create(object("v1", "Secret", "urls").with(json!({"stringData": {"SINK_URL": world.sink.url()}})));
-    world.api.create(secret("chat", "hunter2"));
+    let env = restricted_env();
+    env.api.create(object("v1", "Secret", "urls").with(json!({"stringData": {"SINK_URL": env.endpoint.url()}})));
+    env.api.create(secret("chat", "hunter2"));
     let deployment = install(
-        &world,
+        &env,
         json!({
             "rules": {"selector": "", "mounted": ["my-rules"]},
             "state": {"persistent": false},
@@ -102,78 +102,78 @@ fn mounted_rules_reload_and_reach_their_endpoint_with_secrets() {
             "extraVolumeMounts": [{"name": "chat", "mountPath": "/var/run/chat", "readOnly": true}],
         }),
     );
-    assert!(world.api.list("rbac.authorization.k8s.io/v1", "Role").is_empty());
-    let rule = world.rule("all").watch(json!({"names": ["a"]})).endpoint("sink", json!({"url": {"env": "SINK_URL"}}));
-    world.add_rule(rule.clone());
-    grant_rights(&world);
-    send_rules(&world);
-    let kubelet = Kubelet::admit(&world, &deployment);
+    assert!(env.api.list("rbac.authorization.k8s.io/v1", "Role").is_empty());
+    let rule = env.rule("all").watch(json!({"names": ["a"]})).endpoint("sink", json!({"url": {"env": "SINK_URL"}}));
+    env.add_rule(rule.clone());
+    grant_permissions(&env);
+    send_rules(&env);
+    let kubelet = Kubelet::admit(&env, &deployment);
     let host = kubelet.start();
     host.wait_for_state("all", "Running");
 
     let header = json!({"headers": {"Authorization": {"file": kubelet.localise("/var/run/chat/password")}}});
-    world.add_rule(rule.endpoint("sink", header));
-    send_rules(&world);
+    env.add_rule(rule.endpoint("sink", header));
+    send_rules(&env);
     kubelet.sync_volumes();
     host.wait_for_log("rule reloaded");
-    world.api.create(config_map("a"));
+    env.api.create(config_map("a"));
 
-    world.expect(&host, "all", &["Added a"]);
-    assert_eq!(world.sink.requests()[0].header("authorization"), "hunter2");
+    env.expect(&host, "all", &["Added a"]);
+    assert_eq!(env.endpoint.requests()[0].header("authorization"), "hunter2");
 }
 
 #[test]
 fn every_value_installs_and_text_stays_text() {
-    let world = restricted_world();
+    let env = restricted_env();
     for (kind, plural) in [("ServiceMonitor", "servicemonitors"), ("PrometheusRule", "prometheusrules")] {
-        world.api.install(crd("monitoring.coreos.com", kind, plural));
+        env.api.install(crd("monitoring.coreos.com", kind, plural));
     }
-    world.api.create(object("v1", "Secret", "endpoints"));
-    world.api.create(secret("chat", "hunter2"));
+    env.api.create(object("v1", "Secret", "endpoints"));
+    env.api.create(secret("chat", "hunter2"));
     for name in ["1", "no"] {
-        world.api.create(config_map(name));
+        env.api.create(config_map(name));
     }
 
-    helm(&world, &["install", "kreflex", CHART, "--values", "deploy/tests/every-value.yaml"]).succeeds();
+    helm(&env, &["install", "kreflex", CHART, "--values", "deploy/tests/every-value.yaml"]).succeeds();
 
-    let deployment = deployment(&world, "on");
+    let deployment = deployment(&env, "on");
     let container = &deployment["spec"]["template"]["spec"]["containers"][0];
     assert!(items(&container["args"]).contains(&json!("--configmaps=team in (a, b),!draft")), "{container:#}");
     assert_eq!(container["env"][2], json!({"name": "KREFLEX_INSTANCE_ID", "value": "007"}));
     assert_eq!(container.text("/env/3/value"), "https://chat.example/{{ .x }}");
-    let alerts = world.api.get(&object("monitoring.coreos.com/v1", "PrometheusRule", "on")).unwrap();
-    let file = world.write_home("alerts.json", alerts["spec"].to_string());
-    Process::run(tool("promtool", &world).args(["check", "rules"]).arg(file), "").succeeds().says(&["9 rules"]);
-    let dashboard = world.api.get(&config_map("on-dashboard")).unwrap();
+    let alerts = env.api.get(&object("monitoring.coreos.com/v1", "PrometheusRule", "on")).unwrap();
+    let file = env.write_home("alerts.json", alerts["spec"].to_string());
+    Process::run(tool("promtool", &env).args(["check", "rules"]).arg(file), "").succeeds().prints(&["9 rules"]);
+    let dashboard = env.api.get(&config_map("on-dashboard")).unwrap();
     assert_eq!(serde_json::from_str::<Value>(dashboard.text("/data/kreflex.json")).unwrap()["uid"], "kreflex");
-    Kubelet::admit(&world, &deployment).start().stop().says(&["listening for webhooks"]);
+    Kubelet::admit(&env, &deployment).start().stop().prints(&["listening for webhooks"]);
 }
 
 #[test]
 fn the_plain_manifests_move_to_any_namespace_and_run() {
-    let world = World::new();
+    let env = TestEnv::new();
     for file in fs::read_dir(repository().join("deploy/manifests")).unwrap().flatten() {
-        world.write_home(&format!("base/{}", file.file_name().display()), fs::read(file.path()).unwrap());
+        env.write_home(&format!("base/{}", file.file_name().display()), fs::read(file.path()).unwrap());
     }
-    let overlay = json!({"namespace": world.namespace, "resources": ["../base"]});
-    world.write_home("overlay/kustomization.yaml", overlay.to_string());
+    let overlay = json!({"namespace": env.namespace, "resources": ["../base"]});
+    env.write_home("overlay/kustomization.yaml", overlay.to_string());
 
-    kubectl(&world, &["apply", "--server-side", "-k", world.path("overlay").to_str().unwrap()], "").succeeds();
+    kubectl(&env, &["apply", "--server-side", "-k", env.path("overlay").to_str().unwrap()], "").succeeds();
 
     let plain = pod("plain").to_string();
     wait_until("a pod with no security context to be refused", || {
-        let tried = kubectl(&world, &["create", "--dry-run=server", "-n", &world.namespace, "-f", "-"], &plain);
+        let tried = kubectl(&env, &["create", "--dry-run=server", "-n", &env.namespace, "-f", "-"], &plain);
         tried.stderr.contains("violates PodSecurity \"restricted")
     });
-    let host = Kubelet::admit(&world, &deployment(&world, "kreflex")).start();
-    world.add_rule(world.rule("all"));
-    send_rules(&world);
+    let host = Kubelet::admit(&env, &deployment(&env, "kreflex")).start();
+    env.add_rule(env.rule("all"));
+    send_rules(&env);
     host.wait_for_state("all", "Running");
 }
 
 #[test]
 fn wrong_values_are_refused() {
-    let site = Site::default();
+    let home = HomeDir::default();
     for (setting, cause) in [
         ("replicas=2", "set nats.url"),
         ("nats.url=nats.example:4222", "url"),
@@ -185,8 +185,8 @@ fn wrong_values_are_refused() {
         ("rules.selector=", "set rules.selector or rules.mounted"),
         ("serviceAccount.create=false", "set serviceAccount.name"),
     ] {
-        Process::run(tool("helm", &site).args(["template", "kreflex", CHART, "--set", setting]), "")
+        Process::run(tool("helm", &home).args(["template", "kreflex", CHART, "--set", setting]), "")
             .exits(1)
-            .says(&[cause]);
+            .prints(&[cause]);
     }
 }

@@ -2,17 +2,17 @@
 
 use super::*;
 
-fn add_secret(world: &World, name: &str, entries: Value) {
-    world.api.create(object("v1", "Secret", name).with(json!({"stringData": entries})));
+fn add_secret(env: &TestEnv, name: &str, entries: Value) {
+    env.api.create(object("v1", "Secret", name).with(json!({"stringData": entries})));
 }
 
-fn budgets(world: &World) -> Vec<Value> {
-    world.api.list("policy/v1", "PodDisruptionBudget")
+fn budgets(env: &TestEnv) -> Vec<Value> {
+    env.api.list("policy/v1", "PodDisruptionBudget")
 }
 
 #[test]
 fn replicas_share_the_shards_over_mutual_tls_and_need_no_claim() {
-    let world = restricted_world();
+    let env = restricted_env();
     let certificates = Certificates::default();
     let read = |file: &str| fs::read_to_string(certificates.path(file)).unwrap();
     let [ca, cert, key] = ["ca.crt", "server.crt", "server.key"].map(|file| certificates.path(file));
@@ -20,36 +20,34 @@ fn replicas_share_the_shards_over_mutual_tls_and_need_no_claim() {
         "tls": {"ca_file": ca, "cert_file": cert, "key_file": key, "verify": true},
         "authorization": {"user": "host", "password": "hunter2"},
     }));
-    add_secret(&world, "login", json!({"username": "host", "password": "hunter2"}));
-    add_secret(&world, "authority", json!({"ca.crt": read("ca.crt")}));
-    add_secret(&world, "client", json!({"tls.crt": read("client.crt"), "tls.key": read("client.key")}));
+    add_secret(&env, "login", json!({"username": "host", "password": "hunter2"}));
+    add_secret(&env, "authority", json!({"ca.crt": read("ca.crt")}));
+    add_secret(&env, "client", json!({"tls.crt": read("client.crt"), "tls.key": read("client.key")}));
     let tls = json!({"caSecret": "authority", "clientSecret": "client"});
     let settings = json!({"url": nats.url(), "streamReplicas": 1, "auth": {"secret": "login"}, "tls": tls});
 
-    let deployment = install(&world, json!({"replicas": 2, "instanceId": "blue", "nats": settings}));
+    let deployment = install(&env, json!({"replicas": 2, "instanceId": "blue", "nats": settings}));
 
     let spec = &deployment["spec"];
     assert_eq!((&spec["replicas"], spec.text("/strategy/type")), (&json!(2), "RollingUpdate"));
     assert_eq!(spec["template"]["spec"]["topologySpreadConstraints"][0]["labelSelector"], spec["selector"]);
-    assert_eq!(budgets(&world)[0]["spec"], json!({"maxUnavailable": 1, "selector": spec["selector"]}));
-    assert_eq!(world.api.list("v1", "PersistentVolumeClaim"), [] as [Value; 0]);
+    assert_eq!(budgets(&env)[0]["spec"], json!({"maxUnavailable": 1, "selector": spec["selector"]}));
+    assert_eq!(env.api.list("v1", "PersistentVolumeClaim"), [] as [Value; 0]);
 
-    let kubelet = Kubelet::admit(&world, &deployment);
+    let kubelet = Kubelet::admit(&env, &deployment);
     let first = kubelet.start();
     let second = kubelet.start();
     for name in ["a", "b"] {
-        world.add_rule(
-            world.rule(name).watch(json!({"names": ["x"]})).shard(name).label("kreflex.dev/instance", "blue"),
-        );
+        env.add_rule(env.rule(name).watch(json!({"names": ["x"]})).shard(name).label("kreflex.dev/instance", "blue"));
     }
-    grant_rights(&world);
-    send_rules(&world);
+    grant_permissions(&env);
+    send_rules(&env);
     wait_for_spread([&first, &second], 2);
-    Process::run(&mut kubelet.exec(&["status"]), "").succeeds().says(&[&first.replica(), &second.replica()]);
+    Process::run(&mut kubelet.exec(&["status"]), "").succeeds().prints(&[&first.replica(), &second.replica()]);
     first.stop();
-    world.api.create(config_map("x"));
+    env.api.create(config_map("x"));
     for rule in ["a", "b"] {
-        world.expect(&second, rule, &["Added x"]);
+        env.expect(&second, rule, &["Added x"]);
     }
 }
 
@@ -66,54 +64,54 @@ fn the_other_kinds_of_credentials_reach_the_host() {
         ),
         (json!({"type": "creds", "key": "a.creds"}), json!({"a.creds": operator.credentials()}), operator.config()),
     ] {
-        let world = restricted_world();
+        let env = restricted_env();
         let nats = Nats::with(config);
-        add_secret(&world, "login", entries);
-        world.add_rule(world.rule("all"));
+        add_secret(&env, "login", entries);
+        env.add_rule(env.rule("all"));
 
         let deployment =
-            install(&world, json!({"nats": {"url": nats.url(), "auth": auth.with(json!({"secret": "login"}))}}));
+            install(&env, json!({"nats": {"url": nats.url(), "auth": auth.with(json!({"secret": "login"}))}}));
 
-        grant_rights(&world);
-        send_rules(&world);
-        Kubelet::admit(&world, &deployment).start().wait_for_state("all", "Running");
-        assert_eq!(budgets(&world), [] as [Value; 0]);
+        grant_permissions(&env);
+        send_rules(&env);
+        Kubelet::admit(&env, &deployment).start().wait_for_state("all", "Running");
+        assert_eq!(budgets(&env), [] as [Value; 0]);
     }
 }
 
 #[test]
 fn a_release_moves_from_its_volume_to_nats_and_keeps_the_claim() {
-    let world = restricted_world();
+    let env = restricted_env();
     let nats = Nats::single();
-    let old = Kubelet::admit(&world, &install(&world, json!({})));
-    world.add_rule(world.rule("all").watch(json!({"names": ["x"]})));
-    grant_rights(&world);
-    send_rules(&world);
+    let old = Kubelet::admit(&env, &install(&env, json!({})));
+    env.add_rule(env.rule("all").watch(json!({"names": ["x"]})));
+    grant_permissions(&env);
+    send_rules(&env);
     let host = old.start();
     host.wait_for_state("all", "Running");
 
-    let backup = world.path("backup").display().to_string();
+    let backup = env.path("backup").display().to_string();
     Process::run(&mut old.exec(&["state", "export", "--output", &backup]), "").succeeds();
     Process::run(&mut old.exec(&["state", "import", &backup, "--state", &nats.url()]), "").succeeds();
     let url = format!("nats.url={}", nats.url());
-    helm(&world, &["upgrade", "kreflex", CHART, "--set", &url, "--set", "replicas=2"]).succeeds();
+    helm(&env, &["upgrade", "kreflex", CHART, "--set", &url, "--set", "replicas=2"]).succeeds();
     host.stop();
-    world.api.delete(&object("v1", "Pod", "kreflex"));
-    world.api.create(config_map("x"));
+    env.api.delete(&object("v1", "Pod", "kreflex"));
+    env.api.create(config_map("x"));
 
-    world.expect(&Kubelet::admit(&world, &deployment(&world, "kreflex")).start(), "all", &["Added x"]);
-    assert_eq!(world.api.list("v1", "PersistentVolumeClaim")[0]["metadata"]["deletionTimestamp"], Value::Null);
+    env.expect(&Kubelet::admit(&env, &deployment(&env, "kreflex")).start(), "all", &["Added x"]);
+    assert_eq!(env.api.list("v1", "PersistentVolumeClaim")[0]["metadata"]["deletionTimestamp"], Value::Null);
 }
 
 #[test]
 fn every_value_for_replicas_installs() {
-    let world = restricted_world();
+    let env = restricted_env();
 
-    helm(&world, &["install", "kreflex", CHART, "--values", "deploy/tests/replicas.yaml"]).succeeds();
+    helm(&env, &["install", "kreflex", CHART, "--values", "deploy/tests/replicas.yaml"]).succeeds();
 
-    let pod = &deployment(&world, "kreflex")["spec"]["template"]["spec"];
+    let pod = &deployment(&env, "kreflex")["spec"]["template"]["spec"];
     let spread = items(&pod["topologySpreadConstraints"]).iter().map(|constraint| constraint.text("/topologyKey"));
     assert_eq!(Vec::from_iter(spread), ["topology.kubernetes.io/zone"]);
     assert!(items(&pod["containers"][0]["env"]).contains(&json!({"name": "KREFLEX_NATS_REPLICAS", "value": "3"})));
-    assert_eq!(budgets(&world)[0]["spec"]["maxUnavailable"], "50%");
+    assert_eq!(budgets(&env)[0]["spec"]["maxUnavailable"], "50%");
 }

@@ -9,7 +9,7 @@ fn copies_follow_their_original_and_the_namespaces() {
     let shared = admin.within(admin.create(namespace("shared")).name());
     let set_tier = |api: &Api, tier: &str| admin.patch(&namespace(api.namespace()), label("tier", tier));
     let [blue, green, taken] = ["blue", "green", "taken"].map(|suffix| example.other_namespace(suffix));
-    let offer = |object: Value| {
+    let share = |object: Value| {
         shared.create(object.with(label("kreflex.dev/replicate", "true")).with(annotation(SELECTOR, "tier=gold")))
     };
     let login = secret("login", "one");
@@ -18,9 +18,9 @@ fn copies_follow_their_original_and_the_namespaces() {
     let two = "dHdv";
 
     set_tier(&blue, "gold");
-    offer(login.clone());
+    share(login.clone());
     let host = example.start();
-    offer(settings.clone());
+    share(settings.clone());
     wait_for_field(&blue, &login, "/data/password", one);
     let untouched = wait_for_field(&blue, &settings, "/data/value", "1");
 
@@ -52,7 +52,7 @@ fn copies_follow_their_original_and_the_namespaces() {
     assert_eq!(blue.get(&settings), Some(untouched));
 
     // Someone else's object is neither overwritten nor pruned.
-    let strangers = taken.create(config_map("settings").with(data("theirs")));
+    let unowned = taken.create(config_map("settings").with(data("theirs")));
     set_tier(&taken, "gold");
     let letter = wait_for("a dead letter", || example.dead_letters(example.name).pop());
     assert!(letter.text("/error").contains(&format!("{}/settings", taken.namespace())), "{letter}");
@@ -64,5 +64,5 @@ fn copies_follow_their_original_and_the_namespaces() {
     taken.wait_until_gone(&login);
     blue.wait_until_gone(&settings);
     host.wait_for_queued(example.name, 0);
-    assert_eq!(taken.get(&settings), Some(strangers));
+    assert_eq!(taken.get(&settings), Some(unowned));
 }

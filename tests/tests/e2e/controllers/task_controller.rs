@@ -13,10 +13,10 @@ fn pod_of(task: &Value, index: u32) -> Value {
     pod(&format!("{}-{:.5}-{index}", task.name(), task.text("/metadata/uid")))
 }
 
-fn start_garbage_collector(world: &World) -> Process {
+fn start_garbage_collector(env: &TestEnv) -> Process {
     let mut find = Command::new(repository().join("scripts/tools.sh"));
     let found = Process::run(find.arg("controller-manager"), "").succeeds();
-    let kubeconfig = world.write_home("controller-manager.json", world.cluster.kubeconfig().to_string());
+    let kubeconfig = env.write_home("controller-manager.json", env.cluster.kubeconfig().to_string());
     let mut command = Command::new(found.stdout.trim());
     command.env_clear().arg("--kubeconfig").arg(kubeconfig);
     Process::spawn(command.args(["--controllers=garbagecollector", "--leader-elect=false", "--secure-port=0"]))

@@ -30,7 +30,7 @@ fn a_release_fires_once_it_is_both_migrated_and_approved() {
         approve(&host, release);
     }
 
-    // Were these pairs handled side by side, each event would miss the other.
+    // If the events of a pair were handled concurrently, each event would miss the other.
     for release in (0..8).map(|number| format!("together-{number}")) {
         let migration = start_migration(api, &release);
         std::thread::scope(|threads| {
@@ -39,7 +39,7 @@ fn a_release_fires_once_it_is_both_migrated_and_approved() {
         });
         wanted.push(release);
     }
-    example.sink.wait_for_requests(8);
+    example.endpoint.wait_for_requests(8);
     example.wait_until_idle(&host);
 
     host.stop();
@@ -47,10 +47,10 @@ fn a_release_fires_once_it_is_both_migrated_and_approved() {
     let host = example.start();
     approve(&host, "migrated-first");
     approve(&host, "migrated-first");
-    example.sink.wait_for_requests(wanted.len());
+    example.endpoint.wait_for_requests(wanted.len());
     example.wait_until_idle(&host);
 
-    let bodies = example.sink.bodies();
+    let bodies = example.endpoint.bodies();
     let mut fired: Vec<_> = bodies.iter().map(|body| body.text("/key")).collect();
     fired.sort_unstable();
     assert_eq!(fired, wanted);

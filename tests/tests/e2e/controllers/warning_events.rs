@@ -25,7 +25,7 @@ fn each_occurrence_of_a_warning_becomes_a_cloud_event() {
 
     // The other examples cause warnings too.
     let exported = || {
-        let mut requests = example.sink.requests();
+        let mut requests = example.endpoint.requests();
         requests.retain(|request| request.json()["data"]["object"] == about);
         requests
     };

@@ -32,15 +32,15 @@ pub fn unix_seconds() -> i64 {
 
 /// Runs `state_files.py` in the world's home directory, and returns what it prints.
 #[track_caller]
-pub fn state_files(world: &World, arguments: &[&str], input: &Value) -> String {
+pub fn state_files(env: &TestEnv, arguments: &[&str], input: &Value) -> String {
     let mut command = Command::new("python3");
-    command.args(["-c", include_str!("state_files.py")]).args(arguments).current_dir(world.path(""));
+    command.args(["-c", include_str!("state_files.py")]).args(arguments).current_dir(env.path(""));
     Process::run(&mut command, &input.to_string()).succeeds().stdout
 }
 
 #[track_caller]
-pub fn export(world: &World) -> String {
-    world.control(&["state", "export"]).succeeds().stdout + "\n"
+pub fn export(env: &TestEnv) -> String {
+    env.control(&["state", "export"]).succeeds().stdout + "\n"
 }
 
 /// Returns the values of an export's text records, by key.
@@ -51,7 +51,7 @@ pub fn records(export: &str) -> BTreeMap<String, String> {
 
 /// A world with the fixture's rules, and with the fixture's namespaces to itself.
 pub struct Setup {
-    pub world: World,
+    pub env: TestEnv,
     /// Works in `format-1`.
     pub api: Api,
     /// Works in `format-1-team`.
@@ -63,9 +63,9 @@ impl Setup {
     /// Waits until no other test uses the namespaces, and empties them.
     pub fn with_empty_namespaces() -> Self {
         static IN_USE: Mutex<()> = Mutex::new(());
-        let world = World::new();
-        let [api, team] = NAMESPACES.map(|name| world.api.within(name));
-        let setup = Self { world, api, team, _namespaces: IN_USE.lock() };
+        let env = TestEnv::new();
+        let [api, team] = NAMESPACES.map(|name| env.api.within(name));
+        let setup = Self { env, api, team, _namespaces: IN_USE.lock() };
         for name in NAMESPACES {
             if setup.api.get(&namespace(name)).is_none() {
                 setup.api.create(namespace(name).with(label("format", "1")));
@@ -78,7 +78,7 @@ impl Setup {
                 setup.api.delete(&object);
             }
         }
-        add_rules(&setup.world);
+        add_rules(&setup.env);
         setup
     }
 
@@ -97,22 +97,23 @@ impl Setup {
 
     /// The sink's address is passed in a variable, so that the rules' text is the same in every test.
     pub fn launch(&self) -> Launch {
-        self.world.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("SINK_URL", self.world.sink.url())
+        self.env.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("SINK_URL", self.env.endpoint.url())
     }
 }
 
-fn add_rules(world: &World) {
+fn add_rules(env: &TestEnv) {
     for file in ["rules.yaml", "moved.yaml", "removed.yaml", "unfiltered.yaml", "reader.wat"] {
-        world.write(file, read(&format!("rules/{file}")));
+        env.write(file, read(&format!("rules/{file}")));
     }
     // The rules that use these plugins do not reconcile, so a change in the plugins' bytes causes no event.
     for delay in ["24h", "168h"] {
         let outcome = json!({"actions": [{"http": {"endpoint": "sink", "body": EVENT}}], "requeueAfter": delay});
-        world.write(&format!("requeue-{delay}.wasm"), Plugin::returning(outcome).wasm());
+        env.write(&format!("requeue-{delay}.wasm"), Plugin::returning(outcome).wasm());
     }
     for key in ["forever", "lasting", "expired"] {
-        let report = json!([{"http": {"endpoint": "sink", "body": {"rule": "state", "key": key, "value": ANSWER}}}]);
-        world.write(&format!("state-{key}.wasm"), Plugin::acting(report).asking(json!({"state": {"key": key}})).wasm());
+        let report =
+            json!([{"http": {"endpoint": "sink", "body": {"rule": "state", "key": key, "value": QUERY_RESPONSE}}}]);
+        env.write(&format!("state-{key}.wasm"), Plugin::acting(report).querying(json!({"state": {"key": key}})).wasm());
     }
 }
 

@@ -11,33 +11,30 @@ mod resume;
 use kreflex_e2e::*;
 
 /// `all` has a dead letter, a pending event and three known objects. `keeper` has a value.
-fn add_rules(world: &World) {
+fn add_rules(env: &TestEnv) {
     let watch = json!({"namespaces": ["formats"]});
-    world.add_rule(world.rule("all").watch(watch.clone()));
-    let report = json!([{"http": {"endpoint": "sink", "body": {"rule": "keeper", "state": ANSWER}}}]);
-    world.write("p.wasm", Plugin::acting(report).asking(json!({"state": {"key": "Added"}})).wasm());
+    env.add_rule(env.rule("all").watch(watch.clone()));
+    let report = json!([{"http": {"endpoint": "sink", "body": {"rule": "keeper", "state": QUERY_RESPONSE}}}]);
+    env.write("p.wasm", Plugin::acting(report).querying(json!({"state": {"key": "Added"}})).wasm());
     let remember = json!([{"setState": {"key": "${event.type}", "value": "${object.data.value}"}}]);
-    let keeper = world.rule("keeper").watch(watch).watch(json!({"names": ["known"]}));
-    world.add_rule(keeper.actions(remember).then(json!({"plugin": "p.wasm"})));
+    let keeper = env.rule("keeper").watch(watch).watch(json!({"names": ["known"]}));
+    env.add_rule(keeper.actions(remember).then(json!({"plugin": "p.wasm"})));
 }
 
 #[test]
 fn format_1_opens_whole() {
-    let world = World::new();
-    add_rules(&world);
-    world.write_home("backup", include_str!("1.jsonl"));
-    world.control(&["state", "import", "backup"]).succeeds();
+    let env = TestEnv::new();
+    add_rules(&env);
+    env.write_home("backup", include_str!("1.jsonl"));
+    env.control(&["state", "import", "backup"]).succeeds();
 
-    let host = world.start();
+    let host = env.start();
 
-    assert_eq!(world.wait_for_dead_letters("all", 1)[0]["object"], "ConfigMap formats/dead");
-    world.sink.wait_for("all", "Deleted dead");
-    world.control(&["dead", "retry", "--all"]).succeeds();
-    let events = world.expect(
-        &host,
-        "all",
-        &["Added pending", "Deleted pending", "Deleted known", "Deleted dead", "Added dead"],
-    );
+    assert_eq!(env.wait_for_dead_letters("all", 1)[0]["object"], "ConfigMap formats/dead");
+    env.endpoint.wait_for("all", "Deleted dead");
+    env.control(&["dead", "retry", "--all"]).succeeds();
+    let events =
+        env.expect(&host, "all", &["Added pending", "Deleted pending", "Deleted known", "Deleted dead", "Added dead"]);
     assert!(events.iter().all(|event| event["object"]["data"]["value"] == "saved"), "{events:?}");
-    assert_eq!(wait_for("the keeper's report", || world.sink.events("keeper").pop())["state"], "saved");
+    assert_eq!(wait_for("the keeper's report", || env.endpoint.events("keeper").pop())["state"], "saved");
 }

@@ -24,26 +24,26 @@ fn this_build_writes_the_informer_ids_and_fields_of_format_1() {
         save(&setup, Path::new(&directory));
     }
 
-    let (released, written) = (outline(&fixture::read("export.jsonl")), outline(&export(&setup.world)));
+    let (released, written) = (outline(&fixture::read("export.jsonl")), outline(&export(&setup.env)));
 
     let missing: Vec<_> = released.difference(&written).collect();
     assert!(missing.is_empty(), "this build does not write {missing:#?}");
 }
 
 fn record(setup: &Setup) {
-    let Setup { world, api, .. } = setup;
-    let proxy = world.proxy();
-    inject_failures(world, &proxy);
+    let Setup { env, api, .. } = setup;
+    let proxy = env.proxy();
+    inject_failures(env, &proxy);
     let moved = fixture::read("rules/moved.yaml");
-    world.write("moved.yaml", moved.replace("moved=to", "moved=from"));
+    env.write("moved.yaml", moved.replace("moved=to", "moved=from"));
     api.create(config_map("existing"));
     let host = setup.launch().start();
 
     create_objects(setup);
     assert_eq!(call_webhook(&host, "first"), 202);
     // `left` and `parent-left` must be delivered while they still match their selectors.
-    world.sink.wait_for("unfiltered", "Added left");
-    world.sink.wait_for("owner", "Added parent-left");
+    env.endpoint.wait_for("unfiltered", "Added left");
+    env.endpoint.wait_for("owner", "Added parent-left");
     host.wait_for_queued("unfiltered", 0);
     api.patch(&config_map("parent-left"), label("parent", ()));
     api.patch(&config_map("debounced"), data("edited"));
@@ -64,45 +64,45 @@ fn record(setup: &Setup) {
         ("object/", r#""name":"child-of-dependent""#, 1),
         ("journal/dependent/", "", 0),
     ] {
-        wait_for_records(world, prefix, text, count);
+        wait_for_records(env, prefix, text, count);
     }
     for (rule, count) in [("changes", 3), ("selected", 1), ("secrets", 2), ("reader", 1), ("finalizer", 1)] {
-        wait_until(&format!("the events of {rule}"), || world.sink.events(rule).len() >= count);
+        wait_until(&format!("the events of {rule}"), || env.endpoint.events(rule).len() >= count);
         host.wait_for_queued(rule, 0);
     }
     host.wait_for_queued("owner", 0);
 
-    world.remove("removed.yaml");
-    world.remove("unfiltered.yaml");
-    world.write("moved.yaml", moved);
-    wait_for_records(world, "rule/", r#""vanished":null"#, 17);
-    wait_for_records(world, "source/moved/", "moved=to", 1);
-    wait_for_records(world, "feed/", r#""cursor""#, 9);
+    env.remove("removed.yaml");
+    env.remove("unfiltered.yaml");
+    env.write("moved.yaml", moved);
+    wait_for_records(env, "rule/", r#""vanished":null"#, 17);
+    wait_for_records(env, "source/moved/", "moved=to", 1);
+    wait_for_records(env, "feed/", r#""cursor""#, 9);
     api.patch(&config_map("child-of-dependent"), data("edited"));
-    wait_for_records(world, "journal/dependent/", "", 1);
+    wait_for_records(env, "journal/dependent/", "", 1);
     api.create(config_map("wanted").with(label("unfiltered", "yes")));
     api.create(config_map("unwanted").with(label("unfiltered", "yes")));
     api.patch(&config_map("left"), label("unfiltered", ()));
     // The fourth entry is the cleanup after `left`.
-    wait_for_records(world, "journal/unfiltered/", "", 4);
+    wait_for_records(env, "journal/unfiltered/", "", 4);
 
     api.create(config_map("half-crashed"));
-    wait_for_records(world, "object/", r#""name":"copy-of-half-crashed""#, 1);
+    wait_for_records(env, "object/", r#""name":"copy-of-half-crashed""#, 1);
     host.kill();
 }
 
-fn inject_failures(world: &World, proxy: &Proxy) {
-    world.sink.answer(|request| match request.path() {
-        "/rejected" => Reply::status(400),
-        "/last" => Reply::status(503),
-        "/" if ["existing", "removed", "webhook"].contains(&request.json().text("/rule")) => Reply::status(503),
-        _ => Reply::status(200),
+fn inject_failures(env: &TestEnv, proxy: &ApiProxy) {
+    env.endpoint.respond_with(|request| match request.path() {
+        "/rejected" => Response::status(400),
+        "/last" => Response::status(503),
+        "/" if ["existing", "removed", "webhook"].contains(&request.json().text("/rule")) => Response::status(503),
+        _ => Response::status(200),
     });
     // The API server creates each of these, but the host gets no response.
     for (name, reply) in [
-        ("generated-half-generated", Reply::HangUp),
-        ("copy-of-half-in-doubt", Reply::HangUp),
-        ("copy-of-half-crashed", Reply::Silence),
+        ("generated-half-generated", Response::Disconnect),
+        ("copy-of-half-in-doubt", Response::Disconnect),
+        ("copy-of-half-crashed", Response::Stall),
     ] {
         let creates_object = move |request: &Request| request.method == "POST" && request.body.contains(name);
         proxy.inject(ALWAYS, creates_object, Fault::Afterwards(reply));
@@ -130,17 +130,17 @@ fn create_objects(Setup { api, team, .. }: &Setup) {
 
 /// Waits until exactly `count` records on disk have this key prefix, and this text in their value.
 #[track_caller]
-fn wait_for_records(world: &World, prefix: &str, text: &str, count: usize) {
+fn wait_for_records(env: &TestEnv, prefix: &str, text: &str, count: usize) {
     wait_until(&format!("{count} records under {prefix} with {text:?}"), || {
-        let records = records(&export(world));
+        let records = records(&export(env));
         records.iter().filter(|(key, value)| key.starts_with(prefix) && value.contains(text)).count() == count
     });
 }
 
 fn save(setup: &Setup, directory: &Path) {
-    let world = &setup.world;
+    let env = &setup.env;
     let mut keys = json!({});
-    for request in world.sink.requests() {
+    for request in env.endpoint.requests() {
         if ["/last", "/rejected"].contains(&request.path()) {
             keys[request.json().text("/name")] = request.header("idempotency-key").into();
         }
@@ -155,8 +155,8 @@ fn save(setup: &Setup, directory: &Path) {
         "objects": objects,
     });
     fs::write(directory.join("recording.json"), format!("{recording:#}\n")).unwrap();
-    fs::write(directory.join("export.jsonl"), export(world)).unwrap();
-    let sql = state_files(world, &["dump", "state/state.db"], &Value::Null);
+    fs::write(directory.join("export.jsonl"), export(env)).unwrap();
+    let sql = state_files(env, &["dump", "state/state.db"], &Value::Null);
     fs::write(directory.join("state.sql"), sql + "\n").unwrap();
 }
 

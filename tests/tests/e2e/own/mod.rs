@@ -1,9 +1,9 @@
 //! The `own` action. A parent is a ConfigMap, and each of its keys names a child.
 
-mod churn;
+mod convergence;
 mod parents;
 mod sets;
-mod strangers;
+mod unowned;
 
 use kreflex_e2e::*;
 
@@ -23,16 +23,16 @@ fn own() -> Value {
 }
 
 /// Owns the children, and then forwards the event.
-fn owner(world: &World) -> Rule {
-    let allow = json!({"kind": "ServiceAccount", "verbs": ["own"], "namespaces": [world.namespace]});
-    world.rule("owner").watch(json!({"labelSelector": "on"})).allow(allow).actions(json!([own(), forward_event()]))
+fn owner(env: &TestEnv) -> Rule {
+    let allow = json!({"kind": "ServiceAccount", "verbs": ["own"], "namespaces": [env.namespace]});
+    env.rule("owner").watch(json!({"labelSelector": "on"})).allow(allow).actions(json!([own(), forward_event()]))
 }
 
 fn reconciling(rule: Rule) -> Rule {
     rule.spec(json!({"reconcile": true}))
 }
 
-/// Each as `name=label`.
+/// Returns each child as `name=label`.
 fn children(api: &Api) -> Vec<String> {
     let describe =
         |child: &Value| format!("{}={}", child.name(), child["metadata"]["labels"]["v"].as_str().unwrap_or_default());
@@ -40,17 +40,17 @@ fn children(api: &Api) -> Vec<String> {
 }
 
 #[track_caller]
-fn wait_for_children(world: &World, host: &Host, wanted: &[&str]) {
-    wait_until(&format!("the children {wanted:?}"), || children(&world.api) == wanted);
+fn wait_for_children(env: &TestEnv, host: &Host, wanted: &[&str]) {
+    wait_until(&format!("the children {wanted:?}"), || children(&env.api) == wanted);
     host.wait_for_queued("owner", 0);
 }
 
 /// Starts a host on the rule and creates a parent with the child `a`. Returns the host and the parent.
-fn start_with_one_child(world: &World, rule: Rule) -> (Host, Value) {
-    world.add_rule(rule);
-    let host = world.start();
-    let parent = world.api.create(parent(json!({"a": "1"})));
-    wait_for_children(world, &host, &["a=1"]);
+fn start_with_one_child(env: &TestEnv, rule: Rule) -> (Host, Value) {
+    env.add_rule(rule);
+    let host = env.start();
+    let parent = env.api.create(parent(json!({"a": "1"})));
+    wait_for_children(env, &host, &["a=1"]);
     (host, parent)
 }
 

@@ -3,116 +3,116 @@
 use super::*;
 
 #[test]
-fn children_go_with_their_parent_in_any_namespace_though_the_rule_hears_of_no_deletion() {
-    let world = World::new();
-    let far = world.other_namespace("far");
-    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", &world.namespace);
+fn children_go_with_their_parent_in_any_namespace_though_the_rule_receives_no_deletion() {
+    let env = TestEnv::new();
+    let far = env.other_namespace("far");
+    let role = object("rbac.authorization.k8s.io/v1", "ClusterRole", &env.namespace);
     let objects = json!([child("near"), child("far").with(json!({"metadata": {"namespace": far.namespace()}})), role]);
-    let rule = owner(&world)
+    let rule = owner(&env)
         .watch(json!({"events": ["Added"]}))
         .allow(json!({"kind": "ServiceAccount", "verbs": ["own"], "namespaces": [far.namespace()]}))
-        .allow(json!({"kind": "ClusterRole", "verbs": ["own"], "names": [world.namespace]}));
-    world.add_rule(rule.actions(json!([{"own": {"objects": objects}}])));
-    let host = world.start();
-    let parent = world.api.create(parent(json!({})));
-    world.api.wait_for(&role);
+        .allow(json!({"kind": "ClusterRole", "verbs": ["own"], "names": [env.namespace]}));
+    env.add_rule(rule.actions(json!([{"own": {"objects": objects}}])));
+    let host = env.start();
+    let parent = env.api.create(parent(json!({})));
+    env.api.wait_for(&role);
     assert_eq!(children(&far), ["far="]);
 
-    world.api.delete(&parent);
+    env.api.delete(&parent);
 
-    wait_for_children(&world, &host, &[]);
-    assert_eq!((children(&far).len(), world.api.get(&role)), (0, None));
+    wait_for_children(&env, &host, &[]);
+    assert_eq!((children(&far).len(), env.api.get(&role)), (0, None));
 }
 
 #[test]
 fn a_parent_that_goes_while_the_host_is_down_takes_its_children() {
     for history_is_lost in [false, true] {
-        let world = World::new();
-        let proxy = world.proxy();
-        let (host, parent) = start_with_one_child(&world, reconciling(owner(&world)));
+        let env = TestEnv::new();
+        let proxy = env.proxy();
+        let (host, parent) = start_with_one_child(&env, reconciling(owner(&env)));
 
         host.stop();
-        world.api.delete(&parent);
+        env.api.delete(&parent);
         if history_is_lost {
             proxy.expire_history();
-            let accounts = world.api.list("v1", "ServiceAccount");
-            world.api.delete(accounts.iter().find(|marker| marker.name().starts_with("history")).unwrap());
+            let accounts = env.api.list("v1", "ServiceAccount");
+            env.api.delete(accounts.iter().find(|marker| marker.name().starts_with("history")).unwrap());
         }
 
-        wait_for_children(&world, &world.start(), &[]);
+        wait_for_children(&env, &env.start(), &[]);
     }
 }
 
 #[test]
 fn a_parent_that_went_while_the_selectors_changed_is_pruned() {
-    let world = World::new();
-    let (host, parent) = start_with_one_child(&world, owner(&world));
+    let env = TestEnv::new();
+    let (host, parent) = start_with_one_child(&env, owner(&env));
 
     host.stop();
-    world.api.delete(&parent);
-    world.add_rule(owner(&world).watch(json!({"labelSelector": "on,!off"})));
+    env.api.delete(&parent);
+    env.add_rule(owner(&env).watch(json!({"labelSelector": "on,!off"})));
 
-    wait_for_children(&world, &world.start(), &[]);
+    wait_for_children(&env, &env.start(), &[]);
 }
 
 #[test]
 fn a_parent_that_leaves_the_selector_keeps_its_children() {
-    let world = World::new();
-    let (host, parent) = start_with_one_child(&world, owner(&world).every_event());
-    let original = world.api.get(&child("a"));
+    let env = TestEnv::new();
+    let (host, parent) = start_with_one_child(&env, owner(&env).every_event());
+    let original = env.api.get(&child("a"));
 
-    world.api.patch(&parent, label("on", ()));
-    world.expect(&host, "owner", &["Added parent", "Left parent"]);
-    assert_eq!(world.api.get(&child("a")), original);
+    env.api.patch(&parent, label("on", ()));
+    env.expect(&host, "owner", &["Added parent", "Left parent"]);
+    assert_eq!(env.api.get(&child("a")), original);
 
-    world.api.patch(&parent, label("on", "").with(json!({"data": {"a": "2"}})));
-    wait_for_children(&world, &host, &["a=2"]);
+    env.api.patch(&parent, label("on", "").with(json!({"data": {"a": "2"}})));
+    wait_for_children(&env, &host, &["a=2"]);
 }
 
 #[test]
 fn a_new_parent_of_the_same_name_gets_new_children() {
-    let world = World::new();
-    let (host, first) = start_with_one_child(&world, owner(&world));
-    let original = world.api.wait_for(&child("a"));
+    let env = TestEnv::new();
+    let (host, first) = start_with_one_child(&env, owner(&env));
+    let original = env.api.wait_for(&child("a"));
 
     host.stop();
-    world.api.delete(&first);
-    world.api.create(parent(json!({"a": "2"})));
+    env.api.delete(&first);
+    env.api.create(parent(json!({"a": "2"})));
 
-    wait_for_children(&world, &world.start(), &["a=2"]);
-    assert_ne!(world.api.wait_for(&child("a"))["metadata"]["uid"], original["metadata"]["uid"]);
+    wait_for_children(&env, &env.start(), &["a=2"]);
+    assert_ne!(env.api.wait_for(&child("a"))["metadata"]["uid"], original["metadata"]["uid"]);
 }
 
 #[test]
-fn a_child_that_is_still_going_is_waited_for() {
-    let world = World::new();
-    let (host, first) = start_with_one_child(&world, owner(&world));
-    world.api.patch(&child("a"), json!({"metadata": {"finalizers": ["example.com/slow"]}}));
+fn a_child_that_is_still_terminating_is_waited_for() {
+    let env = TestEnv::new();
+    let (host, first) = start_with_one_child(&env, owner(&env));
+    env.api.patch(&child("a"), json!({"metadata": {"finalizers": ["example.com/slow"]}}));
 
-    world.api.delete(&first);
-    world.api.create(parent(json!({"a": "2"})));
+    env.api.delete(&first);
+    env.api.create(parent(json!({"a": "2"})));
     wait_until("the new parent to fail", || {
         host.logs_with("ServiceAccount").iter().any(|line| line["level"] != "INFO")
     });
-    world.api.patch(&child("a"), json!({"metadata": {"finalizers": null}}));
+    env.api.patch(&child("a"), json!({"metadata": {"finalizers": null}}));
 
-    wait_for_children(&world, &host, &["a=2"]);
+    wait_for_children(&env, &host, &["a=2"]);
 }
 
 #[test]
 fn removing_the_rule_keeps_the_children_and_it_knows_them_when_it_is_back() {
-    let world = World::new();
-    world.add_rule(owner(&world));
-    let host = world.launch().args(&["--forget-after", "1s"]).start();
-    let parent = world.api.create(parent(json!({"a": "1"})));
-    wait_for_children(&world, &host, &["a=1"]);
+    let env = TestEnv::new();
+    env.add_rule(owner(&env));
+    let host = env.launch().args(&["--forget-after", "1s"]).start();
+    let parent = env.api.create(parent(json!({"a": "1"})));
+    wait_for_children(&env, &host, &["a=1"]);
 
-    world.remove("owner.yaml");
+    env.remove("owner.yaml");
     host.wait_for_log("rule removed");
-    assert_eq!(children(&world.api), ["a=1"]);
+    assert_eq!(children(&env.api), ["a=1"]);
 
-    world.add_rule(owner(&world));
+    env.add_rule(owner(&env));
     host.wait_for_state("owner", "Running");
-    world.api.patch(&parent, json!({"data": {"a": "2"}}));
-    wait_for_children(&world, &host, &["a=2"]);
+    env.api.patch(&parent, json!({"data": {"a": "2"}}));
+    wait_for_children(&env, &host, &["a=2"]);
 }

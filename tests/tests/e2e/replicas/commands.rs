@@ -2,34 +2,34 @@
 
 use super::*;
 
-/// Two replicas with a shard each, and a site that has no kubeconfig and no rules.
-fn two_replicas(world: &World) -> ([Host; 2], Site) {
-    add_rule_per_shard(world, &["a", "b"]);
-    let hosts = [world.start(), world.start()];
+/// Two replicas with a shard each, and a home directory that has no kubeconfig and no rules.
+fn two_replicas(env: &TestEnv) -> ([Host; 2], HomeDir) {
+    add_rule_per_shard(env, &["a", "b"]);
+    let hosts = [env.start(), env.start()];
     wait_for_spread(&hosts, 2);
-    let elsewhere = Site::default();
-    elsewhere.use_state(&world.state());
+    let elsewhere = HomeDir::default();
+    elsewhere.use_state(&env.state());
     (hosts, elsewhere)
 }
 
 #[test]
 fn status_and_dead_cover_all_replicas() {
     let nats = Nats::single();
-    let world = world_on(&nats);
-    let ([first, second], elsewhere) = two_replicas(&world);
-    world.sink.answer(|_| Reply::status(400));
+    let env = env_on(&nats);
+    let ([first, second], elsewhere) = two_replicas(&env);
+    env.endpoint.respond_with(|_| Response::status(400));
     // An event of this size does not fit in one NATS message.
-    let object = world.api.create(config_map("x").with(data(noise(900_000))));
+    let object = env.api.create(config_map("x").with(data(noise(900_000))));
     let content = noise(900_000);
-    world.api.patch(&object, data(&content));
+    env.api.patch(&object, data(&content));
     let letters = ["a", "b"].map(|rule| elsewhere.wait_for_dead_letters(rule, 2));
 
-    elsewhere.control(&["status"]).succeeds().says(&["Running", &first.replica(), &second.replica()]);
+    elsewhere.control(&["status"]).succeeds().prints(&["Running", &first.replica(), &second.replica()]);
     let status = elsewhere.control(&["status", "--json"]).succeeds().json();
     let rules = status["rules"].as_array().unwrap().iter().map(|rule| json!([rule["shard"], rule["deadLetters"]]));
     assert_eq!(Value::from_iter(rules), json!([["a", 2], ["b", 2]]));
     let ids: Vec<_> = letters.iter().flatten().map(|letter| letter.text("/id")).collect();
-    elsewhere.control(&["dead", "list"]).succeeds().says(&ids);
+    elsewhere.control(&["dead", "list"]).succeeds().prints(&ids);
 
     for of_rule in &letters {
         let id = |kind: &str| of_rule.iter().find(|letter| letter["type"] == kind).unwrap().text("/id");
@@ -37,23 +37,23 @@ fn status_and_dead_cover_all_replicas() {
         elsewhere.control(&["dead", "drop", id("Modified")]).succeeds();
         elsewhere.control(&["dead", "retry", id("Modified")]).fails_with_line(&[id("Modified")]);
     }
-    world.sink.accept_all();
+    env.endpoint.accept_all();
     elsewhere.control(&["dead", "retry", "--all"]).succeeds();
     for rule in ["a", "b"] {
-        world.expect(&first, rule, &["Added x"]);
+        env.expect(&first, rule, &["Added x"]);
     }
     assert_eq!(elsewhere.control(&["dead", "list", "--json"]).succeeds().json(), json!([]));
 
     first.stop();
     second.stop();
-    elsewhere.control(&["status"]).exits(1).says(&["no replica answers"]);
+    elsewhere.control(&["status"]).exits(1).prints(&["no replica answers"]);
 }
 
 #[test]
 fn tap_follows_all_replicas_and_ends_when_a_shard_moves() {
     let nats = Nats::single();
-    let world = world_on(&nats);
-    let ([first, second], elsewhere) = two_replicas(&world);
+    let env = env_on(&nats);
+    let ([first, second], elsewhere) = two_replicas(&env);
     let tap = |arguments: &[&str]| {
         let tap = Process::spawn(elsewhere.command(&["tap", "--json", "--state", &nats.url()]).args(arguments));
         wait_until("the tap to attach", || tap.stderr().concat().contains("following"));
@@ -66,20 +66,20 @@ fn tap_follows_all_replicas_and_ends_when_a_shard_moves() {
         lines.any(|line| line["rule"] == rule && line["stage"] == "delivered" && line.text("/object").contains(name))
     };
 
-    world.api.create(config_map("before"));
+    env.api.create(config_map("before"));
     for (tap, rule) in [(&all, "a"), (&all, "b"), (&only_a, "a")] {
         wait_until("the first event", || delivered(tap, rule, "/before"));
     }
     assert!(!delivered(&only_a, "b", "/"));
     elsewhere.control(&["tap", "--rule", "absent"]).fails_with_line(&["absent"]);
 
-    // Going on would hide what happens before it finds the next holder.
+    // A tap that continued would silently miss events until it found the next leader.
     let [of_a, other] = if first.shards() == ["a"] { [first, second] } else { [second, first] };
     of_a.stop();
     all.finish().exits(1);
     only_a.finish().exits(1);
     wait_for_spread([&other], 2);
     let again = tap(&[]);
-    world.api.create(config_map("after"));
-    wait_until("events from the new holder", || delivered(&again, "a", "/after"));
+    env.api.create(config_map("after"));
+    wait_until("events from the new leader", || delivered(&again, "a", "/after"));
 }

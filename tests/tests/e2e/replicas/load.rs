@@ -9,10 +9,10 @@ use super::*;
 const KEYS: usize = 5;
 
 /// Makes a Secret for each change, and then reports the change.
-pub fn receipts(world: &World, name: &str) -> Rule {
+pub fn receipts(env: &TestEnv, name: &str) -> Rule {
     let labels = json!({"rule": name, "number": "${object.data.value}"});
     let receipt = json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"generateName": "r-", "labels": labels}});
-    tagged(world, name)
+    tagged(env, name)
         .watch(json!({"events": ["Modified"], "names": ["key-*"]}))
         .allow(json!({"kind": "Secret", "verbs": ["create"]}))
         .actions(json!([{"create": {"object": receipt}}, {"http": {"endpoint": "sink", "body": labels}}]))
@@ -24,7 +24,7 @@ pub fn number(request: &Request) -> Option<usize> {
 }
 
 pub struct Load<'a> {
-    world: &'a World,
+    env: &'a TestEnv,
     rules: &'a [&'a str],
     begun: Arc<AtomicUsize>,
     stop: Arc<AtomicBool>,
@@ -33,16 +33,16 @@ pub struct Load<'a> {
 
 impl<'a> Load<'a> {
     /// The rules must be [`receipts`], and have their baselines.
-    pub fn start(world: &'a World, rules: &'a [&'a str]) -> Self {
-        let keys: Vec<_> = (0..KEYS).map(|key| world.api.create(config_map(&format!("key-{key}")))).collect();
+    pub fn start(env: &'a TestEnv, rules: &'a [&'a str]) -> Self {
+        let keys: Vec<_> = (0..KEYS).map(|key| env.api.create(config_map(&format!("key-{key}")))).collect();
         let begun = Arc::new(AtomicUsize::new(0));
         let stop = Arc::new(AtomicBool::new(false));
-        let api = world.api.clone();
+        let api = env.api.clone();
         let counter = Arc::clone(&begun);
         let stopped = Arc::clone(&stop);
         let writer = thread::spawn(move || {
             while !stopped.load(SeqCst) {
-                // Bursts on one key, so that events wait behind each other when a fault strikes.
+                // Bursts on one key, so that events wait behind each other when a fault occurs.
                 for _ in 0..3 {
                     let number = counter.fetch_add(1, SeqCst);
                     api.patch(&keys[key_of(number)], data(number));
@@ -50,7 +50,7 @@ impl<'a> Load<'a> {
                 thread::sleep(Duration::from_millis(120));
             }
         });
-        let load = Self { world, rules, begun, stop, writer: Some(writer) };
+        let load = Self { env, rules, begun, stop, writer: Some(writer) };
         load.wait_for_progress();
         load
     }
@@ -61,7 +61,7 @@ impl<'a> Load<'a> {
     }
 
     fn arrivals(&self, rule: &str) -> Vec<Request> {
-        first_arrivals(self.world).into_iter().filter(|request| request.json()["rule"] == rule).collect()
+        first_arrivals(self.env).into_iter().filter(|request| request.json()["rule"] == rule).collect()
     }
 
     /// Waits until every rule has reported a change that is yet to be made.
@@ -70,7 +70,7 @@ impl<'a> Load<'a> {
         let next = self.next();
         for rule in self.rules {
             wait_until(&format!("{rule} to pass change {next}"), || {
-                let reports = self.world.sink.events(rule);
+                let reports = self.env.endpoint.events(rule);
                 reports.iter().any(|report| report.text("/number").parse::<usize>().unwrap() >= next)
             });
         }
@@ -94,7 +94,7 @@ impl<'a> Load<'a> {
             wanted.sort_by_key(|number| key_of(*number));
             assert_eq!(reported, wanted, "the reports of {rule}, by key");
 
-            let secrets = self.world.api.list("v1", "Secret");
+            let secrets = self.env.api.list("v1", "Secret");
             let own = secrets.iter().filter(|secret| secret["metadata"]["labels"]["rule"] == *rule);
             let mut made: Vec<usize> = own.map(|own| own.text("/metadata/labels/number").parse().unwrap()).collect();
             made.sort_unstable();

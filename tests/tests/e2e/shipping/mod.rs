@@ -13,7 +13,7 @@ fn echo(version: &str) -> Vec<u8> {
     Plugin::echo(version).wasm()
 }
 
-/// The same, with a custom section of `size` bytes that do not compress.
+/// Returns [`echo`] with a custom section of `size` bytes that do not compress.
 fn heavy_echo(version: &str, size: usize) -> Vec<u8> {
     let mut section = vec![0; size];
     fastrand::Rng::with_seed(version.bytes().map(u64::from).sum()).fill(&mut section[1..]);
@@ -21,37 +21,37 @@ fn heavy_echo(version: &str, size: usize) -> Vec<u8> {
     [&echo(version)[..], &[0], &length, &section].concat()
 }
 
-/// It watches ServiceAccounts, since the ConfigMaps here hold the rules.
-fn rule(world: &World, name: &str) -> Rule {
-    world.rule(name).watch(json!({"kind": "ServiceAccount"}))
+/// A rule that watches ServiceAccounts, since the ConfigMaps here contain the rules.
+fn rule(env: &TestEnv, name: &str) -> Rule {
+    env.rule(name).watch(json!({"kind": "ServiceAccount"}))
 }
 
 #[track_caller]
-fn kubectl(world: &World, arguments: &[&str], input: &str) -> Finished {
-    let mut command = world.cluster.kubectl();
-    Process::run(command.args(["--namespace", &world.namespace]).args(arguments).current_dir(world.path("")), input)
+fn kubectl(env: &TestEnv, arguments: &[&str], input: &str) -> Finished {
+    let mut command = env.cluster.kubectl();
+    Process::run(command.args(["--namespace", &env.namespace]).args(arguments).current_dir(env.path("")), input)
 }
 
 #[track_caller]
-fn apply(world: &World, manifests: &str) {
-    kubectl(world, &["apply", "--server-side", "-f", "-"], &format!("{manifests}\n")).succeeds();
+fn apply(env: &TestEnv, manifests: &str) {
+    kubectl(env, &["apply", "--server-side", "-f", "-"], &format!("{manifests}\n")).succeeds();
 }
 
 #[track_caller]
-fn pack(site: &Site, folder: &str, name: &str) -> Finished {
-    site.kreflex(&["pack", folder, "--name", name]).succeeds()
+fn pack(home: &HomeDir, dir: &str, name: &str) -> Finished {
+    home.kreflex(&["pack", dir, "--name", name]).succeeds()
 }
 
 /// Packs the rule `echo` with this plugin, and returns each ConfigMap's YAML.
-fn pack_echo(world: &World, plugin: &[u8]) -> Vec<String> {
-    world.write_home("source/echo.wasm", plugin);
-    world.write_home("source/echo.yaml", rule(world, "echo").plugin("echo.wasm").to_string());
-    let manifests = format!("\n{}", pack(world, "source", "demo").stdout);
+fn pack_echo(env: &TestEnv, plugin: &[u8]) -> Vec<String> {
+    env.write_home("source/echo.wasm", plugin);
+    env.write_home("source/echo.yaml", rule(env, "echo").plugin("echo.wasm").to_string());
+    let manifests = format!("\n{}", pack(env, "source", "demo").stdout);
     manifests.split("\n---").skip(1).map(|manifest| format!("---{manifest}\n")).collect()
 }
 
-fn settle_in(world: &World, kubeconfig: Value) {
-    world.use_kubeconfig(&world.at_home(kubeconfig));
+fn use_own_namespace(env: &TestEnv, kubeconfig: Value) {
+    env.use_kubeconfig(&env.with_own_namespace(kubeconfig));
 }
 
 fn names(host: &Host) -> Vec<String> {

@@ -5,31 +5,31 @@ use base64::prelude::BASE64_STANDARD;
 
 use super::*;
 
-/// Does to the rules folder what the kubelet does for a projected volume of the namespace's ConfigMaps.
-fn project(world: &World) {
-    let files: Vec<_> = world.api.list("v1", "ConfigMap").iter().flat_map(files_of).collect();
-    update_volume(&world.path("rules"), &files);
+/// Does to the rules directory what the kubelet does for a projected volume of the namespace's ConfigMaps.
+fn project(env: &TestEnv) {
+    let files: Vec<_> = env.api.list("v1", "ConfigMap").iter().flat_map(files_of).collect();
+    update_volume(&env.path("rules"), &files);
 }
 
 #[test]
-fn packs_with_nested_folders_and_outside_plugins_share_a_projected_volume() {
-    let world = World::new();
+fn packs_with_nested_directories_and_outside_plugins_share_a_projected_volume() {
+    let env = TestEnv::new();
     let layout = [
         ("one/a/rule.yaml", "a", "p.wasm", "one/a/p.wasm", echo("a")),
         ("one/b/rule.yaml", "b", "p.wasm", "one/b/p.wasm", heavy_echo("b", 1_500_000)),
         ("one/c/test.yaml", "c", "../../x/target/p.wasm", "x/target/p.wasm", echo("c")),
         ("two/a/rule.yaml", "d", "p.wasm", "two/a/p.wasm", heavy_echo("d", 1_500_000)),
     ];
-    for (file, name, written, place, plugin) in &layout {
-        world.write_home(file, rule(&world, name).plugin(written).to_string());
-        world.write_home(place, plugin);
+    for (file, name, written, plugin_path, plugin) in &layout {
+        env.write_home(file, rule(&env, name).plugin(written).to_string());
+        env.write_home(plugin_path, plugin);
     }
     for name in ["one", "two"] {
-        apply(&world, &pack(&world, name, name).says(&[&format!("must list {name}.part-1, {name}")]).stdout);
+        apply(&env, &pack(&env, name, name).prints(&[&format!("must list {name}.part-1, {name}")]).stdout);
     }
-    project(&world);
+    project(&env);
 
-    let host = world.start();
+    let host = env.start();
 
     assert_eq!(names(&host), ["a", "b", "c", "d"]);
     for (_, name, written, _, plugin) in &layout {
@@ -39,32 +39,32 @@ fn packs_with_nested_folders_and_outside_plugins_share_a_projected_volume() {
 
 #[test]
 fn a_mounted_update_loads_only_once_all_its_parts_are_there() {
-    let world = World::new();
+    let env = TestEnv::new();
     let [first, second] = ["v1", "v2"].map(|version| heavy_echo(version, 2_500_000));
-    apply(&world, &pack_echo(&world, &first).concat());
-    project(&world);
-    let host = world.start();
+    apply(&env, &pack_echo(&env, &first).concat());
+    project(&env);
+    let host = env.start();
 
-    let update = pack_echo(&world, &second);
-    apply(&world, &update[1..].concat());
-    project(&world);
+    let update = pack_echo(&env, &second);
+    apply(&env, &update[1..].concat());
+    project(&env);
     let message = host.wait_for_state("echo", "Degraded");
     assert!(message.contains("part 1 of 3") && message.contains("is missing"), "{message}");
-    assert_eq!(world.echo_version("ServiceAccount"), "v1");
+    assert_eq!(env.echo_version("ServiceAccount"), "v1");
 
-    apply(&world, &update[0]);
-    project(&world);
+    apply(&env, &update[0]);
+    project(&env);
     host.wait_for_plugin("echo", &second);
-    assert_eq!(world.echo_version("ServiceAccount"), "v2");
+    assert_eq!(env.echo_version("ServiceAccount"), "v2");
 }
 
 #[test]
 fn the_output_depends_on_content_alone() {
-    let outputs = ["here", "some/where else"].map(|folder| {
-        let site = Site::default();
-        site.write_home(&format!("{folder}/p.wasm"), echo("v1"));
-        site.write_home(&format!("{folder}/r.yaml"), Rule::new("r").plugin("p.wasm").to_string());
-        site.kreflex(&["pack", site.path(folder).to_str().unwrap(), "--name", "123", "--namespace", "no"])
+    let outputs = ["here", "some/where else"].map(|dir| {
+        let home = HomeDir::default();
+        home.write_home(&format!("{dir}/p.wasm"), echo("v1"));
+        home.write_home(&format!("{dir}/r.yaml"), Rule::new("r").plugin("p.wasm").to_string());
+        home.kreflex(&["pack", home.path(dir).to_str().unwrap(), "--name", "123", "--namespace", "no"])
             .succeeds()
             .stdout
     });
@@ -75,7 +75,7 @@ fn the_output_depends_on_content_alone() {
 
 #[test]
 fn rule_files_reach_the_cluster_byte_for_byte() {
-    let world = World::new();
+    let env = TestEnv::new();
     let forms: [fn(&str) -> String; 6] = [
         |rule| rule.to_owned(),
         |rule| format!("\n  # {{{{ \"größe\" }}}} $HOME\t \n---\n{rule}\n\n\n"),
@@ -86,12 +86,12 @@ fn rule_files_reach_the_cluster_byte_for_byte() {
     ];
     let texts: Vec<_> = forms.iter().zip(0..).map(|(form, n)| form(&Rule::new(&format!("r{n}")).to_string())).collect();
     for (n, text) in texts.iter().enumerate() {
-        world.write(&format!("{n}.yaml"), text);
+        env.write(&format!("{n}.yaml"), text);
     }
 
-    apply(&world, &pack(&world, "rules", "demo").stdout);
+    apply(&env, &pack(&env, "rules", "demo").stdout);
 
-    let map = world.api.get(&config_map("demo")).unwrap();
+    let map = env.api.get(&config_map("demo")).unwrap();
     assert_eq!(map["metadata"]["labels"], json!({"kreflex.dev/rules": "true", "kreflex.dev/pack": "demo"}));
     for (text, n) in texts.iter().zip(0..) {
         let key = format!("demo_{n}.yaml");
@@ -104,39 +104,39 @@ fn rule_files_reach_the_cluster_byte_for_byte() {
 }
 
 #[test]
-fn it_asks_for_server_side_apply_when_plain_apply_would_fail() {
-    let world = World::new();
-    world.add_rule(Rule::new("r").plugin("p.wasm"));
+fn pack_asks_for_server_side_apply_when_plain_apply_would_fail() {
+    let env = TestEnv::new();
+    env.add_rule(Rule::new("r").plugin("p.wasm"));
     for (size, fits) in [(185_000, true), (200_000, false)] {
-        world.write("p.wasm", heavy_echo("v1", size));
-        let packed = pack(&world, "rules", "demo");
+        env.write("p.wasm", heavy_echo("v1", size));
+        let packed = pack(&env, "rules", "demo");
         assert_eq!(!packed.stderr.contains("kubectl apply --server-side"), fits);
-        assert_eq!(kubectl(&world, &["apply", "-f", "-"], &packed.stdout).code == Some(0), fits);
+        assert_eq!(kubectl(&env, &["apply", "-f", "-"], &packed.stdout).code == Some(0), fits);
     }
 }
 
 #[test]
 fn secrets_beside_the_rules_stay_behind() {
-    let site = Site::default();
+    let home = HomeDir::default();
     let rule = Rule::new("r").endpoint("chat", json!({"url": {"file": "chat-url"}}));
-    site.write("all.yaml", format!("kind: Secret\nstringData: {{password: hunter2}}\n---\n{rule}"));
-    site.write("chat-url", "https://chat.example/hunter2");
-    site.write("values.yaml", "password: hunter2");
+    home.write("all.yaml", format!("kind: Secret\nstringData: {{password: hunter2}}\n---\n{rule}"));
+    home.write("chat-url", "https://chat.example/hunter2");
+    home.write("values.yaml", "password: hunter2");
 
-    let packed = pack(&site, "rules", "demo").says(&["demo_all.yaml", "rules/chat-url, which is not packed"]);
+    let packed = pack(&home, "rules", "demo").prints(&["demo_all.yaml", "rules/chat-url, which is not packed"]);
 
     assert!(!packed.text().contains("hunter2"), "{}", packed.stdout);
 }
 
 #[test]
 fn nothing_is_printed_unless_every_rule_loads() {
-    let site = Site::default();
-    site.add_rule(Rule::new("good"));
-    site.add_rule(Rule::new("bad").plugin("p.wasm"));
-    site.write("p.wasm", &echo("v1")[..40]);
+    let home = HomeDir::default();
+    home.add_rule(Rule::new("good"));
+    home.add_rule(Rule::new("bad").plugin("p.wasm"));
+    home.write("p.wasm", &echo("v1")[..40]);
 
-    let refused = site.kreflex(&["pack", "rules", "--name", "demo"]).says(&["bad.yaml", "p.wasm"]);
+    let refused = home.kreflex(&["pack", "rules", "--name", "demo"]).prints(&["bad.yaml", "p.wasm"]);
 
     assert_eq!(refused.fails_with_line(&["nothing was packed"]).stdout, "");
-    site.kreflex(&["pack", "rules", "--name", "a\nb: c"]).exits(2).says(&["lower-case letters"]);
+    home.kreflex(&["pack", "rules", "--name", "a\nb: c"]).exits(2).prints(&["lower-case letters"]);
 }

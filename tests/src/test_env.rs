@@ -7,40 +7,40 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use serde_json::{Value, json};
 
 use crate::api::Api;
+use crate::api_proxy::ApiProxy;
 use crate::cluster::Cluster;
+use crate::endpoint::{Endpoint, summary};
+use crate::home_dir::HomeDir;
 use crate::host::Host;
 use crate::objects::{Json, namespace, object};
-use crate::proxy::Proxy;
 use crate::rule::{Rule, forward_event};
-use crate::sink::{Sink, summary};
-use crate::site::Site;
 use crate::wait::{wait_for, wait_while_growing};
 
-/// A namespace of its own, a [`Sink`], and a [`Site`] whose methods it shares.
-pub struct World {
-    /// No other test's namespace begins with this, so it also makes cluster-wide names unique.
+/// One test's namespace, [`Endpoint`] and [`HomeDir`]. The methods of [`HomeDir`] are available through `Deref`.
+pub struct TestEnv {
+    /// No other test's namespace begins with this name, so the name also makes cluster-wide names unique.
     pub namespace: String,
-    /// Works in [`World::namespace`].
+    /// Works in [`TestEnv::namespace`].
     pub api: Api,
-    pub sink: Sink,
+    pub endpoint: Endpoint,
     pub cluster: Arc<Cluster>,
-    site: Site,
+    home: HomeDir,
 }
 
-impl World {
+impl TestEnv {
     #[expect(clippy::new_without_default, reason = "it may start a cluster")]
     pub fn new() -> Self {
         Self::on(Cluster::shared())
     }
 
     pub fn on(cluster: Arc<Cluster>) -> Self {
-        static WORLDS: AtomicUsize = AtomicUsize::new(0);
-        let name = format!("w{:04}", WORLDS.fetch_add(1, Ordering::Relaxed));
+        static COUNT: AtomicUsize = AtomicUsize::new(0);
+        let name = format!("w{:04}", COUNT.fetch_add(1, Ordering::Relaxed));
         let api = cluster.api().within(&name);
         api.create(namespace(&name));
-        let site = Site::default();
-        site.use_kubeconfig(&cluster.kubeconfig());
-        Self { namespace: name, api, sink: Sink::default(), cluster, site }
+        let home = HomeDir::default();
+        home.use_kubeconfig(&cluster.kubeconfig());
+        Self { namespace: name, api, endpoint: Endpoint::default(), cluster, home }
     }
 
     /// Creates the namespace `NAMESPACE-SUFFIX`, and returns a client that works in it.
@@ -56,19 +56,19 @@ impl World {
     }
 
     /// Hosts that start from now on reach the cluster through the returned proxy.
-    pub fn proxy(&self) -> Proxy {
-        let proxy = Proxy::new(&self.api);
+    pub fn proxy(&self) -> ApiProxy {
+        let proxy = ApiProxy::new(&self.api);
         self.use_kubeconfig(&proxy.kubeconfig());
         proxy
     }
 
     /// A rule that posts each event of this namespace's ConfigMaps to the endpoint `sink`.
     ///
-    /// It retries quickly, and gives plugins long enough for a very busy machine.
+    /// The rule retries quickly, and gives plugins long enough for a very busy machine.
     pub fn rule(&self, name: &str) -> Rule {
         Rule::new(name)
             .watch(json!({"namespaces": [self.namespace]}))
-            .endpoint("sink", json!({"url": self.sink.url()}))
+            .endpoint("sink", json!({"url": self.endpoint.url()}))
             .actions(json!([forward_event()]))
             .delivery(json!({"backoff": "50ms", "maxBackoff": "500ms"}))
             .spec(json!({"limits": {"timeout": "30s"}}))
@@ -78,10 +78,11 @@ impl World {
     /// handled it.
     #[track_caller]
     pub fn echo_version(&self, kind: &str) -> String {
-        let name = format!("probe-{}", self.sink.requests().len());
+        let name = format!("probe-{}", self.endpoint.requests().len());
         self.api.create(object("v1", kind, &name));
         wait_for("the probe", || {
-            let request = self.sink.requests().into_iter().find(|request| request.json()["object"].name() == name)?;
+            let request =
+                self.endpoint.requests().into_iter().find(|request| request.json()["object"].name() == name)?;
             Some(request.path()[1..].to_owned())
         })
     }
@@ -89,15 +90,15 @@ impl World {
     /// Asserts that a rule has forwarded exactly these events since the test began, in this order
     /// for each name, and returns them in the order given. Each is a [`summary`] like `Added a`.
     ///
-    /// It waits for the rule's queue to empty, so an unwanted event shows if it entered the watch
+    /// The check waits for the rule's queue to empty, so an unwanted event shows if it entered the watch
     /// before the last wanted one.
     #[track_caller]
     pub fn expect(&self, host: &Host, rule: &str, wanted: &[impl AsRef<str>]) -> Vec<Value> {
         let wanted: Vec<_> = wanted.iter().map(AsRef::as_ref).collect();
-        wait_while_growing(&format!("events from {rule}"), wanted.len(), || self.sink.events(rule).len());
+        wait_while_growing(&format!("events from {rule}"), wanted.len(), || self.endpoint.events(rule).len());
         host.wait_for_queued(rule, 0);
 
-        let mut events = self.sink.events(rule);
+        let mut events = self.endpoint.events(rule);
         let seen: Vec<_> = events.iter().map(summary).collect();
         assert_eq!(by_name(&seen), by_name(&wanted), "the events of {rule}");
         let take = |wanted: &&str| {
@@ -114,10 +115,10 @@ fn by_name(summaries: &[impl AsRef<str>]) -> Vec<&str> {
     sorted
 }
 
-impl Deref for World {
-    type Target = Site;
+impl Deref for TestEnv {
+    type Target = HomeDir;
 
-    fn deref(&self) -> &Site {
-        &self.site
+    fn deref(&self) -> &HomeDir {
+        &self.home
     }
 }

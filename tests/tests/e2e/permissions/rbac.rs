@@ -4,35 +4,35 @@ use kreflex_e2e::*;
 
 use super::*;
 
-fn rbac(site: &Site, more: &[&str]) -> Finished {
-    site.kreflex(&[&["rbac", "rules", "--service-account", "ops:host"], more].concat())
+fn rbac(home: &HomeDir, more: &[&str]) -> Finished {
+    home.kreflex(&[&["rbac", "rules", "--service-account", "ops:host"], more].concat())
 }
 
-/// What kubectl reads in the output, as `NAMESPACE GROUP/RESOURCE[NAMES] VERBS` with `-` for the cluster.
-fn grants(printed: Finished) -> Vec<String> {
+/// Returns the permissions that kubectl reads in the output, as `NAMESPACE GROUP/RESOURCE[NAMES] VERBS` with `-` for the cluster.
+fn permissions(printed: Finished) -> Vec<String> {
     let mut kubectl = Cluster::shared().kubectl();
     kubectl.args(["label", "--local", "--filename=-", "--output=json", "read=yes"]);
     let documents = Process::run(&mut kubectl, &printed.succeeds().stdout).succeeds().stdout;
     let words =
         |list: &Value| list.as_array().into_iter().flatten().map(|word| word.text("")).collect::<Vec<_>>().join(",");
-    let mut grants = Vec::new();
+    let mut permissions = Vec::new();
     for role in serde_json::Deserializer::from_str(&documents).into_iter::<Value>().map(Result::unwrap) {
-        let place = role["metadata"].get("namespace").map_or("-", |name| name.text(""));
+        let location = role["metadata"].get("namespace").map_or("-", |name| name.text(""));
         for rule in role["rules"].as_array().into_iter().flatten() {
             let [group, resource, names, verbs] =
                 ["apiGroups", "resources", "resourceNames", "verbs"].map(|field| words(&rule[field]));
-            grants.push(format!("{place} {group}/{resource}[{names}] {verbs}"));
+            permissions.push(format!("{location} {group}/{resource}[{names}] {verbs}"));
         }
     }
-    grants
+    permissions
 }
 
-fn grants_for(rules: impl IntoIterator<Item = Rule>) -> Vec<String> {
-    let site = Site::default();
+fn permissions_for(rules: impl IntoIterator<Item = Rule>) -> Vec<String> {
+    let home = HomeDir::default();
     for rule in rules {
-        site.add_rule(rule);
+        home.add_rule(rule);
     }
-    grants(rbac(&site, &[]))
+    permissions(rbac(&home, &[]))
 }
 
 fn in_shop(name: &str) -> Rule {
@@ -41,8 +41,8 @@ fn in_shop(name: &str) -> Rule {
 
 #[test]
 fn a_rule_in_one_namespace_gets_a_role_and_nothing_else() {
-    let site = Site::default();
-    site.add_rule(in_shop("one"));
+    let home = HomeDir::default();
+    home.add_rule(in_shop("one"));
 
     let wanted = r#"---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -68,8 +68,8 @@ subjects:
 - kind: ServiceAccount
   name: "host"
   namespace: "ops""#;
-    assert_eq!(rbac(&site, &[]).succeeds().stdout, wanted);
-    assert_eq!(rbac(&site, &["--name", "mine"]).stdout, wanted.replace("kreflex:ops:host", "mine"));
+    assert_eq!(rbac(&home, &[]).succeeds().stdout, wanted);
+    assert_eq!(rbac(&home, &["--name", "mine"]).stdout, wanted.replace("kreflex:ops:host", "mine"));
 }
 
 #[test]
@@ -87,7 +87,7 @@ fn each_verb_of_allow_gets_what_it_takes() {
     let narrowed = entries.map(|entry| entry.with(json!({"namespaces": ["shop"], "names": ["b", "a"]})));
 
     assert_eq!(
-        grants_for([narrowed.into_iter().fold(in_shop("all"), Rule::allow)]),
+        permissions_for([narrowed.into_iter().fold(in_shop("all"), Rule::allow)]),
         [
             "- /nodes[a,b] patch",
             "shop /configmaps[] list,watch",
@@ -113,7 +113,7 @@ fn globs_and_selectors_need_the_cluster_and_nothing_is_granted_twice() {
         in_shop("selector").watch(json!({"kind": "Pod", "namespaceSelector": "env=prod"})),
     ];
     assert_eq!(
-        grants_for(rules),
+        permissions_for(rules),
         ["- /configmaps[] list,watch", "- /namespaces[] list,watch", "a /secrets[] get", "shop /pods[] list,watch"]
     );
 }
@@ -123,12 +123,12 @@ fn literal_actions_that_stay_beside_their_object_need_no_more() {
     let rule = in_shop("maker").allow(json!({"kind": "Secret", "verbs": ["create"]}));
     let elsewhere = receipt().with(json!({"create": {"object": {"metadata": {"namespace": "${object.data.to}"}}}}));
 
-    let beside = grants_for([rule.clone().actions(json!([receipt()]))]);
+    let beside = permissions_for([rule.clone().actions(json!([receipt()]))]);
     assert_eq!(beside, ["shop /configmaps[] list,watch", "shop /secrets[] create"]);
     let sources = json!([{"watch": {"kind": "ConfigMap", "namespaces": ["shop"]}}, {"startup": {}}]);
     let at_startup = rule.clone().actions(json!([receipt()])).spec(json!({"sources": sources}));
     for anywhere in [rule.actions(json!([elsewhere])), at_startup] {
-        assert_eq!(grants_for([anywhere]), ["- /secrets[] create", "shop /configmaps[] list,watch"]);
+        assert_eq!(permissions_for([anywhere]), ["- /secrets[] create", "shop /configmaps[] list,watch"]);
     }
 }
 
@@ -137,68 +137,68 @@ fn events_are_granted_where_their_objects_are() {
     let note = json!([{"kubeEvent": {"reason": "Seen", "message": "seen"}}]);
     let rules = [in_shop("maps"), Rule::new("nodes").watch(json!({"kind": "Node"}))];
     assert_eq!(
-        grants_for(rules.map(|rule| rule.actions(note.clone()))),
+        permissions_for(rules.map(|rule| rule.actions(note.clone()))),
         ["- /nodes[] list,watch", "default /events[] create", "shop /configmaps[] list,watch", "shop /events[] create"]
     );
 }
 
 #[test]
-fn configmaps_adds_rights_in_the_hosts_namespace_even_with_no_rules() {
-    let site = Site::default();
-    assert_eq!(grants(rbac(&site, &["--configmaps"])), ["ops /configmaps[] list,watch", "ops /events[] create"]);
-    rbac(&site, &[]).fails_with_line(&["no rules"]);
+fn configmaps_adds_permissions_in_the_hosts_namespace_even_with_no_rules() {
+    let home = HomeDir::default();
+    assert_eq!(permissions(rbac(&home, &["--configmaps"])), ["ops /configmaps[] list,watch", "ops /events[] create"]);
+    rbac(&home, &[]).fails_with_line(&["no rules"]);
 }
 
 #[test]
-fn an_instance_gets_only_its_own_rules_rights() {
-    let site = Site::default();
-    site.add_rule(in_shop("plain"));
-    site.add_rule(in_shop("blue").watch(json!({"kind": "Pod"})).label("kreflex.dev/instance", "blue"));
+fn an_instance_gets_only_its_own_rules_permissions() {
+    let home = HomeDir::default();
+    home.add_rule(in_shop("plain"));
+    home.add_rule(in_shop("blue").watch(json!({"kind": "Pod"})).label("kreflex.dev/instance", "blue"));
 
-    assert_eq!(grants(rbac(&site, &["--instance-id", "blue"])), ["shop /pods[] list,watch"]);
-    assert_eq!(grants(rbac(&site, &["--instance-id", ""])), ["shop /configmaps[] list,watch"]);
-    assert_eq!(grants(rbac(&site, &[])).len(), 2);
-    site.kreflex(&["check", "rules", "--offline", "--instance-id", "blue"]).succeeds().says(&["1 rule checked"]);
+    assert_eq!(permissions(rbac(&home, &["--instance-id", "blue"])), ["shop /pods[] list,watch"]);
+    assert_eq!(permissions(rbac(&home, &["--instance-id", ""])), ["shop /configmaps[] list,watch"]);
+    assert_eq!(permissions(rbac(&home, &[])).len(), 2);
+    home.kreflex(&["check", "rules", "--offline", "--instance-id", "blue"]).succeeds().prints(&["1 rule checked"]);
 }
 
 #[test]
-fn a_rule_that_needs_no_rights_gets_no_roles() {
-    let site = Site::default();
-    site.add_rule(Rule::new("hello").spec(json!({"sources": [{"startup": {}}]})));
-    assert_eq!(rbac(&site, &[]).succeeds().says(&["need no rights"]).stdout, "");
+fn a_rule_that_needs_no_permissions_gets_no_roles() {
+    let home = HomeDir::default();
+    home.add_rule(Rule::new("hello").spec(json!({"sources": [{"startup": {}}]})));
+    assert_eq!(rbac(&home, &[]).succeeds().prints(&["need no rights"]).stdout, "");
 }
 
 #[test]
 fn names_stay_text() {
     let names = ["0x1f", "1_0", "1e3", "a: b #c", "no", "null", "x\"\n- y"];
     let allow = json!({"kind": "Secret", "verbs": ["get"], "namespaces": ["007"], "names": names});
-    assert_eq!(grants_for([in_shop("odd").allow(allow)])[0], format!("007 /secrets[{}] get", names.join(",")));
+    assert_eq!(permissions_for([in_shop("odd").allow(allow)])[0], format!("007 /secrets[{}] get", names.join(",")));
 }
 
 #[test]
 fn a_custom_kind_is_looked_up_or_else_guessed_with_a_warning() {
-    let world = World::new();
-    let group = world.group();
-    world.api.install(crd(&group, "Mouse", "mice").with(json!({"spec": {"scope": "Cluster"}})));
-    world.add_rule(in_shop("mice").watch(json!({"apiVersion": format!("{group}/v1"), "kind": "Mouse"})));
+    let env = TestEnv::new();
+    let group = env.group();
+    env.api.install(crd(&group, "Mouse", "mice").with(json!({"spec": {"scope": "Cluster"}})));
+    env.add_rule(in_shop("mice").watch(json!({"apiVersion": format!("{group}/v1"), "kind": "Mouse"})));
 
-    assert_eq!(grants(rbac(&world, &[])), [format!("- {group}/mice[] list,watch")]);
-    let guessed = rbac(&world, &["--offline"]).says(&["WARN", &format!("namespaced resource mouses.{group}")]);
-    assert_eq!(grants(guessed), [format!("shop {group}/mouses[] list,watch")]);
+    assert_eq!(permissions(rbac(&env, &[])), [format!("- {group}/mice[] list,watch")]);
+    let guessed = rbac(&env, &["--offline"]).prints(&["WARN", &format!("namespaced resource mouses.{group}")]);
+    assert_eq!(permissions(guessed), [format!("shop {group}/mouses[] list,watch")]);
 
-    world.add_rule(in_shop("mice").watch(json!({"kind": "Mouse"})));
-    rbac(&world, &["--offline"]).fails_with_line(&["rule `mice`", "`Mouse` is not a built-in kind", "`apiVersion`"]);
+    env.add_rule(in_shop("mice").watch(json!({"kind": "Mouse"})));
+    rbac(&env, &["--offline"]).fails_with_line(&["rule `mice`", "`Mouse` is not a built-in kind", "`apiVersion`"]);
 }
 
 #[test]
 fn a_broken_rule_or_a_wrong_call_prints_no_roles() {
-    let site = Site::default();
-    site.add_rule(in_shop("good"));
+    let home = HomeDir::default();
+    home.add_rule(in_shop("good"));
     for account in ["host", "Ops:host", "ops:", "ops:a:b"] {
-        site.kreflex(&["rbac", "rules", "--service-account", account]).exits(2).says(&["such as kreflex:host"]);
+        home.kreflex(&["rbac", "rules", "--service-account", account]).exits(2).prints(&["such as kreflex:host"]);
     }
-    rbac(&site, &["--name", "a/b"]).exits(2);
+    rbac(&home, &["--name", "a/b"]).exits(2);
 
-    site.add_rule(in_shop("bad").watch(json!({"namespace": "shop"})));
-    assert_eq!(rbac(&site, &[]).fails_with_line(&["bad.yaml", "`namespace`"]).stdout, "");
+    home.add_rule(in_shop("bad").watch(json!({"namespace": "shop"})));
+    assert_eq!(rbac(&home, &[]).fails_with_line(&["bad.yaml", "`namespace`"]).stdout, "");
 }

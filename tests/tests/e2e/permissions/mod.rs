@@ -1,8 +1,8 @@
-//! RBAC: what `rbac` prints, what `check` reports, and how a running host waits for rights.
+//! RBAC: what `rbac` prints, what `check` reports, and how a running host waits for permissions.
 
-mod checking;
-mod printing;
-mod running;
+mod check;
+mod rbac;
+mod run;
 
 use kreflex_e2e::*;
 
@@ -12,9 +12,9 @@ fn receipt() -> Value {
 }
 
 /// Forwards each event, and then creates a Secret for it.
-fn maker(world: &World) -> Rule {
-    let allow = json!({"kind": "Secret", "verbs": ["create"], "namespaces": [world.namespace]});
-    world.rule("maker").allow(allow).actions(json!([forward_event(), receipt()]))
+fn maker(env: &TestEnv) -> Rule {
+    let allow = json!({"kind": "Secret", "verbs": ["create"], "namespaces": [env.namespace]});
+    env.rule("maker").allow(allow).actions(json!([forward_event(), receipt()]))
 }
 
 fn is_review(request: &Request) -> bool {

@@ -13,34 +13,34 @@ use ureq::{Body, http};
 use crate::api::Api;
 use crate::cluster::kubeconfig;
 use crate::objects::{Json, service_account};
-use crate::server::{Reply, Request, Server, wait_for_close};
+use crate::server::{Request, Response, Server, wait_for_close};
 use crate::wait::{Gate, wait_until};
 
-/// For [`Proxy::inject`]: until the injection is lifted.
+/// For [`ApiProxy::inject`]: until the injection is removed.
 pub const ALWAYS: usize = usize::MAX;
 
 #[derive(Clone)]
 pub enum Fault {
-    /// The API server never sees the request, and the client gets this.
-    Instead(Reply),
-    /// The API server handles the request, but the client gets this.
-    Afterwards(Reply),
-    /// The request goes on once the gate opens.
-    Hold(Gate),
-    /// The connection closes halfway through the answer.
+    /// The API server never sees the request, and the client gets this response.
+    Instead(Response),
+    /// The API server handles the request, but the client gets this response.
+    Afterwards(Response),
+    /// The request is blocked until the gate opens.
+    Block(Gate),
+    /// The connection closes halfway through the response.
     Truncate,
 }
 
 impl Fault {
     /// A Kubernetes `Status` with this code.
     pub fn status(code: u16, reason: &str) -> Self {
-        Self::Instead(Reply::status(code).json(failure(code, reason)))
+        Self::Instead(Response::status(code).json(failure(code, reason)))
     }
 
-    /// What a watch is told when its history has gone: a 410 inside a 200.
+    /// The response to a watch whose resource version is too old: a 410 event inside a 200.
     pub fn watch_expired() -> Self {
         let event = json!({"type": "ERROR", "object": failure(410, "Expired")});
-        Self::Instead(Reply::status(200).body(format!("{event}\n")))
+        Self::Instead(Response::status(200).body(format!("{event}\n")))
     }
 }
 
@@ -67,14 +67,14 @@ impl Injection {
         wait_until(&format!("{count} requests to meet the fault"), || self.hits() >= count);
     }
 
-    pub fn lift(&self) {
+    pub fn remove(&self) {
         self.times.store(0, SeqCst);
     }
 }
 
 struct Watch {
     client: Arc<TcpStream>,
-    silent: AtomicBool,
+    stalled: AtomicBool,
 }
 
 #[derive(Default)]
@@ -86,13 +86,13 @@ struct State {
 }
 
 /// Speaks plain HTTP to the host and TLS to the API server, passing on the host's own token.
-pub struct Proxy {
+pub struct ApiProxy {
     server: Server,
     api: Api,
     state: Arc<Mutex<State>>,
 }
 
-impl Proxy {
+impl ApiProxy {
     pub fn new(api: &Api) -> Self {
         let state = Arc::new(Mutex::new(State::default()));
         let upstream = api.clone();
@@ -107,7 +107,7 @@ impl Proxy {
         self.kubeconfig_for(json!({"token": self.api.token}))
     }
 
-    /// Takes the `user` section of a kubeconfig.
+    /// A kubeconfig with this `user` section, by way of this proxy.
     pub fn kubeconfig_for(&self, user: Value) -> Value {
         kubeconfig(json!({"server": self.server.url()}), user)
     }
@@ -124,25 +124,25 @@ impl Proxy {
         injection
     }
 
-    /// From now on, a watch from any version before the present gets a 410.
+    /// From now on, a watch from any resource version before the current one gets a 410.
     pub fn expire_history(&self) -> Arc<Injection> {
         let name = format!("history-{}", fastrand::u64(..));
         let marker = self.api.create(service_account(&name));
         let now: u64 = marker.text("/metadata/resourceVersion").parse().unwrap();
         let too_old = move |request: &Request| {
-            let version = request.parameter("resourceVersion").and_then(|v| v.parse().ok());
-            request.is_watch() && version.is_some_and(|version| (1..now).contains(&version))
+            let resource_version = request.parameter("resourceVersion").and_then(|v| v.parse().ok());
+            request.is_watch() && resource_version.is_some_and(|resource_version| (1..now).contains(&resource_version))
         };
         self.inject(ALWAYS, too_old, Fault::watch_expired())
     }
 
-    /// Closes the open watches and holds up new ones while `work` runs.
+    /// Closes the open watches and blocks new watches while `work` runs.
     pub fn without_watches<T>(&self, work: impl FnOnce() -> T) -> T {
         let gate = Gate::default();
-        let hold = self.inject(ALWAYS, Request::is_watch, Fault::Hold(gate.clone()));
-        self.cut_watches();
+        let blocked = self.inject(ALWAYS, Request::is_watch, Fault::Block(gate.clone()));
+        self.close_watches();
         let result = work();
-        hold.lift();
+        blocked.remove();
         gate.open();
         result
     }
@@ -165,21 +165,21 @@ impl Proxy {
         wait_until(&format!("{count} open watches"), || self.state.lock().watches.len() == count);
     }
 
-    pub fn cut_watches(&self) {
+    pub fn close_watches(&self) {
         for watch in self.state.lock().watches.drain(..) {
             let _ = watch.client.shutdown(Shutdown::Both);
         }
     }
 
-    /// The open watches stay connected but never carry another byte.
-    pub fn silence_watches(&self) {
+    /// The open watches stay connected but receive no more bytes.
+    pub fn stall_watches(&self) {
         for watch in &self.state.lock().watches {
-            watch.silent.store(true, SeqCst);
+            watch.stalled.store(true, SeqCst);
         }
     }
 }
 
-impl Drop for Proxy {
+impl Drop for ApiProxy {
     fn drop(&mut self) {
         let requests = &self.state.lock().requests;
         if thread::panicking() {
@@ -200,20 +200,20 @@ impl State {
     }
 }
 
-fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<TcpStream>) -> Reply {
+fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<TcpStream>) -> Response {
     let mut state = shared.lock();
     state.requests.push(request.clone());
     let mut fault = state.take_fault(&request);
-    while let Some(Fault::Hold(gate)) = fault {
-        parking_lot::MutexGuard::unlocked(&mut state, || gate.pass());
-        // What was injected in the meantime applies too.
-        fault = state.take_fault(&request).filter(|fault| !matches!(fault, Fault::Hold(_)));
+    while let Some(Fault::Block(gate)) = fault {
+        parking_lot::MutexGuard::unlocked(&mut state, || gate.wait_until_open());
+        // A fault that was injected while the request was blocked applies too.
+        fault = state.take_fault(&request).filter(|fault| !matches!(fault, Fault::Block(_)));
     }
-    if let Some(Fault::Instead(reply)) = fault {
-        return reply;
+    if let Some(Fault::Instead(response)) = fault {
+        return response;
     }
     if request.is_watch() {
-        let watch = Arc::new(Watch { client: Arc::clone(client), silent: false.into() });
+        let watch = Arc::new(Watch { client: Arc::clone(client), stalled: false.into() });
         state.watches.push(Arc::clone(&watch));
         drop(state);
         let api = api.clone();
@@ -221,7 +221,7 @@ fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<T
         thread::spawn(move || relay(&api, &request, &relayed));
         wait_for_close(client);
         shared.lock().watches.retain(|open| !Arc::ptr_eq(open, &watch));
-        return Reply::HangUp;
+        return Response::Disconnect;
     }
     if let (Some(size), Some(limit)) = (state.page_size, request.parameter("limit")) {
         let size = limit.parse().map_or(size, |limit| size.min(limit));
@@ -233,16 +233,16 @@ fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<T
         let body = response.body_mut().with_config().read_to_string().ok()?;
         Some((response.status().as_u16(), body))
     }) else {
-        return Reply::HangUp;
+        return Response::Disconnect;
     };
     match fault {
-        Some(Fault::Afterwards(reply)) => reply,
+        Some(Fault::Afterwards(response)) => response,
         Some(Fault::Truncate) => {
             let head = format!("HTTP/1.1 {status} -\r\ncontent-length: {}\r\n\r\n", body.len());
             let _ = (&**client).write_all(&[head.as_bytes(), &body.as_bytes()[..body.len() / 2]].concat());
-            Reply::HangUp
+            Response::Disconnect
         }
-        _ => Reply::status(status).header("content-type", "application/json").body(body),
+        _ => Response::status(status).header("content-type", "application/json").body(body),
     }
 }
 
@@ -260,9 +260,9 @@ fn forward(api: &Api, request: &Request) -> Option<http::Response<Body>> {
     }
 }
 
-/// Streams the answer to a watch until either side ends it.
+/// Streams a watch's response until either side closes the connection.
 fn relay(api: &Api, request: &Request, watch: &Watch) {
-    let send = |bytes: &[u8]| !watch.silent.load(SeqCst) && (&*watch.client).write_all(bytes).is_ok();
+    let send = |bytes: &[u8]| !watch.stalled.load(SeqCst) && (&*watch.client).write_all(bytes).is_ok();
     if let Some(response) = forward(api, request) {
         let status = response.status().as_u16();
         let head = format!("HTTP/1.1 {status} -\r\nconnection: close\r\ntransfer-encoding: chunked\r\n\r\n");
@@ -274,7 +274,7 @@ fn relay(api: &Api, request: &Request, watch: &Watch) {
             open = send(&chunk) && length > 0;
         }
     }
-    if !watch.silent.load(SeqCst) {
+    if !watch.stalled.load(SeqCst) {
         let _ = watch.client.shutdown(Shutdown::Both);
     }
 }

@@ -1,4 +1,4 @@
-//! The folders of one installation of kreflex, and the commands that run in them.
+//! The home directory of one kreflex instance, and the commands that run there.
 
 use std::fs;
 use std::path::PathBuf;
@@ -14,38 +14,38 @@ use crate::process::{Finished, Process};
 use crate::rule::Rule;
 use crate::wait::wait_for;
 
-/// A home folder that holds `rules` and `state`. It needs no cluster.
-pub struct Site {
-    home: TempDir,
+/// A temporary `$HOME` that contains `rules` and `state`. A test that needs no cluster uses this alone.
+pub struct HomeDir {
+    root: TempDir,
     state: Mutex<String>,
 }
 
-impl Default for Site {
+impl Default for HomeDir {
     fn default() -> Self {
-        let site = Self { home: scratch_dir(), state: Mutex::new("state".into()) };
-        fs::create_dir(site.path("rules")).unwrap();
-        site
+        let home = Self { root: scratch_dir(), state: Mutex::new("state".into()) };
+        fs::create_dir(home.path("rules")).unwrap();
+        home
     }
 }
 
-impl Site {
-    /// A path in the home folder, which is also where commands run.
+impl HomeDir {
+    /// A path in the home directory, which is also where commands run.
     pub fn path(&self, relative: &str) -> PathBuf {
-        self.home.path().join(relative)
+        self.root.path().join(relative)
     }
 
-    /// Saves a file in the rules folder, by renaming it into place.
+    /// Saves a file in the rules directory, with an atomic rename.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) {
         self.write_home(&format!("rules/{name}"), content);
     }
 
-    /// Saves a file anywhere in the home folder, by renaming it into place.
+    /// Saves a file anywhere in the home directory, with an atomic rename.
     pub fn write_home(&self, relative: &str, content: impl AsRef<[u8]>) -> PathBuf {
-        let draft = self.path("draft");
+        let temporary = self.path("temporary");
         let path = self.path(relative);
         fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(&draft, content).unwrap();
-        fs::rename(draft, &path).unwrap();
+        fs::write(&temporary, content).unwrap();
+        fs::rename(temporary, &path).unwrap();
         path
     }
 
@@ -58,16 +58,16 @@ impl Site {
         self.write(&format!("{}.yaml", rule.name()), rule.to_string());
     }
 
-    /// The rule and the built plugin of a folder in `plugins/`, as shipped.
+    /// The rule and the built plugin of a directory in `plugins/`, as shipped.
     pub fn add_example(&self, name: &str) {
-        let folder = crate::repository().join("plugins").join(name);
-        let plugin = if folder.join("Cargo.toml").exists() {
+        let dir = crate::repository().join("plugins").join(name);
+        let plugin = if dir.join("Cargo.toml").exists() {
             format!("{}.wasm", name.replace('-', "_"))
         } else {
             "plugin.wasm".into()
         };
         for file in ["rule.yaml", &plugin] {
-            self.write(file, fs::read(folder.join(file)).expect("run make plugins"));
+            self.write(file, fs::read(dir.join(file)).expect("run make plugins"));
         }
     }
 
@@ -75,7 +75,7 @@ impl Site {
         self.write_home(".kube/config", kubeconfig.to_string());
     }
 
-    /// The `--state` of hosts and commands from now on: a folder or a NATS URL.
+    /// The `--state` of hosts and commands from now on: a directory or a NATS URL.
     pub fn use_state(&self, state: &str) {
         *self.state.lock() = state.into();
     }
@@ -84,14 +84,14 @@ impl Site {
         self.state.lock().clone()
     }
 
-    /// `kreflex`, cut off from the user's environment. All sites share one compile cache.
+    /// `kreflex`, cut off from the user's environment. All tests share one compile cache.
     pub fn command(&self, arguments: &[&str]) -> Command {
         let mut command = Command::new(kreflex_binary());
         command
             .args(arguments)
-            .current_dir(&self.home)
+            .current_dir(&self.root)
             .env_clear()
-            .env("HOME", self.home.path())
+            .env("HOME", self.root.path())
             .env("TMPDIR", scratch_root())
             .env("KREFLEX_CACHE_DIR", scratch_root().join("compiled"));
         command
@@ -116,12 +116,12 @@ impl Site {
         Process::run(&mut self.command(&["run", "rules", "--events", "-"]), &input)
     }
 
-    /// Prepares `kreflex run`, for a test that needs more than [`Site::start`].
+    /// Prepares `kreflex run`, for a test that needs more than [`HomeDir::start`].
     pub fn launch(&self) -> Launch {
         self.launch_with(&["rules", "--state", &self.state()])
     }
 
-    /// The same, with these arguments in place of the usual folders.
+    /// Prepares `kreflex run` with these arguments instead of the usual rules and state.
     pub fn launch_with(&self, arguments: &[&str]) -> Launch {
         let mut command = self.command(&[&["run"], arguments].concat());
         command.args(["--listen", "127.0.0.1:0", "--log-format", "json"]);
@@ -156,8 +156,8 @@ impl Site {
         letters
     }
 
-    /// Whether any file in the state folder holds this text.
-    pub fn state_holds(&self, text: &str) -> bool {
+    /// Returns whether any file in the state directory contains this text.
+    pub fn state_contains(&self, text: &str) -> bool {
         let files = fs::read_dir(self.path("state")).unwrap().flatten();
         let mut contents = files.filter_map(|file| fs::read(file.path()).ok());
         contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
