@@ -93,7 +93,7 @@ impl HomeDir {
             .env_clear()
             .env("HOME", self.root.path())
             .env("TMPDIR", scratch_root())
-            .env("KREFLEX_CACHE_DIR", scratch_root().join("compiled"));
+            .env("KREFLEX_CACHE_DIR", compiled_plugin_cache());
         command
     }
 
@@ -162,4 +162,9 @@ impl HomeDir {
         let mut contents = files.filter_map(|file| fs::read(file.path()).ok());
         contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     }
+}
+
+/// `make test` names a cache that lasts between runs, since a debug build is slow to compile the larger plugins.
+fn compiled_plugin_cache() -> PathBuf {
+    std::env::var_os("KREFLEX_CACHE_DIR").map_or_else(|| scratch_root().join("compiled"), PathBuf::from)
 }

@@ -30,7 +30,7 @@ pub fn unix_seconds() -> i64 {
     SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_secs().try_into().unwrap()
 }
 
-/// Runs `state_files.py` in the world's home directory, and returns what it prints.
+/// Runs `state_files.py` in the test's home directory, and returns what it prints.
 #[track_caller]
 pub fn state_files(env: &TestEnv, arguments: &[&str], input: &Value) -> String {
     let mut command = Command::new("python3");
@@ -49,7 +49,7 @@ pub fn records(export: &str) -> BTreeMap<String, String> {
     lines.filter_map(|mut line| serde_json::from_value(line["text"].take()).ok()).collect()
 }
 
-/// A world with the fixture's rules, and with the fixture's namespaces to itself.
+/// An environment with the fixture's rules, and with the fixture's namespaces to itself.
 pub struct Setup {
     pub env: TestEnv,
     /// Works in `format-1`.
@@ -95,7 +95,7 @@ impl Setup {
         NAMESPACES.into_iter().chain(["kube-system"]).map(|name| (name, uid(name))).collect()
     }
 
-    /// The sink's address is passed in a variable, so that the rules' text is the same in every test.
+    /// The endpoint's address is passed in a variable, so that the rules' text is the same in every test.
     pub fn launch(&self) -> Launch {
         self.env.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("SINK_URL", self.env.endpoint.url())
     }

@@ -99,13 +99,13 @@ fn inject_failures(env: &TestEnv, proxy: &ApiProxy) {
         _ => Response::status(200),
     });
     // The API server creates each of these, but the host gets no response.
-    for (name, reply) in [
+    for (name, response) in [
         ("generated-half-generated", Response::Disconnect),
         ("copy-of-half-in-doubt", Response::Disconnect),
         ("copy-of-half-crashed", Response::Stall),
     ] {
         let creates_object = move |request: &Request| request.method == "POST" && request.body.contains(name);
-        proxy.inject(ALWAYS, creates_object, Fault::Afterwards(reply));
+        proxy.inject(ALWAYS, creates_object, Fault::Afterwards(response));
     }
 }
 

@@ -175,7 +175,7 @@ fn an_administrator_can_check_for_the_hosts_account() {
     wait_until("the fix to work", || check().code == Some(0));
 
     env.use_service_account();
-    check().fails_with_line(&["cannot review rights", "subjectaccessreviews"]);
+    check().fails_with_line(&["cannot review permissions", "subjectaccessreviews"]);
 }
 
 #[test]

@@ -165,7 +165,7 @@ fn an_instance_gets_only_its_own_rules_permissions() {
 fn a_rule_that_needs_no_permissions_gets_no_roles() {
     let home = HomeDir::default();
     home.add_rule(Rule::new("hello").spec(json!({"sources": [{"startup": {}}]})));
-    assert_eq!(rbac(&home, &[]).succeeds().prints(&["need no rights"]).stdout, "");
+    assert_eq!(rbac(&home, &[]).succeeds().prints(&["need no permissions"]).stdout, "");
 }
 
 #[test]

@@ -257,7 +257,7 @@ fn a_rule_runs_where_reviews_are_refused() {
     env.api.create(config_map("a"));
 
     env.expect(&host, "all", &["Added a"]);
-    assert_eq!(host.logs_with("cannot review its rights").len(), 1);
+    assert_eq!(host.logs_with("cannot review its permissions").len(), 1);
 }
 
 #[test]

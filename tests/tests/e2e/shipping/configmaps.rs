@@ -193,5 +193,5 @@ fn run_needs_a_directory_or_a_real_selector() {
     let home = HomeDir::default();
     home.kreflex(&["run"]).exits(2).prints(&["<DIR>"]);
     home.kreflex(&["run", "--configmaps", ""]).exits(2).prints(&["every ConfigMap"]);
-    home.kreflex(&["run", "missing", "--configmaps", SELECTOR]).fails_with_line(&["cannot read the rules folder"]);
+    home.kreflex(&["run", "missing", "--configmaps", SELECTOR]).fails_with_line(&["cannot read the rules directory"]);
 }

@@ -140,7 +140,7 @@ fn a_missing_or_wrong_login_is_explained_and_a_helper_is_used() {
     Process::run(&mut pushing(), "").fails_with_line(&["401", &format!("docker login {}", registry.host())]);
 
     home.write_home(".docker/config.json", registry.docker_config("hunter2"));
-    let refused = check(&home, &reference, "cache").exits(1).prints(&["401", "is valid and has the right"]);
+    let refused = check(&home, &reference, "cache").exits(1).prints(&["401", "is valid and has permission"]);
     assert!(!refused.text().contains("hunter2"));
 
     let login = json!({"Username": "tester", "Secret": Registry::PASSWORD});
