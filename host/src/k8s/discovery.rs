@@ -5,7 +5,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
-use kube::core::discovery::v2::APIGroupDiscovery;
+use kube::core::ObjectMeta;
+use kube::core::discovery::v2::GroupVersionKind;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -133,14 +134,39 @@ impl Cluster {
     }
 }
 
-/// kube's `APIGroupDiscoveryList` with `items` required. Otherwise any JSON object, such as a proxy's error, would
-/// show that the cluster has no kinds.
+/// Aggregated discovery. kube's types do not fit for two reasons: they take any JSON object, such as a proxy's error,
+/// for a cluster with no kinds, and they refuse the whole list if one aggregated API server sends `verbs: null`.
 #[derive(Deserialize)]
 struct GroupList {
-    items: Vec<APIGroupDiscovery>,
+    items: Vec<Group>,
 }
 
-/// `APIResourceList` with `resources` required, for the same reason as in [`GroupList`].
+#[derive(Deserialize)]
+struct Group {
+    metadata: Option<ObjectMeta>,
+    #[serde(default)]
+    versions: Vec<GroupVersion>,
+}
+
+#[derive(Deserialize)]
+struct GroupVersion {
+    version: Option<String>,
+    #[serde(default)]
+    resources: Vec<GroupResource>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct GroupResource {
+    resource: Option<String>,
+    response_kind: Option<GroupVersionKind>,
+    scope: Option<String>,
+    verbs: Option<Vec<String>>,
+    #[serde(default)]
+    short_names: Vec<String>,
+}
+
+/// `APIResourceList` with `resources` required, so that a proxy's error is not taken for an empty list.
 #[derive(Deserialize)]
 struct ResourceList {
     resources: Vec<APIResource>,
@@ -164,7 +190,7 @@ fn resources_of_version(group_version: &str, listed: Vec<APIResource>) -> Vec<Ar
 }
 
 /// Keeps the server's order, in which the preferred version comes first.
-fn resources_of_group(group: APIGroupDiscovery) -> Vec<Arc<Resource>> {
+fn resources_of_group(group: Group) -> Vec<Arc<Resource>> {
     let Some(group_name) = group.metadata.and_then(|metadata| metadata.name) else { return Vec::new() };
     let mut resources = Vec::new();
     for version in group.versions {
@@ -172,7 +198,7 @@ fn resources_of_group(group: APIGroupDiscovery) -> Vec<Arc<Resource>> {
         for resource in version.resources {
             // An entry without a kind or verbs is only the parent of subresources.
             let Some(kind) = resource.response_kind.and_then(|response| response.kind) else { continue };
-            if resource.verbs.is_empty() {
+            if resource.verbs.is_none_or(|verbs| verbs.is_empty()) {
                 continue;
             }
             resources.push(Arc::new(Resource {
@@ -185,4 +211,23 @@ fn resources_of_group(group: APIGroupDiscovery) -> Vec<Arc<Resource>> {
         }
     }
     resources
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn null_verbs_hide_no_other_resource() {
+        let subresources = json!([{"subresource": "console", "verbs": null}]);
+        let resources = json!([
+            {"resource": "parents", "responseKind": {"kind": "Parent"}, "verbs": null},
+            {"resource": "foos", "responseKind": {"kind": "Foo"}, "verbs": ["get"], "subresources": subresources},
+        ]);
+        let group = json!({"metadata": {"name": "a.test"}, "versions": [{"version": "v1", "resources": resources}]});
+        let found = resources_of_group(serde_json::from_value(group).unwrap());
+        assert_eq!(found.iter().map(|resource| resource.qualified_plural()).collect::<Vec<_>>(), ["foos.a.test"]);
+    }
 }

@@ -26,7 +26,13 @@ pub fn is_dns_subdomain(name: &str) -> bool {
 }
 
 pub fn is_label_value(value: &str) -> bool {
-    value.is_empty() || (value.len() <= MAX_LABEL_BYTES && is_word(value, |c| c.is_ascii_alphanumeric(), "-_."))
+    value.is_empty() || (value.len() <= MAX_LABEL_BYTES && is_dotted_name(value))
+}
+
+/// Whether `text` is valid for a field's path or the prefix of a label's key. The API server is stricter about
+/// prefixes, but selectors are also parsed from the store, where a stricter check would make a saved watch unreadable.
+pub fn is_dotted_name(text: &str) -> bool {
+    text.len() <= MAX_SUBDOMAIN_BYTES && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
 }
 
 fn is_lower_case_or_digit(c: char) -> bool {

@@ -7,7 +7,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Comparison, Equality, is_dotted_name, terms};
+use super::{Comparison, Equality, terms};
+use crate::model::names::is_dotted_name;
 use crate::model::object::{FieldPath, Object};
 use crate::rule::RuleError;
 

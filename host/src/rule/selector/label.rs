@@ -7,8 +7,8 @@ use std::str::FromStr;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use super::{Comparison, Equality, is_dotted_name, terms};
-use crate::model::names::is_label_value;
+use super::{Comparison, Equality, terms};
+use crate::model::names::{is_dotted_name, is_label_value};
 use crate::model::object::Object;
 use crate::rule::RuleError;
 use crate::rule::yaml::TextOr;

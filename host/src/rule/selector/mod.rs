@@ -5,7 +5,6 @@ mod label;
 
 pub use self::field::FieldSelector;
 pub use self::label::LabelSelector;
-use crate::model::names::is_dns_subdomain;
 
 /// The order of the variants decides the order of a printed field selector, which is hashed into store keys.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -47,14 +46,6 @@ fn terms(selector: &str) -> impl Iterator<Item = &str> {
     selector.split(is_separator).map(str::trim).filter(|term| !term.is_empty())
 }
 
-/// Whether `text` is a DNS subdomain but for capitals and `_`, which field paths have.
-///
-/// A label key's prefix gets the same check. The API server is stricter there, but selectors are also parsed
-/// from the store, where a stricter check would make a saved watch unreadable.
-fn is_dotted_name(text: &str) -> bool {
-    is_dns_subdomain(&text.to_ascii_lowercase().replace('_', "-"))
-}
-
 #[cfg(test)]
 mod tests {
     use serde_json::json;
@@ -77,6 +68,12 @@ mod tests {
         assert_eq!(text.to_string(), "!old,stage notin (done,x),team=a");
         assert!(text.matches(&pod()));
         assert!(!"team in (b,c)".parse::<LabelSelector>().unwrap().matches(&pod()));
+    }
+
+    #[test]
+    fn odd_names_that_a_store_may_have_still_parse() {
+        assert_eq!(String::from("status..phase=a".parse::<FieldSelector>().unwrap()), "status..phase=a");
+        assert_eq!("Example-.com/team=a".parse::<LabelSelector>().unwrap().to_string(), "Example-.com/team=a");
     }
 
     #[test]

@@ -71,13 +71,24 @@ async fn download_shard(nats: &Nats, shard: &Shard, scratch: &Scratch) -> anyhow
 /// read and verified, and no host starts on the state of an import that was interrupted.
 pub async fn import(input: impl Read, location: &StateLocation, replace: bool) -> anyhow::Result<usize> {
     let scratch = Scratch::new()?;
-    let (sources, _directories): (Vec<_>, Vec<_>) = file::read(input, &scratch)?.into_iter().unzip();
-    let plan = Plan::new(sources, location.is_nats())?;
+    let read_plan = || {
+        let (sources, directories): (Vec<_>, Vec<_>) = file::read(input, &scratch)?.into_iter().unzip();
+        anyhow::Ok((Plan::new(sources, location.is_nats())?, directories))
+    };
     match location {
-        StateLocation::Directory(directory) => import_into_directory(&plan, directory, replace)?,
-        StateLocation::Nats(location) => import_into_nats(&plan, &location.connect().await?, replace, &scratch).await?,
+        StateLocation::Directory(directory) => {
+            let (plan, _directories) = read_plan()?;
+            import_into_directory(&plan, directory, replace)?;
+            Ok(plan.rules.len())
+        }
+        StateLocation::Nats(location) => {
+            // A wrong address is reported before the input, which may be a pipe, is used up.
+            let nats = location.connect().await?;
+            let (plan, _directories) = read_plan()?;
+            import_into_nats(&plan, &nats, replace, &scratch).await?;
+            Ok(plan.rules.len())
+        }
     }
-    Ok(plan.rules.len())
 }
 
 fn import_into_directory(plan: &Plan, directory: &Path, replace: bool) -> anyhow::Result<()> {

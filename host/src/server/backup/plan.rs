@@ -188,7 +188,7 @@ impl ShardPlan {
             let source = &self.sources[index];
             let Some(record) = source.get(key)? else { continue };
             let informer: StoredInformer = parse(key, &record)?;
-            // A copy that is still on its first list owes no rule a change, so it ranks last.
+            // A copy that is still on its first list has no changes to deliver, so it ranks last.
             let is_first_list = informer.cursor.is_none() && !usage.has_baseline;
             copies.push(((is_first_list, informer.max_resource_version), informer, source));
         }
