@@ -22,6 +22,7 @@ mod kubelet;
 mod loops;
 mod metrics;
 mod network;
+mod offline;
 mod old_objects;
 mod operation;
 mod own;
