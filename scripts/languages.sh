@@ -56,7 +56,7 @@ stage_javascript() {
 }
 
 lint_go() (
-  unformatted=$(gofmt -l plugins sdk tests/bench tests/conformance)
+  unformatted=$(gofmt -l plugins sdk tests/bench tests/conformance tests/tests/e2e/formats)
   [ -z "$unformatted" ] || die "run gofmt -w on: $unformatted"
   run go vet sdk/bare/command/main.go
   for module in {plugins,tests/bench/peers}/*/go.mod; do run go -C "$(dirname "$module")" vet; done
@@ -74,13 +74,14 @@ lint_javascript() (
 )
 
 lint_python() {
-  local source with_kopf files=(plugins sdk/python sdk/templates/python tests/bench tests/conformance)
+  local source with_kopf files=(plugins sdk/python sdk/templates/python tests/bench tests/conformance tests/tests/e2e/formats)
   run "$python/bin/ruff" format --no-cache --config "$PINS/ruff.toml" --check "${files[@]}"
   run "$python/bin/ruff" check --no-cache --config "$PINS/ruff.toml" "${files[@]}"
   for source in {plugins/*,sdk/templates/python,tests/bench/plugins/python,tests/conformance/plugins}/plugin.py; do
     run "$python/bin/mypy" --config-file "$PINS/mypy.ini" --cache-dir "$CACHE/mypy" \
       sdk/python/kreflex "$source"
   done
+  run "$python/bin/mypy" --config-file "$PINS/mypy.ini" --cache-dir "$CACHE/mypy" tests/tests/e2e/formats/state_files.py
   with_kopf=$(scripts/bench.sh python)
   run "$python/bin/mypy" --config-file "$PINS/mypy.ini" --cache-dir "$CACHE/mypy" \
     --python-executable "$with_kopf" tests/bench/{run.py,scenarios,peers/kopf}

@@ -46,13 +46,9 @@ fn a_layer_imports_only_from_those_above_it() {
                 let used = path.split(|c: char| !c.is_ascii_alphanumeric()).next().unwrap();
                 assert!(layers[..=depth].contains(&used), "{} must not import crate::{used}", file.display());
             }
-            let modules_deep =
-                file.strip_prefix(&root).unwrap().iter().count() + usize::from(!file.ends_with("mod.rs"));
-            assert!(
-                !code.contains(&"super::".repeat(modules_deep)) || modules_deep == 1 && !code.contains("\nuse super::"),
-                "{} leaves its layer through `super`",
-                file.display()
-            );
+            let climbs_out =
+                code.contains("super::super") || (file == root.join("mod.rs") && code.contains("\nuse super::"));
+            assert!(!climbs_out, "{} must import from other directories with `crate::`", file.display());
         }
     }
 }

@@ -51,7 +51,8 @@ pub async fn run(
     ensure!(!dir.is_file(), "{} is a file; give the directory that holds it", dir.display());
     rule::scan(&mut RuleDirectory::open(&dir)?).require_rules(&dir)?;
     let runtime = cache.runtime(&dir)?;
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let stop = async move {
         tokio::select! {

@@ -10,7 +10,7 @@ use futures::FutureExt;
 use super::action::{self, Step};
 use super::backend::QueryBackend;
 use super::context::EventContext;
-use super::delivery::{Attempt, Command, End, Input, Output};
+use super::delivery::{Attempt, Command, End, Input, Output, Request};
 use super::executor::Executor;
 use super::filter::{self, Verdict};
 use super::journal::{Entry, Phase};
@@ -36,6 +36,10 @@ pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, obser
             Command::RunTrigger(trigger) => without_panic(evaluator.run_trigger(attempt, trigger)).await,
             Command::ResumeTrigger(trigger) => without_panic(evaluator.resume_trigger(attempt, trigger)).await,
             Command::Perform { step, in_doubt } => without_panic(evaluator.perform(attempt, &step, in_doubt)).await,
+            // A failure here would lead to this very request again.
+            Command::Request(request @ Request::CheckPermissions(_)) => {
+                evaluator.executor.respond(attempt, request).await
+            }
             Command::Request(request) => without_panic(evaluator.executor.respond(attempt, request)).await,
             Command::End(end) => {
                 report(attempt.event(), &end, observer);
@@ -47,7 +51,7 @@ pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, obser
 }
 
 /// Returns the key that orders the event: the value of `delivery.key`, or else the event's subject.
-pub(super) fn key_of(expression: Option<&Expression>, event: &Event) -> Result<String, Failure> {
+pub(super) fn delivery_key(expression: Option<&Expression>, event: &Event) -> Result<String, Failure> {
     match expression {
         Some(expression) => expression.text_for(event).map_err(|failure| failure.at("delivery.key")),
         None => Ok(event.subject()),
@@ -108,7 +112,7 @@ impl<E: Executor> Evaluator<'_, E> {
             return Ok(false);
         }
         // Intake queues an event whose key cannot be evaluated, and leaves the failure to us.
-        key_of(rule.key.as_deref(), &entry.event)?;
+        delivery_key(rule.key.as_deref(), &entry.event)?;
         self.observer.reached(&entry.event, Stage::Passed);
         Ok(true)
     }

@@ -18,19 +18,18 @@ pub enum Verdict<'a> {
 }
 
 /// Returns the filters that apply to `event`: its source's, and then the rule's.
-fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<Vec<&'a Filter>, Failure> {
+fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<impl Iterator<Item = &'a Filter> + use<'a>, Failure> {
     let Some(source) = rule.source(&event.source) else {
         return Err(Failure::invalid(format!("the rule no longer has the source `{}`", event.source)));
     };
-    if event.skips_filters() {
-        return Ok(Vec::new());
-    }
-    Ok(source.filters.iter().chain(&rule.filters).collect())
+    let lists: [&[Filter]; 2] = if event.skips_filters() { [&[], &[]] } else { [&source.filters, &rule.filters] };
+    Ok(lists.into_iter().flatten())
 }
 
 /// Returns whether the verdict could depend on the event's old object.
 pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
-    filters_for(rule, event).unwrap_or_default().iter().any(|filter| match filter {
+    let Ok(mut filters) = filters_for(rule, event) else { return false };
+    filters.any(|filter| match filter {
         Filter::Cel(expression) => expression.reads_old_object(),
         Filter::Plugin(plugin) => plugin.gets_old_object,
     })

@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use super::evaluate::key_of;
+use super::evaluate::delivery_key;
 use super::filter::{self, Verdict};
 use super::journal::{Entry, Progress, hash_key};
 use super::observer::{PipelineObserver, Stage};
@@ -17,18 +17,18 @@ use crate::store::Batch;
 
 impl EventSink for RuleRuntime {
     fn enqueue(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
-        admit(&self, source_event, None, batch);
+        filter_and_enqueue(&self, source_event, None, batch);
     }
 
     fn enqueue_edit(self: Arc<Self>, source_event: SourceEvent, edit: &Change, batch: &mut Batch) {
-        admit(&self, source_event, Some(edit), batch);
+        filter_and_enqueue(&self, source_event, Some(edit), batch);
     }
 
     fn on_object_gone(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
         let version = self.version.read();
         if version.needs_cleanup {
             let event = &source_event.event;
-            let key = key_of(version.key.as_deref(), event).unwrap_or_else(|_| event.subject());
+            let key = delivery_key(version.key.as_deref(), event).unwrap_or_else(|_| event.subject());
             self.enqueue_follow_up(Entry::new(source_event, key).cleanup(), batch);
         }
     }
@@ -44,7 +44,7 @@ impl EventSink for RuleRuntime {
 }
 
 /// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.
-fn admit(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>, batch: &mut Batch) {
+fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>, batch: &mut Batch) {
     let observer = &runtime.observer;
     let mut entry = Entry::new(source_event, String::new());
     let rule = rule_for(runtime, &entry);
@@ -71,7 +71,7 @@ fn admit(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>
     }
 
     let key_expression = runtime.version.read().key.clone();
-    match key_of(key_expression.as_deref(), &entry.event) {
+    match delivery_key(key_expression.as_deref(), &entry.event) {
         Ok(key) => entry.key = key,
         Err(_) => {
             // Delivery evaluates the key again along with the filters, and handles the failure.
@@ -79,7 +79,7 @@ fn admit(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>
             is_filtered = false;
         }
     }
-    // Resyncs must not pile up behind a target that is down. One can stand for another only if a key is one object.
+    // Resyncs must not pile up behind a target that is down. They merge only where each object is its own key.
     if entry.event.type_ == EventType::Resync
         && key_expression.is_none()
         && runtime.journal.queue.lock().has_waiting_resync(hash_key(&entry.key))

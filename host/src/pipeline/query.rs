@@ -46,7 +46,7 @@ impl QueryHandler for Queries {
         // A long call moves to another thread, even in the middle of a query, and a read changes pipeline state.
         let context = self.context.clone();
         let response = self.thread.run(async move { respond(&context, query).await }).await;
-        let response = response.unwrap_or_else(|_| Err(Failure::unavailable("the host could not finish the query")));
+        let response = response.unwrap_or_else(|| Err(Failure::unavailable("the host is stopping")));
         response.map_err(|failure| match failure.kind {
             FailureKind::Denied => failure.message,
             FailureKind::Invalid | FailureKind::Fault => format!("invalid: {failure}"),

@@ -19,7 +19,7 @@ use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::digest;
 
-/// So many timers fire before other tasks get to run.
+/// The most timers that fire before the worker yields to other tasks.
 const MAX_TIMERS_AT_ONCE: usize = 64;
 /// The record that is present once [`Version::needs_cleanup`] is set.
 const NEEDS_CLEANUP: &str = "tied";

@@ -5,6 +5,7 @@
 //! State of that sort is in a [`ThreadBound`], and work that starts on another thread comes back
 //! through [`PipelineThread::run`].
 
+use std::task::Poll;
 use std::thread::{self, ThreadId};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -35,8 +36,20 @@ impl PipelineThread {
     }
 
     /// Runs `work` on this thread, whichever thread awaits it. Dropping the future cancels the work.
-    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Result<T, JoinError> {
-        AbortOnDropHandle::new(self.runtime.spawn(work)).await
+    /// Returns `None` if the runtime shuts down first.
+    pub async fn run<T: Send + 'static>(&self, work: impl Future<Output = T> + Send + 'static) -> Option<T> {
+        let mut work = Box::pin(work);
+        // Most work needs no waiting. Yielding anyway would keep the caller's plugin instance out of its pool.
+        if thread::current().id() == self.id
+            && let Poll::Ready(value) = futures::poll!(&mut work)
+        {
+            return Some(value);
+        }
+        match AbortOnDropHandle::new(self.runtime.spawn(work)).await.map_err(JoinError::try_into_panic) {
+            Ok(value) => Some(value),
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            Err(Err(_cancelled)) => None,
+        }
     }
 }
 
@@ -73,5 +86,10 @@ mod tests {
         let from_elsewhere = tokio::task::spawn_blocking(move || Handle::current().block_on(pipeline.run(increment)));
         from_elsewhere.await.unwrap().unwrap();
         assert_eq!(*count.borrow_mut(), 1);
+    }
+
+    #[tokio::test]
+    async fn work_that_is_ready_does_not_yield() {
+        assert_eq!(futures::FutureExt::now_or_never(PipelineThread::current().run(async { 7 })), Some(Some(7)));
     }
 }

@@ -17,7 +17,7 @@ impl TimerId {
         Self(hash_key(&format!("{trigger}/{scope}")))
     }
 
-    /// The timer that repeats the cleanup for an object. It has a position that no trigger has.
+    /// The timer that repeats the cleanup for an object. It uses a reserved trigger position.
     pub fn cleanup(uid: &str) -> Self {
         Self::requeue(uid, usize::MAX)
     }

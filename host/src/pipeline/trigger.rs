@@ -33,7 +33,7 @@ pub async fn run(
 }
 
 fn parse_outcome(json: &str) -> Result<Outcome, Failure> {
-    let invalid = |cause: &str| Failure::invalid(format!("its result is invalid: {cause}"));
+    let invalid = |cause: &str| Failure::invalid(format!("its outcome is invalid: {cause}"));
     let json = json.trim();
     if json.is_empty() {
         return Ok(Outcome::default());
@@ -60,8 +60,8 @@ mod tests {
         assert_eq!(error(r#"{"fail": "no owner"}"#), "no owner");
         assert_eq!(
             error(r#"{"actions": [{"crate": {}}]}"#),
-            "its result is invalid: unknown name `crate`; did you mean `create`?"
+            "its outcome is invalid: unknown name `crate`; did you mean `create`?"
         );
-        assert_eq!(error("[]"), r#"its result is invalid: it must be a JSON object such as {"actions": []}"#);
+        assert_eq!(error("[]"), r#"its outcome is invalid: it must be a JSON object such as {"actions": []}"#);
     }
 }

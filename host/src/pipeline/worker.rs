@@ -59,7 +59,7 @@ impl Worker {
     /// Returns the time at which another can start, if time is all that it waits for.
     fn start_attempts(self: &Arc<Self>, attempts: &mut JoinSet<()>) -> Option<Millis> {
         let runtime = &self.runtime;
-        let rule = runtime.permissions.admit(runtime.rule(), &self.services.reviewer, self.is_dry_run)?;
+        let rule = runtime.permissions.permitted_rule(runtime.rule(), &self.services.reviewer, self.is_dry_run)?;
         while attempts.len() < rule.delivery.concurrency {
             let now = clock::now();
             if let Some(time) = self.rate_limiter.borrow_mut().full_until(rule.delivery.rate_limit, now) {

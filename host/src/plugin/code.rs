@@ -57,7 +57,7 @@ impl CallOutput {
     pub fn into_text(self) -> Result<String, Failure> {
         match self {
             Self::Verdict(verdict) => Ok(verdict.to_string()),
-            Self::Text(bytes) => String::from_utf8(bytes).map_err(|_| Failure::invalid("its result is not UTF-8")),
+            Self::Text(bytes) => String::from_utf8(bytes).map_err(|_| Failure::invalid("its outcome is not UTF-8")),
             Self::Error(message) => Err(Failure::unavailable(message)),
         }
     }

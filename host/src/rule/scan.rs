@@ -189,7 +189,7 @@ impl Scan {
         }
         let duplicates: Vec<_> = self.rules.extract_if(.., |rule| definitions[&*rule.name].len() > 1).collect();
         for rule in duplicates {
-            // The first rule with a name is also its first definition, and takes the error for all of them.
+            // The error is reported once, at the first definition.
             let Some(locations) = definitions.remove(&*rule.name) else { continue };
             let error = RuleError::new(ErrorCode::DuplicateName, format!("duplicate rule name `{}`", rule.name))
                 .with_hint("rename or remove all but one");
@@ -237,6 +237,7 @@ spec:
         let texts = [
             RULE.replace('\n', "\r\n"),
             format!("\u{feff}{RULE}"),
+            format!("\u{feff}kind: Other\n\u{feff}---\n\u{feff}{RULE}"),
             format!("%YAML 1.2\n---\n{RULE}...\n---\n# nothing\n---\n- a list\n---\n{{{{ helm }}}}: [\n"),
             RULE.replace("name: one", "name: 123\n  labels: {n: 1.10}").replace("hello", "42"),
             RULE.replace("- watch:", "- watch: &w")

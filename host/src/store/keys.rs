@@ -36,9 +36,9 @@ per_rule_prefixes! {
     const JOURNALS = "journal/";
     const PROGRESS = "progress/";
     const OUTCOMES = "result/";
-    /// Events that ran out of attempts.
+    /// Events that the host has given up on.
     pub const DEAD_LETTERS = "dead/";
-    /// Values that rules have set with `setState`.
+    /// Values that rules have set with `setState` or `saveAs`.
     pub const RULE_STATE = "state/";
     const RULE_META = "tie/";
     /// The objects that rules have added their finalizers to.
@@ -99,7 +99,8 @@ pub fn rule_state(rule: &str, key: &str) -> String {
 }
 
 /// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` for a requeue, `read/` or
-/// `reader/` for a dependency, `view/` for a read cache or `schedule/` for a schedule, or is `version` or `tied`.
+/// `reader/` for a dependency, `view/` for a read cache or `schedule/` for a schedule, or is `version` for the
+/// version that last ran, or `tied` for a rule that needs cleanups.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
     format!("{RULE_META}{rule}/{rest}")
 }

@@ -4,7 +4,8 @@ use std::io::{self, Read};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
 
-/// Returns `file` as UTF-8 with no byte order mark. A file with a UTF-16 mark is converted.
+/// Returns `file` as UTF-8 with no byte order mark. A file with a UTF-16 mark is converted,
+/// with U+FFFD for any part of it that is malformed.
 pub fn reader(file: impl Read) -> impl Read {
     DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)
 }

@@ -10,7 +10,7 @@ use crate::rule::{RuleDirectory, RuleFiles};
 use crate::util::fingerprint::Fingerprint;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// In a large directory, polling slows down so as to take no more than one part in this many of a core.
+/// In a large directory, polling slows down so as to use at most 1/N of a core.
 const IDLE_SHARE: u32 = 20;
 const DATA_EXTENSIONS: [&str; 5] = ["yaml", "yml", "json", "jsonl", "ndjson"];
 
@@ -48,7 +48,7 @@ impl WatchedFiles {
         let visible = entries.filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
         let files: Vec<PathBuf> = visible.map(|entry| entry.path()).collect();
 
-        // A project stands at the top, or beside a rule.
+        // A project is in the root directory, or in a rule's.
         let mut project_dirs: BTreeSet<PathBuf> =
             directory.rule_files().iter().filter_map(|file| Some(file.parent()?.to_owned())).collect();
         project_dirs.insert(self.dir.clone());

@@ -118,7 +118,7 @@ impl HttpCaller for Fixtures {
     async fn call(&self, _: &Endpoint, request: &Http) -> Result<HttpResponse, Failure> {
         self.given_response(request, request.method.as_deref().unwrap_or("GET")).ok_or_else(|| {
             Failure::unavailable(format!(
-                "endpoints are not called without a cluster, and no answer is given for `{}`",
+                "endpoints are not called without a cluster, and no response is given for `{}`",
                 request.endpoint
             ))
         })

@@ -43,7 +43,7 @@ pub struct Case {
     /// The rule's state before the event.
     #[serde(default, deserialize_with = "or_empty")]
     pub state: BTreeMap<String, Value>,
-    /// Responses to `http` queries. The first that matches is used.
+    /// Responses to `http` queries, and for the `saveAs` of `http` actions. The first that matches is used.
     #[serde(default, deserialize_with = "or_empty")]
     pub http: Vec<Located<HttpFixture>>,
     /// `kreflex test --update` writes this from what happens.
@@ -84,7 +84,7 @@ impl EventSpec {
     }
 }
 
-/// The response to the `http` queries that match `endpoint`, `method` and `path`.
+/// The response to the `http` queries and actions that match `endpoint`, `method` and `path`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct HttpFixture {

@@ -52,7 +52,7 @@ pub struct Attempt {
     entry_changed: bool,
     /// The current trigger's outcome, once it has been checked.
     plan: Option<Plan>,
-    /// For the next [`Output`].
+    /// The writes to return in the next [`Output`].
     writes: Vec<Write>,
 }
 
@@ -279,7 +279,11 @@ impl Attempt {
         match self.progress.phase {
             // A saved outcome is finished even if its trigger has since left the rule.
             Phase::Acting { .. } => Command::ResumeTrigger(trigger),
-            _ if trigger >= self.rule.triggers.len() => self.after_last_trigger(),
+            _ if trigger >= self.rule.triggers.len() => {
+                // A trigger that has left the rule must not be requeued again.
+                self.writes.push(Write::CancelTimer(self.timer_id(trigger)));
+                self.after_last_trigger()
+            }
             Phase::Ready { is_stale: true, .. } => Request::Refetch.into(),
             _ => Command::RunTrigger(trigger),
         }
@@ -337,15 +341,19 @@ impl Attempt {
 
     /// Each outcome replaces or cancels the one timer that its trigger has for the key.
     fn replace_timer(&mut self, trigger: usize, requeue_after: Option<Duration>, now: Millis) {
-        // Another object with the same key must not cancel the timer that a deletion waits for.
-        let scope = if self.event().type_ == EventType::Deleting { self.entry.parent() } else { &self.entry.key };
-        let id = TimerId::requeue(scope, trigger);
+        let id = self.timer_id(trigger);
         let Some(delay) = requeue_after else {
             return self.writes.push(Write::CancelTimer(id));
         };
         let entry = Box::new(self.entry.requeue(trigger, ResyncReason::Requeue));
         self.writes.push(Write::SetTimer { id, due: clock::add(now, delay.max(MIN_REQUEUE_DELAY)), entry });
         self.progress.has_requeue = true;
+    }
+
+    fn timer_id(&self, trigger: usize) -> TimerId {
+        // Another object with the same key must not cancel the timer that a deletion waits for.
+        let scope = if self.event().type_ == EventType::Deleting { self.entry.parent() } else { &self.entry.key };
+        TimerId::requeue(scope, trigger)
     }
 
     fn after_last_trigger(&mut self) -> Command {

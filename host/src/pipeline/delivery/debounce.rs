@@ -10,7 +10,7 @@ pub fn merge(earlier: &Event, later: &Event) -> Option<Event> {
         return None;
     }
     if earlier.source != later.source || earlier.subject() != later.subject() {
-        // Only a `delivery.key` gives these one key, and then the latest wins.
+        // Different objects share a key only through `delivery.key`, and then the latest wins.
         return Some(later.clone());
     }
     if earlier.is_removal() {

@@ -20,7 +20,7 @@ impl RateLimiter {
     }
 
     /// Returns whether there is capacity now, and if so uses it.
-    pub fn admit(&mut self, rate: Option<Rate>, now: Millis) -> bool {
+    pub fn try_acquire(&mut self, rate: Option<Rate>, now: Millis) -> bool {
         if self.full_until(rate, now).is_some() {
             return false;
         }
@@ -38,7 +38,7 @@ mod tests {
     #[test]
     fn no_window_holds_more_than_the_count() {
         let (mut limiter, rate) = (RateLimiter::default(), "2/s".parse().ok());
-        let admitted: Vec<_> = (900..3000).step_by(100).filter(|now| limiter.admit(rate, *now)).collect();
+        let admitted: Vec<_> = (900..3000).step_by(100).filter(|now| limiter.try_acquire(rate, *now)).collect();
         assert_eq!(admitted, [900, 1000, 1900, 2000, 2900]);
     }
 }

@@ -111,7 +111,7 @@ impl Lifecycle<'_> {
         let has_owned_objects = store.get(&keys::parent(&self.rule.name, parent))?.is_some();
         let has_finalizer = store.get(&keys::finalizer(&self.rule.name, parent))?.is_some();
 
-        // If only dependencies are at stake, they go whether or not the object exists.
+        // With no finalizer and no owned objects, only dependencies are dropped, whether or not the object exists.
         let must_look = self.entry.event.type_ != EventType::Deleted && (has_finalizer || has_owned_objects);
         let current = if must_look { fetch(self.services, self.entry).await? } else { None };
         let Some(current) = current else {

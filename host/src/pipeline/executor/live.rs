@@ -182,7 +182,7 @@ impl Executor for LiveExecutor<'_> {
                 Input::LoopChecked { delay: services.loops.delay_for(&entry.event) }
             }
             Request::CheckRate => Input::RateChecked {
-                admitted: self.rate_limiter.borrow_mut().admit(rule.delivery.rate_limit, clock::now()),
+                admitted: self.rate_limiter.borrow_mut().try_acquire(rule.delivery.rate_limit, clock::now()),
             },
             Request::CheckPermissions(failure) => {
                 let are_missing = runtime.permissions.is_permission_failure(&failure, &services.reviewer).await;

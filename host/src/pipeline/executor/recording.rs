@@ -1,5 +1,5 @@
-//! The executor of offline runs. It has no journal, takes every action to succeed, and records only rule state.
-//! The run's observer records the actions.
+//! The executor of offline runs. It has no journal, and takes every action to succeed.
+//! It records rule state, and the run's observer records the actions.
 
 use super::Executor;
 use crate::model::contract::{EventType, Http, HttpResponse, Outcome, SetState};

@@ -1,4 +1,4 @@
-//! Dead letters: events that ran out of attempts. They stay until someone retries or drops them.
+//! Dead letters: events that the host has given up on. They stay until someone retries or drops them.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

@@ -211,7 +211,7 @@ impl Queue {
             (NextAttempt::Now, _, _) => ready,
         });
         self.set_state(key_hash, state);
-        // Gives back the memory of a burst.
+        // Frees the memory that a burst has left behind.
         if self.keys.len() < self.keys.capacity() / 8 {
             self.keys.shrink_to(self.keys.len() * 2 + 16);
         }

@@ -29,7 +29,8 @@ impl Change {
         Self { present: false, ..Self::present(old, object) }
     }
 
-    /// A watch reported an edit. `read_old` is called on demand, since most edits stop at a filter that does not
+    /// An *edit*: a change that is known to be a `Modified` without its old object.
+    /// `read_old` is called on demand, since most edits stop at a filter that does not
     /// need the old object.
     pub fn edit(object: Arc<Object>, read_old: impl FnOnce() -> OldObject + 'static) -> Self {
         Self { object, present: true, recovered: false, is_edit: true, old: LazyCell::new(Box::new(read_old)) }

@@ -107,7 +107,7 @@ impl Sources {
         }
 
         if stored.resource.is_some() {
-            // The subscriptions have stored this fact. One that is added later takes an ordinary baseline.
+            // The subscriptions have stored `predates_crd`. One that is added later takes an ordinary baseline.
             stored.awaits_crd = false;
         }
         batch.put_json(id.store_key(), &stored);

@@ -148,7 +148,7 @@ impl Informer {
             return None;
         }
         let informer = self.clone();
-        let store_key = state.stored.store_key(&key_of(object));
+        let store_key = state.stored.store_key(&object_key_of(object));
         // After a failed read the store saves nothing more, so an event that lacks its old object is never delivered.
         Some(Change::edit(object.clone(), move || informer.load(&store_key).ok()?))
     }
@@ -169,7 +169,7 @@ impl Informer {
     /// subscriber, or received from the server again.
     pub fn record(&self, change: &Change) {
         let object = &change.object;
-        let object_key = key_of(object);
+        let object_key = object_key_of(object);
         let mut batch = Batch::default();
         let mut guard = self.state.lock();
         let state = &mut *guard;
@@ -341,6 +341,6 @@ pub fn object_key(namespace: &str, name: &str) -> String {
     [namespace, "/", name].concat()
 }
 
-pub fn key_of(object: &Object) -> String {
+pub fn object_key_of(object: &Object) -> String {
     object_key(&object.namespace, &object.name)
 }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::Change;
-use super::informer::{CHUNK_OBJECTS, Informer, key_of, object_key};
+use super::informer::{CHUNK_OBJECTS, Informer, object_key, object_key_of};
 use crate::k8s::{ApiError, UnreadableObject, WatchEvent};
 use crate::model::object::Object;
 use crate::store::StoreError;
@@ -205,7 +205,7 @@ impl ListWatch {
                 for item in items.by_ref().take(CHUNK_OBJECTS) {
                     match item {
                         Ok(object) => {
-                            let key = key_of(&object);
+                            let key = object_key_of(&object);
                             // A first list needs no read from the store, unless the server repeats an object.
                             let is_unknown = listed.insert(&key) && store_was_empty;
                             if spec.keeps(&object) {
@@ -337,12 +337,12 @@ impl ListWatch {
                 let object = Arc::new(object);
                 let change = match informer.detect_edit(&object) {
                     Some(edit) => edit,
-                    None => Change::present(informer.get(&key_of(&object))?, object),
+                    None => Change::present(informer.get(&object_key_of(&object))?, object),
                 };
                 informer.record(&change);
             }
             WatchEvent::Absent(object) => {
-                let old = informer.get(&key_of(&object))?;
+                let old = informer.get(&object_key_of(&object))?;
                 informer.record(&Change::absent(old, Arc::new(object)));
             }
             WatchEvent::Bookmark(resource_version) => {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
-use super::informer::{Informer, key_of, object_key};
+use super::informer::{Informer, object_key, object_key_of};
 use super::registry::SourceId;
 use super::spec::scope_digest;
 use super::stored::{StoredSubscription, Sweep};
@@ -60,7 +60,7 @@ impl Sweep {
     }
 
     fn has_yet_to_reach(&self, object: &Object) -> bool {
-        let key = key_of(object);
+        let key = object_key_of(object);
         key.starts_with(&self.prefix)
             && key > self.after
             && object.resource_version_number() <= self.max_resource_version
@@ -192,7 +192,7 @@ impl Subscription {
             self.sweep_object(object, batch);
         }
         match (&mut self.stored.sweep, objects.last()) {
-            (Some(sweep), Some(last)) => sweep.after = key_of(last),
+            (Some(sweep), Some(last)) => sweep.after = object_key_of(last),
             _ => self.stored.sweep = None,
         }
         self.chunks_swept += 1;

@@ -12,7 +12,7 @@ use crate::util::json::{Malformed, Skimmer};
 
 pub fn build(json: &str, reads: &Reads) -> serde_json::Result<Box<dyn Val>> {
     let mut skimmer = Skimmer::new(json);
-    let Some(count) = reads.count().filter(|_| skimmer.enter(b'{').is_ok()) else {
+    let (Some(count), Ok(())) = (reads.count(), skimmer.enter(b'{')) else {
         return Builder.deserialize(&mut serde_json::Deserializer::from_str(json));
     };
     let invalid = |Malformed| serde_json::Error::custom("it is not valid JSON");

@@ -48,7 +48,8 @@ impl Literal {
         self.written.as_object().into_iter().flatten().all(|(action, fields)| match action.as_str() {
             "create" | "apply" => is_local(&fields["object"]["metadata"]),
             "patch" | "delete" => is_local(&fields["target"]),
-            _ => true,
+            "own" | "kubeEvent" | "http" | "setState" | "metric" | "log" => true,
+            _ => false,
         })
     }
 

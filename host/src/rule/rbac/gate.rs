@@ -81,7 +81,12 @@ pub struct PermissionGate {
 impl PermissionGate {
     /// Returns `rule` if it may deliver now. A new version may not until it has been reviewed, and `None` stops
     /// the reviews. With `reads_only`, permissions to write are not required.
-    pub fn admit(&self, rule: Option<Arc<Rule>>, reviewer: &Arc<Reviewer>, reads_only: bool) -> Option<Arc<Rule>> {
+    pub fn permitted_rule(
+        &self,
+        rule: Option<Arc<Rule>>,
+        reviewer: &Arc<Reviewer>,
+        reads_only: bool,
+    ) -> Option<Arc<Rule>> {
         let mut current = self.current.lock();
         let Some(rule) = rule else {
             *current = None;

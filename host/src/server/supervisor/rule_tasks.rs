@@ -78,7 +78,7 @@ async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreE
     }
 }
 
-/// Does what the difference between `rule` and the version that last ran calls for.
+/// Compares `rule` with the version that last ran, and queues the resyncs and cleanups that the change needs.
 async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Result<(), StoreError> {
     let store = &services.store;
     let key = keys::rule_meta(&rule.name, "version");

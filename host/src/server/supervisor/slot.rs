@@ -112,7 +112,7 @@ impl Slot {
         self.error = Some(error);
     }
 
-    /// Gives the rule the watches of its running version. With `catch_up`, that is put off while the
+    /// Switches to the watches of the running version. With `catch_up`, that is put off while the
     /// saved watches are behind. The version delivers meanwhile, so that a full store can drain.
     pub fn configure_sources(&mut self, catch_up: bool) -> Result<(), StoreError> {
         let sources = &self.services.sources;

@@ -60,7 +60,13 @@ impl WebhookIntake {
             return Err(WebhookResponse::new(StatusCode::METHOD_NOT_ALLOWED, "use POST"));
         }
         let routes = authenticate(&running, &head, &body)?;
-        if !self.rate_limiters.borrow_mut().entry(path.to_owned()).or_default().admit(Some(MAX_RATE), clock::now()) {
+        if !self
+            .rate_limiters
+            .borrow_mut()
+            .entry(path.to_owned())
+            .or_default()
+            .try_acquire(Some(MAX_RATE), clock::now())
+        {
             let message = format!("a path takes {} calls a second at most", MAX_RATE.count);
             return Err(WebhookResponse::new(StatusCode::TOO_MANY_REQUESTS, message));
         }
