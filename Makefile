@@ -2,11 +2,11 @@
 # Set KREFLEX_BIN to run a host that is already built, KUBEBUILDER_ASSETS to bring your own
 # kube-apiserver, etcd and kubectl, and KREFLEX_NATS_SERVER to the full path of another nats-server.
 
-# `make test` runs these jobs in order. GitHub runs them in parallel.
+# Together these jobs are `make test`. GitHub gives each a machine of its own.
 JOBS := job-lint job-unit job-e2e job-languages
 STEPS := lint test-unit test-plugins test-cases test-schemas test-e2e test-demo test-languages test-package
 
-.PHONY: help bench check demo plugins test test-component $(JOBS) $(STEPS)
+.PHONY: help bench check demo lint-unit-languages plugins test test-component $(JOBS) $(STEPS)
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -25,7 +25,10 @@ plugins: ## build every example plugin, beside its rule
 check: ## the quick checks: rustfmt, clippy and the Rust unit tests that need no server
 	@scripts/test.sh check
 
-test: $(JOBS) ## everything below, except test-component
+test: plugins lint-unit-languages job-e2e test-package ## everything below, except test-component
+
+lint-unit-languages:
+	@scripts/test.sh lint_unit_languages
 
 job-lint: lint
 job-unit: test-unit test-plugins

@@ -137,6 +137,25 @@ step_languages() {
   run scripts/languages.sh test
 }
 
+# Most checks of the other languages use one core, so they run at the same time as Rust's.
+step_lint_unit_languages() {
+  local status=0
+  use_host
+  # Job control gives the job a process group, so that a failure below can stop all of it.
+  set -m
+  step_languages </dev/null >"$scratch/languages.log" 2>&1 &
+  background_job=$!
+  set +m
+  step_lint
+  step_unit
+  step_plugins
+  say "Waiting for the checks of the other languages"
+  wait "$background_job" || status=$?
+  background_job=
+  cat "$scratch/languages.log"
+  return $status
+}
+
 step_package() {
   local allow_dirty=
   # In a clean checkout, cargo must also find no untracked file to package.
@@ -145,12 +164,18 @@ step_package() {
   run cargo package --locked -p kreflex --config "$ROOT/Cargo.toml" $allow_dirty
 }
 
+clean_up() {
+  if [ -n "$background_job" ]; then kill -- "-$background_job" 2>/dev/null || true; fi
+  rm -rf "$scratch"
+}
+
 declare -F "step_${1:-}" >/dev/null || { say "usage: $0 STEP; see make help"; exit 2; }
 if [ -n "${KREFLEX_BIN:-}" ]; then use_host; fi # before cd, as the path may be relative
 cd "$ROOT"
 claim_target_dir
 scratch=$(mktemp -d)
-trap 'rm -rf "$scratch"' EXIT
+background_job=
+trap clean_up EXIT
 # Kept between runs, since a debug build is slow to compile the larger plugins.
 export KREFLEX_CACHE_DIR=$CACHE/compiled-for-tests
 "step_$1"
