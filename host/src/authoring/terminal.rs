@@ -1,12 +1,13 @@
 //! Formats output for a terminal: colours, YAML and diffs.
 
 use std::sync::LazyLock;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anstream::{AutoStream, ColorChoice};
 use anstyle::AnsiColor;
 use serde::Serialize;
-use similar::{ChangeTag, TextDiff};
+use similar::algorithms::{Capture, Compact, Replace, myers};
+use similar::{ChangeTag, DiffOp, DiffableStr};
 
 use crate::plugin::LogLine;
 use crate::util::{output, text};
@@ -87,12 +88,12 @@ impl Lines {
 
     /// Adds a diff of two texts, with three lines of context.
     pub fn add_diff(&mut self, old: &str, new: &str) {
-        let diff = TextDiff::configure().timeout(Duration::from_secs(1)).diff_lines(old, new);
-        for (index, hunk) in diff.unified_diff().context_radius(3).iter_hunks().enumerate() {
+        let (old, new) = (old.tokenize_lines(), new.tokenize_lines());
+        for (index, hunk) in similar::group_diff_ops(diff(&old, &new), 3).iter().enumerate() {
             if index > 0 {
                 self.add(Style::Dim, "  …");
             }
-            for change in hunk.iter_changes() {
+            for change in hunk.iter().flat_map(|op| op.iter_changes(&old, &new)) {
                 let (style, sign) = match change.tag() {
                     ChangeTag::Delete => (Style::Red, '-'),
                     ChangeTag::Insert => (Style::Green, '+'),
@@ -113,6 +114,14 @@ impl Lines {
     pub fn plain(&self) -> String {
         self.0.iter().map(|(_, line)| format!("{}\n", text::one_line(line))).collect()
     }
+}
+
+/// Calls one algorithm directly. `similar::TextDiff` would compile all of them, which slows every build.
+fn diff(old: &[&str], new: &[&str]) -> Vec<DiffOp> {
+    let mut ops = Compact::new(Replace::new(Capture::new()), old, new);
+    let deadline = Instant::now() + Duration::from_secs(1);
+    let Ok(()) = myers::diff_deadline(&mut ops, old, 0..old.len(), new, 0..new.len(), Some(deadline));
+    ops.into_inner().into_inner().into_ops()
 }
 
 /// Returns `value` as block YAML in which every string stays on one line.
@@ -139,5 +148,21 @@ mod tests {
     #[test]
     fn stripping_colours_keeps_the_text_and_its_lines() {
         assert_eq!(strip_colours("\x1b[1;31merror\x1b[0m: é\n\there"), "error: é\n\there");
+    }
+
+    fn shown_diff(old: &str, new: &str) -> String {
+        let mut lines = Lines::default();
+        lines.add_diff(old, new);
+        lines.plain()
+    }
+
+    #[test]
+    fn a_diff_has_three_lines_of_context_around_each_change() {
+        let old = "a\n1\n2\n3\n4\n5\n6\n7\n";
+        let new = "b\n1\n2\n3\n4\n5\n6\n7\nc\n";
+        assert_eq!(shown_diff(old, new), "- a\n+ b\n  1\n  2\n  3\n  …\n  5\n  6\n  7\n+ c\n");
+        assert_eq!(shown_diff("", "a\n"), "+ a\n");
+        assert_eq!(shown_diff(old, old), "");
+        assert_eq!(shown_diff("", ""), "");
     }
 }
