@@ -44,6 +44,8 @@ fn list_without_watch_is_said_once_and_its_manifest_starts_the_rule() {
     let here = &env.namespace;
     let wanted = format!("system:serviceaccount:{account} may not watch configmaps in the namespace {here};");
     assert!(message.starts_with(&wanted), "{message}");
+    // The permission review can finish before the first list, and an object in that list gives no `Added`.
+    wait_until("the first list to end", || proxy.count(Request::is_watch) > 0);
     env.api.create(config_map("a"));
     wait_until("some more attempts", || proxy.count(Request::is_watch) > 3 && proxy.count(is_review) > 2);
     let logged = host.warnings();
