@@ -6,7 +6,7 @@
 JOBS := job-lint job-unit job-e2e job-languages
 STEPS := lint test-unit test-plugins test-cases test-schemas test-e2e test-demo test-languages test-package
 
-.PHONY: help bench check demo lint-unit-languages plugins test test-component $(JOBS) $(STEPS)
+.PHONY: help before-e2e bench check demo plugins test test-component $(JOBS) $(STEPS)
 .NOTPARALLEL:
 
 help: ## list these targets
@@ -25,10 +25,10 @@ plugins: ## build every example plugin, beside its rule
 check: ## the quick checks: rustfmt, clippy and the Rust unit tests that need no server
 	@scripts/test.sh check
 
-test: plugins lint-unit-languages job-e2e test-package ## everything below, except test-component
+test: before-e2e test-e2e test-demo test-package ## everything below, except test-component
 
-lint-unit-languages:
-	@scripts/test.sh lint_unit_languages
+before-e2e: plugins
+	@scripts/test.sh before_e2e
 
 job-lint: lint
 job-unit: test-unit test-plugins

@@ -137,8 +137,8 @@ step_languages() {
   run scripts/languages.sh test
 }
 
-# Most checks of the other languages use one core, so they run at the same time as Rust's.
-step_lint_unit_languages() {
+# Most checks of the other languages use one core, so they run at the same time as the steps before the end-to-end tests.
+step_before_e2e() {
   local status=0
   use_host
   # Job control gives the job a process group, so that a failure below can stop all of it.
@@ -149,6 +149,8 @@ step_lint_unit_languages() {
   step_lint
   step_unit
   step_plugins
+  step_cases
+  run scripts/schemas.sh test
   say "Waiting for the checks of the other languages"
   wait "$background_job" || status=$?
   background_job=
