@@ -71,6 +71,11 @@ type Own struct {
 	Objects []any   `json:"objects"`
 	Set     string  `json:"set,omitempty"`
 	Mode    OwnMode `json:"mode,omitempty"`
+	// Adopt takes over an existing object of the same name, unless a loaded rule owns it.
+	Adopt bool `json:"adopt,omitempty"`
+	// Namespaces puts each object in each of these. An empty slice prunes the whole set, whereas
+	// nil leaves each object in its own namespace, so start a computed list from []string{}.
+	Namespaces []string `json:"namespaces,omitzero"`
 }
 
 // MarshalJSON writes nil Objects as an empty array.
@@ -82,13 +87,15 @@ func (o Own) MarshalJSON() ([]byte, error) {
 	return json.Marshal(plain(o))
 }
 
-// OwnMode says whether Own recreates an object that has gone.
+// OwnMode says how closely Own holds an object to its manifest.
 type OwnMode string
 
 // The default is OwnSync.
 const (
 	OwnSync OwnMode = "sync"
 	OwnOnce OwnMode = "once"
+	// OwnExact also removes what others add outside metadata and status.
+	OwnExact OwnMode = "exact"
 )
 
 // KubeEvent records a Kubernetes Event on the event's object.

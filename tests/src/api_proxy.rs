@@ -112,6 +112,11 @@ impl ApiProxy {
         kubeconfig(json!({"server": self.server.url()}), user)
     }
 
+    /// The same, with the server's URL ending in `/clusters/NAME`, as for a proxy that serves several clusters.
+    pub fn kubeconfig_under(&self, name: &str, user: Value) -> Value {
+        kubeconfig(json!({"server": format!("{}/clusters/{name}", self.server.url())}), user)
+    }
+
     /// Applies a fault to the next `times` requests that match. The earliest injection wins.
     pub fn inject(
         &self,
@@ -201,6 +206,9 @@ impl State {
 }
 
 fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<TcpStream>) -> Response {
+    if let Some((_, rest)) = request.target.strip_prefix("/clusters/").and_then(|rest| rest.split_once('/')) {
+        request.target = format!("/{rest}");
+    }
     let mut state = shared.lock();
     state.requests.push(request.clone());
     let mut fault = state.take_fault(&request);

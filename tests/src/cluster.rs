@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::api::Api;
-use crate::paths::{kubernetes_tool, scratch_dir};
+use crate::paths::{kubernetes_tool, repository, scratch_dir};
 use crate::process::Process;
 use crate::wait::wait_until;
 
@@ -153,6 +153,30 @@ impl Cluster {
             fs::remove_dir_all(self.file("etcd")).unwrap();
             copy_dir(backup.0.path(), &self.file("etcd"));
         });
+    }
+
+    /// Restarts the API server with a new self-signed certificate authority. Service accounts need new tokens.
+    pub fn replace_authority(&self) {
+        self.stop_api_server();
+        for file in ["apiserver.crt", "apiserver.key"] {
+            fs::remove_file(self.file(file)).unwrap();
+        }
+        self.start_api_server();
+    }
+
+    /// Makes this another cluster, with the same address and certificate authority.
+    pub fn wipe(&self) {
+        self.while_stopped(|| fs::remove_dir_all(self.file("etcd")).unwrap());
+    }
+
+    /// Runs some of kube-controller-manager's controllers, until the process is dropped.
+    pub fn run_controllers(&self, names: &str) -> Process {
+        let mut find = Command::new(repository().join("scripts/tools.sh"));
+        let found = Process::run(find.arg("controller-manager"), "").succeeds();
+        fs::write(self.file("controllers.json"), self.kubeconfig().to_string()).unwrap();
+        let mut command = Command::new(found.stdout.trim());
+        command.env_clear().arg("--kubeconfig").arg(self.file("controllers.json"));
+        Process::spawn(command.args(["--controllers", names, "--leader-elect=false", "--secure-port=0"]))
     }
 
     fn while_stopped(&self, work: impl FnOnce()) {

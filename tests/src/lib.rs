@@ -68,3 +68,10 @@ pub use test_env::TestEnv;
 pub use user::User;
 pub use volume::{files_of, update_volume};
 pub use wait::{Gate, wait_for, wait_until, wait_while_growing};
+
+/// The seeds of a property test: those in `KREFLEX_E2E_SEEDS`, or else the `usual` ones.
+pub fn seeds(usual: std::ops::Range<u64>) -> std::ops::Range<u64> {
+    let Ok(seeds) = std::env::var("KREFLEX_E2E_SEEDS") else { return usual };
+    let (first, end) = seeds.split_once("..").expect("KREFLEX_E2E_SEEDS is like 0..4");
+    first.parse().unwrap()..end.parse().unwrap()
+}

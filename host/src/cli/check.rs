@@ -116,7 +116,7 @@ impl ClusterChecker {
         })?;
         if !missing.is_empty() {
             let subject = self.reviewer.subject(self.began).await;
-            let MissingPermissions { message, manifest } =
+            let MissingPermissions { message, manifest, .. } =
                 MissingPermissions::new(&rule.name, subject.as_ref(), &required, &missing);
             errors.push(message);
             self.manifests += &manifest.unwrap_or_default();

@@ -20,7 +20,7 @@ use crate::server::replica::{ElectionTiming, Replica};
 use crate::server::state_location::StateLocation;
 use crate::server::supervisor::{Host, Loader, Options};
 use crate::server::{control, http, reload, replica};
-use crate::store::{BufferedStore, Sqlite, nats};
+use crate::store::{BufferedStore, Sqlite, migrate, nats};
 use crate::util::units::{Period, Size};
 
 #[derive(clap::Args)]
@@ -101,7 +101,10 @@ pub async fn run(args: Args) -> CommandResult {
     } else if let Some(location) = given_location {
         location
     } else {
-        StateLocation::Directory(args.rules.default_state(&cluster)?)
+        tokio::select! {
+            directory = args.rules.default_state(&cluster) => StateLocation::Directory(directory?),
+            () = &mut stop => return Ok(Exit::Success),
+        }
     };
     let options = Options {
         dry_run: args.dry_run,
@@ -114,7 +117,9 @@ pub async fn run(args: Args) -> CommandResult {
     let mut tasks = JoinSet::new();
     match &location {
         StateLocation::Directory(state) => {
-            let store = BufferedStore::open(Box::new(Sqlite::open(state)?), args.state_limit)?;
+            let backend = Sqlite::open(state)?;
+            migrate(&backend)?;
+            let store = BufferedStore::open(Box::new(backend), args.state_limit)?;
             let host = Host::open(cluster.clone(), store, runtime, options)?;
             tasks.spawn(control::Server::bind(state)?.serve(host.clone()));
             tokio::select! {

@@ -36,7 +36,7 @@ type CacheSlot = Arc<tokio::sync::Mutex<Option<Document>>>;
 
 struct Document {
     fetched_at: Instant,
-    resources: Vec<Arc<Resource>>,
+    resources: Arc<[Arc<Resource>]>,
 }
 
 impl Discovery {
@@ -61,6 +61,11 @@ impl Document {
 pub enum KindError {
     #[error("the cluster has no kind `{name}`{}; {hint}", in_version(.api_version.as_deref()))]
     Missing { name: String, api_version: Option<String>, hint: String },
+    #[error("the cluster does not serve the kind {} in {api_version}; change the `apiVersion` to {}", .served.kind, .served.api_version)]
+    Retired { api_version: String, served: Arc<Resource> },
+    /// A kind that was served is not served in any version now. That alone does not show that its objects are gone.
+    #[error("the cluster serves no version of {name}, so nothing is known of its objects; {}", unserved_hint(*.has_definition))]
+    Unserved { name: String, has_definition: bool },
     #[error(transparent)]
     Ambiguous(#[from] Ambiguous),
     #[error(transparent)]
@@ -71,10 +76,20 @@ fn in_version(api_version: Option<&str>) -> String {
     api_version.map(|version| format!(" in {version}")).unwrap_or_default()
 }
 
+fn unserved_hint(has_definition: bool) -> &'static str {
+    if has_definition {
+        "set `served: true` on a version in its CRD"
+    } else {
+        "install it again or, if its CRD was deleted for good, let the host `get` that CRD so that it can tell"
+    }
+}
+
 impl From<KindError> for Failure {
     fn from(error: KindError) -> Self {
         match error {
-            KindError::Missing { .. } => Self::unavailable(error),
+            KindError::Missing { .. } | KindError::Retired { .. } | KindError::Unserved { .. } => {
+                Self::unavailable(error)
+            }
             KindError::Ambiguous(_) => Self::invalid(error),
             // Only a discovery request failed, so the action's own request was never sent.
             KindError::Api(error) => Self { in_doubt: false, ..Self::unavailable(error) },
@@ -91,17 +106,20 @@ impl Cluster {
         };
         let mut other_kinds = Vec::new();
         for group_version in group_versions {
-            let slot = self.discovery.slot(group_version);
-            let mut cached = slot.lock().await;
-            let document = match cached.take() {
-                Some(document) if document.can_resolve(group_version, name) => document,
-                _ => self.fetch_document(group_version).await?,
-            };
-            let resources = &cached.insert(document).resources;
-            if let Some(resource) = kinds::choose(resources, name)? {
+            let resources = self.resources_for(group_version, name).await?;
+            if let Some(resource) = kinds::choose(&resources, name)? {
                 return Ok(resource);
             }
             other_kinds.extend(resources.iter().map(|resource| resource.kind.clone()));
+        }
+        if let Some(api_version) = api_version
+            && let Some(served) = self.find_in_group(kinds::group_of(api_version), &[name]).await?
+        {
+            // Discovery may have gained the very version since the lookup above.
+            if served.api_version == api_version {
+                return Ok(served);
+            }
+            return Err(KindError::Retired { api_version: api_version.to_owned(), served });
         }
         Err(KindError::Missing {
             name: text::clip(name, 100).into_owned(),
@@ -113,15 +131,30 @@ impl Cluster {
         })
     }
 
-    /// Drops the cached documents that list `resource`, after the server has stopped serving it.
-    pub fn forget(&self, resource: &Resource) {
+    /// Returns the resources of a group version, from the cache if that can say whether `name` is among them.
+    pub(super) async fn resources_for(
+        &self,
+        group_version: &str,
+        name: &str,
+    ) -> Result<Arc<[Arc<Resource>]>, ApiError> {
+        let slot = self.discovery.slot(group_version);
+        let mut cached = slot.lock().await;
+        let document = match cached.take() {
+            Some(document) if document.can_resolve(group_version, name) => document,
+            _ => self.fetch_document(group_version).await?,
+        };
+        Ok(cached.insert(document).resources.clone())
+    }
+
+    /// Drops the cached documents that list a group version, after the server has stopped serving a kind in it.
+    pub fn forget(&self, group_version: &str) {
         let mut slots = self.discovery.0.lock();
         slots.remove(ALL_GROUPS);
-        slots.remove(&resource.api_version);
+        slots.remove(group_version);
     }
 
     async fn fetch_document(&self, group_version: &str) -> Result<Document, ApiError> {
-        let resources = if group_version == ALL_GROUPS {
+        let resources: Vec<_> = if group_version == ALL_GROUPS {
             let request = Request::get(Url::root("/apis")).accept(ACCEPT_AGGREGATED);
             self.fetch_json::<GroupList>(request).await?.items.into_iter().flat_map(resources_of_group).collect()
         } else {
@@ -130,7 +163,7 @@ impl Cluster {
                 list => resources_of_version(group_version, list?.resources),
             }
         };
-        Ok(Document { fetched_at: Instant::now(), resources })
+        Ok(Document { fetched_at: Instant::now(), resources: resources.into() })
     }
 }
 

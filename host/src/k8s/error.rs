@@ -12,8 +12,12 @@ use crate::util::{clock, text};
 #[derive(Clone, Debug, thiserror::Error)]
 pub enum ApiError {
     /// The server responded with an error status.
-    #[error("{}", .0.message)]
-    Refused(Box<Status>),
+    #[error("{}", .status.message)]
+    Refused {
+        status: Box<Status>,
+        /// The namespace in the request's path.
+        namespace: Option<String>,
+    },
     /// There was no complete response. Unless `sent` is false, the request may have taken effect.
     #[error("{message}")]
     Unreachable { message: String, sent: bool },
@@ -27,7 +31,7 @@ pub enum ApiError {
 
 impl ApiError {
     pub(super) fn refused(code: u16, message: String) -> Self {
-        Self::Refused(Box::new(Status { code, message, ..Status::default() }))
+        Self::Refused { status: Box::new(Status { code, message, ..Status::default() }), namespace: None }
     }
 
     pub(super) fn unsent(message: String) -> Self {
@@ -38,7 +42,7 @@ impl ApiError {
         Self::Garbled(text::clip(&cause.to_string(), 200).into_owned())
     }
 
-    pub(super) fn from_response(head: &http::response::Parts, body: &[u8]) -> Self {
+    pub(super) fn from_response(head: &http::response::Parts, body: &[u8], namespace: Option<&str>) -> Self {
         let mut status = parse_status(body).unwrap_or_default();
         status.code = head.status.as_u16();
         if status.code == 401 {
@@ -53,19 +57,19 @@ impl ApiError {
         {
             status.details.get_or_insert_with(empty_details).retry_after_seconds = seconds;
         }
-        Self::Refused(status.boxed())
+        Self::Refused { status: status.boxed(), namespace: namespace.map(str::to_owned) }
     }
 
     /// Reads the object of a watch's `ERROR` event.
     pub(super) fn from_watch_event(json: &str) -> Self {
         match parse_status(json.as_bytes()) {
-            Ok(status) => Self::Refused(status.boxed()),
+            Ok(status) => Self::Refused { status: status.boxed(), namespace: None },
             Err(error) => Self::garbled(error),
         }
     }
 
     fn status(&self) -> Option<&Status> {
-        if let Self::Refused(status) = self { Some(status) } else { None }
+        if let Self::Refused { status, .. } = self { Some(status) } else { None }
     }
 
     fn details(&self) -> Option<&StatusDetails> {
@@ -115,8 +119,16 @@ impl ApiError {
         self.causes().iter().any(|cause| cause.field == "metadata.uid")
     }
 
-    pub fn has_cause(&self, reason: &str) -> bool {
-        self.causes().iter().any(|cause| cause.reason == reason)
+    /// Whether an object could not be created because its namespace is being deleted.
+    pub fn namespace_terminating(&self) -> bool {
+        self.causes().iter().any(|cause| cause.reason == "NamespaceTerminating")
+    }
+
+    /// Whether an object could not be created because its namespace does not exist.
+    pub fn namespace_missing(&self) -> bool {
+        let Self::Refused { namespace: Some(namespace), .. } = self else { return false };
+        self.code() == Some(404)
+            && self.details().is_some_and(|details| details.kind == "namespaces" && details.name == *namespace)
     }
 }
 
@@ -144,7 +156,7 @@ impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
         let kind = match error.code() {
             _ if matches!(error, ApiError::TooLarge(_)) => FailureKind::Invalid,
-            _ if error.already_exists() || error.has_cause("NamespaceTerminating") => FailureKind::Invalid,
+            _ if error.already_exists() || error.namespace_terminating() => FailureKind::Invalid,
             _ if error.kind_missing() => FailureKind::Unavailable,
             Some(409) => FailureKind::Conflict,
             // A 403 ends when the permission is granted or a quota frees up.
@@ -152,11 +164,15 @@ impl From<ApiError> for Failure {
             Some(_) => FailureKind::Invalid,
         };
         let in_doubt = match &error {
-            ApiError::Refused(status) => status.code >= 500,
+            ApiError::Refused { status, .. } => status.code >= 500,
             ApiError::Unreachable { sent, .. } => *sent,
             ApiError::Garbled(_) | ApiError::TooLarge(_) => true,
         };
-        Self { retry_after: error.retry_after(), in_doubt, ..Self::new(kind, error.to_string()) }
+        let forbidden_in = match &error {
+            ApiError::Refused { namespace, .. } if error.forbidden().is_some() => namespace.clone(),
+            _ => None,
+        };
+        Self { retry_after: error.retry_after(), in_doubt, forbidden_in, ..Self::new(kind, error.to_string()) }
     }
 }
 
@@ -165,7 +181,7 @@ mod tests {
     use super::*;
 
     fn error_of(response: http::response::Builder, body: &str) -> ApiError {
-        ApiError::from_response(&response.body(()).unwrap().into_parts().0, body.as_bytes())
+        ApiError::from_response(&response.body(()).unwrap().into_parts().0, body.as_bytes(), None)
     }
 
     #[test]

@@ -6,7 +6,8 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::selection::skimmer_of;
-use super::{ApiError, Cluster, JSON, Request, Selection, UnreadableObject};
+use super::{ApiError, Cluster, JSON, NamespaceState, Request, Selection, UnreadableObject};
+use crate::model::failure::Failure;
 use crate::model::object::{Object, Redactor};
 use crate::util::json::Malformed;
 
@@ -64,21 +65,27 @@ impl Cluster {
         Ok(parse_with_serde(&body, |_| ())?.resource_version.parse().unwrap_or(0))
     }
 
-    /// Returns the object that now has `object`'s name, whatever its labels and fields. The request is a `list`, so
-    /// that a watch's own permissions are enough.
+    /// Returns the object that now has `object`'s name, whatever its labels and fields, in a version that is served.
+    /// The request is a `list`, so that a watch's own permissions are enough. `None` means that there surely is none.
     pub async fn look_up(
         &self,
         selection: &Selection,
         object: &Object,
         redactor: &Redactor,
-    ) -> Result<Option<Object>, ApiError> {
-        let named = Selection { namespace: object.namespace().map(str::to_owned), ..selection.named(&object.name) };
-        let body = match self.fetch_items(&named, "", MAX_PAGE_ITEMS).await {
-            Err(error) if error.code() == Some(404) => return Ok(None),
-            body => body?,
-        };
-        let page = parse_with_serde(&body, |item| named.read(item, redactor))?;
-        page.items.into_iter().next().transpose().map_err(ApiError::garbled)
+    ) -> Result<Option<Object>, Failure> {
+        let mut named = Selection { namespace: object.namespace().map(str::to_owned), ..selection.named(&object.name) };
+        let mut response = self.fetch_items(&named, "", MAX_PAGE_ITEMS).await;
+        if response.as_ref().is_err_and(ApiError::kind_missing) {
+            let Some(served) = self.served_version(&named.resource).await? else { return Ok(None) };
+            named.resource = served;
+            response = self.fetch_items(&named, "", MAX_PAGE_ITEMS).await;
+        }
+        let is_forbidden = response.as_ref().is_err_and(|error| error.forbidden().is_some());
+        if is_forbidden && self.namespace_state(object.namespace()).await == NamespaceState::Gone {
+            return Ok(None);
+        }
+        let page = parse_with_serde(&response?, |item| named.read(item, redactor))?;
+        Ok(page.items.into_iter().next().transpose().map_err(ApiError::garbled)?)
     }
 
     /// Fetches a page, asking for fewer items for as long as the response is over the size limit.

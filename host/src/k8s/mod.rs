@@ -9,8 +9,10 @@ mod error;
 mod forbidden;
 mod identity;
 mod list;
+mod namespace;
 mod selection;
 mod url;
+mod versions;
 mod watch;
 mod write;
 
@@ -31,10 +33,11 @@ pub use self::discovery::KindError;
 pub use self::error::ApiError;
 use self::forbidden::ForbiddenResponses;
 pub use self::identity::Identity;
+pub use self::namespace::NamespaceState;
 pub use self::selection::{Selection, UnreadableObject};
 pub use self::url::{Url, check_segment};
 pub use self::watch::WatchEvent;
-pub use self::write::{ObjectRef, Writer};
+pub use self::write::{MANAGER_PREFIX, ObjectRef, Writer};
 use crate::util::text;
 
 const JSON: &str = "application/json";
@@ -115,8 +118,18 @@ impl Cluster {
         })
     }
 
-    /// Returns the server's address, without any credentials in it.
+    /// Returns the server's URL, without any credentials in it.
     pub fn server(&self) -> String {
+        self.origin() + self.path()
+    }
+
+    /// Returns the path of the server's URL, which is empty unless a proxy serves the cluster under one.
+    pub fn path(&self) -> &str {
+        self.config.cluster_url.path().trim_end_matches('/')
+    }
+
+    /// Returns the scheme, host and port of the server's URL.
+    pub fn origin(&self) -> String {
         let url = &self.config.cluster_url;
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         format!("{}://{}", url.scheme_str().unwrap_or("https"), host.unwrap_or_default())
@@ -148,8 +161,14 @@ impl Cluster {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let error = ApiError::from_response(&head, &self.read_all(body).await.unwrap_or_default());
+        let error =
+            ApiError::from_response(&head, &self.read_all(body).await.unwrap_or_default(), request.url.namespace());
         self.record_if_forbidden(&request.url, &error);
+        if error.kind_missing()
+            && let Some(group_version) = request.url.group_version()
+        {
+            self.forget(group_version);
+        }
         Err(error)
     }
 

@@ -49,6 +49,13 @@ impl Url {
         self
     }
 
+    /// Returns the group and version in the path of a custom or grouped resource. A discovery document has none.
+    pub(super) fn group_version(&self) -> Option<&str> {
+        let path = self.0.strip_prefix("/apis/")?;
+        let (end, _) = path.match_indices('/').nth(1)?;
+        Some(&path[..end])
+    }
+
     /// Returns the namespace in the path of a namespaced resource.
     pub(super) fn namespace(&self) -> Option<&str> {
         let (_, rest) = self.0.split_once("/namespaces/")?;

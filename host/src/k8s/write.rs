@@ -3,6 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::{Method, Response};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
@@ -12,6 +13,9 @@ use super::{ApiError, Cluster, Request, Url};
 use crate::model::contract::{PatchType, Propagation};
 use crate::model::kinds::Resource;
 use crate::model::object;
+
+/// A rule's field manager is its name after this.
+pub const MANAGER_PREFIX: &str = "kreflex/";
 
 /// Names one object in the cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,7 +56,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(cluster: &'a Cluster, rule: &str) -> Self {
-        Self { cluster, field_manager: format!("kreflex/{rule}"), is_dry_run: false }
+        Self { cluster, field_manager: format!("{MANAGER_PREFIX}{rule}"), is_dry_run: false }
     }
 
     /// Makes the server work out each write's result and store nothing.
@@ -74,7 +78,10 @@ impl<'a> Writer<'a> {
         if force {
             url = url.with("force", "true");
         }
-        self.cluster.fetch(self.request(Method::PATCH, url).body("application/apply-patch+yaml", object)).await
+        let encoded = if target.resource.is_secret() { without_string_data(object) } else { None };
+        let request =
+            self.request(Method::PATCH, url).body("application/apply-patch+yaml", encoded.as_ref().unwrap_or(object));
+        self.cluster.fetch(request).await
     }
 
     pub async fn patch(
@@ -112,6 +119,24 @@ impl<'a> Writer<'a> {
         if self.is_dry_run {
             url = url.with("dryRun", "All");
         }
-        Request::new(method, url.with("fieldManager", &self.field_manager))
+        Request::new(method, url.with("fieldManager", &self.field_manager).with("fieldValidation", "Strict"))
     }
+}
+
+/// Moves a Secret's `stringData` into `data`. The server does so too, but then tracks no owner for the keys, and a later
+/// apply cannot remove them. Returns `None` if there is nothing to move, or something that the server must refuse.
+fn without_string_data(secret: &Value) -> Option<Value> {
+    let strings = secret.get("stringData")?.as_object()?;
+    let mut secret = secret.as_object()?.clone();
+    secret.remove("stringData");
+    let mut data = match secret.remove("data") {
+        Some(Value::Object(data)) => data,
+        None | Some(Value::Null) => Default::default(),
+        Some(_) => return None,
+    };
+    for (key, text) in strings {
+        data.insert(key.clone(), BASE64_STANDARD.encode(text.as_str()?).into());
+    }
+    secret.insert("data".into(), data.into());
+    Some(secret.into())
 }

@@ -32,12 +32,14 @@ pub struct Failure {
     pub in_doubt: bool,
     /// A `kubeEvent` got a 403. Rules do not declare that action, so the permission review may not have covered it.
     pub event_forbidden: bool,
+    /// The namespace of a request that got a 403, which may be for lack of a permission there.
+    pub forbidden_in: Option<String>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
         let message = text::clip(&message.to_string(), MAX_MESSAGE_BYTES).into_owned();
-        Self { kind, message, retry_after: None, in_doubt: false, event_forbidden: false }
+        Self { kind, message, retry_after: None, in_doubt: false, event_forbidden: false, forbidden_in: None }
     }
 
     pub fn unavailable(message: impl Display) -> Self {

@@ -34,6 +34,11 @@ impl QueryBackend {
 pub trait ObjectReader: Send + Sync {
     async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure>;
 
+    /// Like `resolve`, but if that version of the kind is no longer served, returns one that is.
+    async fn resolve_in_any_version(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
+        self.resolve(api_version, kind).await
+    }
+
     /// Returns whether `name`, written without an `apiVersion`, stands for `resource`.
     async fn is_name_of(&self, name: &str, resource: &Resource) -> Result<bool, Failure>;
 

@@ -19,10 +19,28 @@ pub struct EventContext {
 }
 
 impl EventContext {
-    /// Finds the resource of a kind that an action or a query names.
+    /// Finds the resource of a kind that an action or a query names. The version of the event's own object is not the
+    /// author's choice, so another is used if that one has been retired since the event.
     pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
+        let object = self.event.object.as_ref();
+        if object.is_some_and(|object| object.api_version == api_version && object.kind == kind) {
+            return self.resolve_in_any_version(api_version, kind).await;
+        }
         kinds::check_api_version(api_version).map_err(Failure::invalid)?;
-        let resolved = self.backend.objects.resolve(api_version, kind).await;
+        self.deny_if_unlisted(self.backend.objects.resolve(api_version, kind).await, api_version, kind)
+    }
+
+    pub async fn resolve_in_any_version(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
+        kinds::check_api_version(api_version).map_err(Failure::invalid)?;
+        self.deny_if_unlisted(self.backend.objects.resolve_in_any_version(api_version, kind).await, api_version, kind)
+    }
+
+    fn deny_if_unlisted(
+        &self,
+        resolved: Result<Arc<Resource>, Failure>,
+        api_version: &str,
+        kind: &str,
+    ) -> Result<Arc<Resource>, Failure> {
         if resolved.is_err() {
             // Retrying until the kind is installed is of no use if the rule may not touch it.
             let assumed = Resource::assume(api_version, kind, true);

@@ -12,7 +12,7 @@ use serde_json::json;
 use super::journal::{Entry, hash_key, records};
 use super::source::Change;
 use crate::model::event::ResyncReason;
-use crate::rule::{FieldSelector, LabelSelector};
+use crate::rule::{FieldSelector, LabelSelector, TriggerId};
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::digest;
 
@@ -65,7 +65,7 @@ impl Dependencies {
     }
 
     /// Call this before the read itself, so that no change can fall between the two.
-    pub fn add(&mut self, entry: &Entry, trigger: usize, read: &Read) {
+    pub fn add(&mut self, entry: &Entry, trigger: &TriggerId, read: &Read) {
         let reader = entry.reader(trigger);
         let name = format!("{reader}/{}", read.id());
         if self.insert(name.clone(), read.clone()) {
@@ -138,6 +138,11 @@ impl Dependencies {
             }
         }
         readers
+    }
+
+    pub fn all_readers_of(&self, informer: &str) -> HashSet<String> {
+        let reads = self.index.get(informer).into_iter().flat_map(HashMap::values).flat_map(HashMap::keys);
+        reads.map(|read| reader_of(read).to_owned()).collect()
     }
 
     /// Returns the entry that runs `reader` again.

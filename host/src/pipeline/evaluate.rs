@@ -7,22 +7,25 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 
-use super::action::{self, Step};
+use super::action::{self, OutcomeAge, Step};
 use super::backend::QueryBackend;
 use super::context::EventContext;
-use super::delivery::{Attempt, Command, End, Input, Output, Request};
+use super::delivery::{Attempt, Command, End, Input, Newer, Output, Request};
 use super::executor::Executor;
 use super::filter::{self, Verdict};
-use super::journal::{Entry, Phase};
-use super::observer::{PipelineObserver, Stage};
+use super::journal::{Entry, Phase, Purpose};
+use super::observer::{PipelineObserver, Silent, Stage};
 use super::source::PendingRemoval;
 use super::trigger;
-use crate::model::contract::Outcome;
+use crate::model::contract::{EventType, Outcome};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
-use crate::rule::Rule;
 use crate::rule::cel::Expression;
+use crate::rule::{Rule, Trigger};
 use crate::util::clock;
+
+/// How many of a key's newest entries are searched for one that overtakes a failing entry.
+const MAX_NEWER_ENTRIES: usize = 32;
 
 pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, observer: &dyn PipelineObserver) -> End {
     let mut evaluator = Evaluator { executor, observer };
@@ -33,6 +36,7 @@ pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, obser
         let result = match command {
             Command::Filter => without_panic(evaluator.filter_own_entry(attempt)).await,
             Command::Debounce { superseded } => without_panic(evaluator.debounce(attempt, superseded)).await,
+            Command::FindNewer => without_panic(evaluator.find_newer(attempt)).await,
             Command::RunTrigger(trigger) => without_panic(evaluator.run_trigger(attempt, trigger)).await,
             Command::ResumeTrigger(trigger) => without_panic(evaluator.resume_trigger(attempt, trigger)).await,
             Command::Perform { step, in_doubt } => without_panic(evaluator.perform(attempt, &step, in_doubt)).await,
@@ -68,11 +72,12 @@ fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
     match end {
         End::Delivered => observer.reached(event, Stage::Delivered),
         End::Ignored => observer.reached(event, Stage::Ignored),
+        End::Replaced => observer.reached(event, Stage::Merged),
         End::Retry { failure, .. } => observer.reached(event, Stage::Retried(failure)),
         End::DeadLetter(failure) => observer.reached(event, Stage::DeadLettered(failure)),
         // `Evaluator::filter` has reported which filter it was.
         End::Filtered => {}
-        End::CleanedUp | End::Postponed(_) => {}
+        End::Done | End::Postponed(_) => {}
     }
 }
 
@@ -84,14 +89,33 @@ struct Evaluator<'a, E> {
 impl<E: Executor> Evaluator<'_, E> {
     async fn filter_own_entry(&mut self, attempt: &mut Attempt) -> Result<Input, Failure> {
         let rule = attempt.rule().clone();
-        Ok(Input::Filtered { passed: self.filter(&rule, attempt.entry_mut()).await? })
+        if attempt.entry().purpose == Purpose::Finalizer {
+            return Ok(Input::Filtered { passed: self.passes_for_finalizer(&rule, attempt.entry()).await? });
+        }
+        Ok(Input::Filtered { passed: self.filter(&rule, attempt.entry_mut(), self.observer).await? })
+    }
+
+    /// An object that gets the finalizer without an event must pass the filters as its `Deleting` would.
+    async fn passes_for_finalizer(&mut self, rule: &Arc<Rule>, entry: &Entry) -> Result<bool, Failure> {
+        if rule.source(&entry.event.source).is_none() {
+            return Ok(false);
+        }
+        let event = Event { type_: EventType::Deleting, old_object: entry.event.object.clone(), ..entry.event.clone() };
+        let context =
+            Arc::new(EventContext { rule: rule.clone(), event, backend: self.executor.backend_for_filters() });
+        Ok(matches!(filter::run_all(&context, self.observer).await?, Verdict::Pass))
     }
 
     /// Does the filtering that intake could not wait for. Returns whether the event passes.
-    async fn filter(&mut self, rule: &Arc<Rule>, entry: &mut Entry) -> Result<bool, Failure> {
+    async fn filter(
+        &mut self,
+        rule: &Arc<Rule>,
+        entry: &mut Entry,
+        observer: &dyn PipelineObserver,
+    ) -> Result<bool, Failure> {
         let mut is_wanted = true;
         if let Some(removal) = entry.pending_removal {
-            entry.event.type_ = PendingRemoval::event_type(self.executor.object_exists(entry).await?);
+            entry.event.type_ = PendingRemoval::event_type(self.executor.object_exists(rule, entry).await?);
             entry.pending_removal = None;
             is_wanted = removal.wants(entry.event.type_);
         }
@@ -101,19 +125,19 @@ impl<E: Executor> Evaluator<'_, E> {
             is_wanted &= watch.would_emit(&entry.event);
         }
         if !is_wanted {
-            self.observer.reached(&entry.event, Stage::Ignored);
+            observer.reached(&entry.event, Stage::Ignored);
             return Ok(false);
         }
         entry.queued_while_unloaded = false;
 
         let context = context_of(rule, entry, self.executor.backend_for_filters());
-        if let Verdict::StoppedBy(filter) = filter::run(&context, self.observer).await? {
-            filter::report_stopped(&entry.event, filter, self.observer);
+        if let Verdict::StoppedBy(filter) = filter::run(&context, observer).await? {
+            filter::report_stopped(&entry.event, filter, observer);
             return Ok(false);
         }
         // Intake queues an event whose key cannot be evaluated, and leaves the failure to us.
         delivery_key(rule.key.as_deref(), &entry.event)?;
-        self.observer.reached(&entry.event, Stage::Passed);
+        observer.reached(&entry.event, Stage::Passed);
         Ok(true)
     }
 
@@ -123,15 +147,16 @@ impl<E: Executor> Evaluator<'_, E> {
         }
         // A key can have very many entries, and other tasks must get to run.
         tokio::task::coop::consume_budget().await;
-        let Some((position, mut entry, progress)) = self.executor.next_entry()? else {
+        let Some(position) = self.executor.next_position() else {
             return Ok(Input::NoLater);
         };
+        let (mut entry, progress) = self.executor.load_entry(position)?;
         if !attempt.can_merge(&entry, &progress) {
             return Ok(Input::NoLater);
         }
         entry.event.attempt = 1;
         if progress.phase == Phase::Unfiltered {
-            match self.filter(attempt.rule(), &mut entry).await {
+            match self.filter(attempt.rule(), &mut entry, self.observer).await {
                 Ok(true) => {}
                 Ok(false) => return Ok(Input::Later { position, entry: None }),
                 // The entry will fail again in an attempt of its own, which handles the failure.
@@ -141,21 +166,51 @@ impl<E: Executor> Evaluator<'_, E> {
         Ok(Input::Later { position, entry: Some(Box::new(entry)) })
     }
 
-    async fn run_trigger(&mut self, attempt: &Attempt, trigger: usize) -> Result<Input, Failure> {
-        let context = context_of(attempt.rule(), attempt.entry(), self.executor.backend_for_trigger(attempt));
-        let outcome = trigger::run(&context, &attempt.rule().triggers[trigger], self.observer).await?;
-        self.executor.trigger_returned(attempt)?;
-        self.plan(&context, trigger, outcome).await
+    /// A replacement is preferred to a removal, and that to a requeue.
+    async fn find_newer(&mut self, attempt: &Attempt) -> Result<Input, Failure> {
+        let mut found = None;
+        for position in self.executor.newest_positions(MAX_NEWER_ENTRIES) {
+            let (mut entry, progress) = self.executor.load_entry(position)?;
+            match attempt.relation_to(position, &entry) {
+                Some(Newer::Replacement) => {
+                    // The entry's own attempt runs the filters again, and reports what they say.
+                    let passes = progress.phase != Phase::Unfiltered
+                        || self.filter(attempt.rule(), &mut entry, &Silent).await.unwrap_or(false);
+                    // A retried dead letter is behind this entry in the queue, but older.
+                    if passes && progress.is_fresh {
+                        return Ok(Input::Newer(Some(Newer::Replacement)));
+                    }
+                }
+                Some(Newer::Removal) => found = Some(Newer::Removal),
+                requeue => found = found.or(requeue),
+            }
+        }
+        Ok(Input::Newer(found))
     }
 
-    async fn resume_trigger(&mut self, attempt: &Attempt, trigger: usize) -> Result<Input, Failure> {
-        let context = context_of(attempt.rule(), attempt.entry(), self.executor.backend_for_trigger(attempt));
+    async fn run_trigger(&mut self, attempt: &Attempt, position: usize) -> Result<Input, Failure> {
+        let trigger = &attempt.rule().triggers[position];
+        let context = context_of(attempt.rule(), attempt.entry(), self.executor.backend_for_trigger(attempt, trigger));
+        let outcome = trigger::run(&context, trigger, self.observer).await?;
+        self.executor.trigger_returned(attempt, trigger)?;
+        self.plan(&context, trigger, outcome, OutcomeAge::New).await
+    }
+
+    async fn resume_trigger(&mut self, attempt: &Attempt, position: usize) -> Result<Input, Failure> {
+        let trigger = &attempt.rule().triggers[position];
+        let context = context_of(attempt.rule(), attempt.entry(), self.executor.backend_for_trigger(attempt, trigger));
         let outcome = self.executor.saved_outcome()?;
-        self.plan(&context, trigger, outcome).await
+        self.plan(&context, trigger, outcome, OutcomeAge::Saved).await
     }
 
-    async fn plan(&mut self, context: &EventContext, trigger: usize, outcome: Outcome) -> Result<Input, Failure> {
-        let steps = action::plan(context, trigger, &outcome).await?;
+    async fn plan(
+        &mut self,
+        context: &EventContext,
+        trigger: &Trigger,
+        outcome: Outcome,
+        age: OutcomeAge,
+    ) -> Result<Input, Failure> {
+        let steps = action::plan(context, trigger.id(), &outcome, age).await?;
         self.observer.planned(context, &outcome, &steps).await;
         Ok(Input::Planned { outcome, steps })
     }

@@ -11,25 +11,32 @@ use crate::model::event::{Event, log_event};
 use crate::model::failure::Failure;
 use crate::rule::{Filter, PluginUse, Rule};
 
+type Filters<'a> = [&'a [Filter]; 2];
+
 #[derive(Clone, Copy)]
 pub enum Verdict<'a> {
     Pass,
     StoppedBy(&'a Filter),
 }
 
-/// Returns the filters that apply to `event`: its source's, and then the rule's.
-fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<impl Iterator<Item = &'a Filter> + use<'a>, Failure> {
-    let Some(source) = rule.source(&event.source) else {
-        return Err(Failure::invalid(format!("the rule no longer has the source `{}`", event.source)));
-    };
-    let lists: [&[Filter]; 2] = if event.skips_filters() { [&[], &[]] } else { [&source.filters, &rule.filters] };
-    Ok(lists.into_iter().flatten())
+/// Returns the filters of the event's source, and then the rule's.
+fn all_filters<'a>(rule: &'a Rule, event: &Event) -> Result<Filters<'a>, Failure> {
+    match rule.source(&event.source) {
+        Some(source) => Ok([&source.filters, &rule.filters]),
+        None => Err(Failure::invalid(format!("the rule no longer has the source `{}`", event.source))),
+    }
+}
+
+/// Returns the filters that apply to `event`.
+fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<Filters<'a>, Failure> {
+    let filters = all_filters(rule, event)?;
+    Ok(if event.skips_filters() { [&[], &[]] } else { filters })
 }
 
 /// Returns whether the verdict could depend on the event's old object.
 pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
-    let Ok(mut filters) = filters_for(rule, event) else { return false };
-    filters.any(|filter| match filter {
+    let Ok(filters) = filters_for(rule, event) else { return false };
+    filters.into_iter().flatten().any(|filter| match filter {
         Filter::Cel(expression) => expression.reads_old_object(),
         Filter::Plugin(plugin) => plugin.gets_old_object,
     })
@@ -37,15 +44,32 @@ pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
 
 /// Runs the filters for as long as they take.
 pub async fn run<'a>(context: &'a Arc<EventContext>, observer: &dyn PipelineObserver) -> Result<Verdict<'a>, Failure> {
+    run_waiting(filters_for(&context.rule, &context.event)?, context, observer).await
+}
+
+/// Like [`run`], even for an event that skips the filters.
+pub async fn run_all<'a>(
+    context: &'a Arc<EventContext>,
+    observer: &dyn PipelineObserver,
+) -> Result<Verdict<'a>, Failure> {
+    run_waiting(all_filters(&context.rule, &context.event)?, context, observer).await
+}
+
+async fn run_waiting<'a>(
+    filters: Filters<'a>,
+    context: &'a Arc<EventContext>,
+    observer: &dyn PipelineObserver,
+) -> Result<Verdict<'a>, Failure> {
     let event = &context.event;
     let call_plugin = |used: &'a PluginUse| async move {
-        let call = used.plugin()?.filter(used.input_for(event), Queries::new(context)).await;
+        let queries = Queries::new(context);
+        let call = used.plugin()?.filter(used.input_for(event), queries.clone()).await;
         for line in call.logs {
             observer.plugin_logged(event, &used.path, line);
         }
-        call.result.map_err(|failure| failure.at(format_args!("filter {}", used.path)))
+        call.result.map_err(|failure| queries.explain(failure).at(format_args!("filter {}", used.path)))
     };
-    run_in_order(&context.rule, event, call_plugin).await
+    run_in_order(filters, event, call_plugin).await
 }
 
 /// Runs the filters without waiting. Returns `None` if one fails, is slow or makes a query. Nothing
@@ -60,7 +84,7 @@ pub fn run_without_waiting<'a>(rule: &'a Rule, event: &Event, observer: &dyn Pip
         logs.extend(lines.into_iter().map(|line| (&used.path, line)));
         std::future::ready(Ok(passes))
     };
-    let verdict = run_in_order(rule, event, call_plugin).now_or_never()?.ok()?;
+    let verdict = run_in_order(filters_for(rule, event).ok()?, event, call_plugin).now_or_never()?.ok()?;
     for (plugin, line) in logs {
         observer.plugin_logged(event, plugin, line);
     }
@@ -68,11 +92,11 @@ pub fn run_without_waiting<'a>(rule: &'a Rule, event: &Event, observer: &dyn Pip
 }
 
 async fn run_in_order<'a, Call: Future<Output = Result<bool, Failure>>>(
-    rule: &'a Rule,
+    filters: Filters<'a>,
     event: &Event,
     mut call_plugin: impl FnMut(&'a PluginUse) -> Call,
 ) -> Result<Verdict<'a>, Failure> {
-    for filter in filters_for(rule, event)? {
+    for filter in filters.into_iter().flatten() {
         let passes = match filter {
             Filter::Cel(expression) => expression.is_true_for(event).map_err(|failure| failure.at("filter"))?,
             Filter::Plugin(used) => call_plugin(used).await?,

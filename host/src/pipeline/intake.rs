@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use super::evaluate::delivery_key;
 use super::filter::{self, Verdict};
-use super::journal::{Entry, Progress, hash_key};
+use super::journal::{Entry, Progress, Purpose, hash_key};
 use super::observer::{PipelineObserver, Stage};
 use super::runtime::RuleRuntime;
 use super::source::{Change, EventSink, SourceEvent};
+use super::timers::TimerId;
 use crate::model::contract::EventType;
 use crate::rule::Rule;
 use crate::store::Batch;
@@ -24,13 +25,38 @@ impl EventSink for RuleRuntime {
         filter_and_enqueue(&self, source_event, Some(edit), batch);
     }
 
+    fn enqueue_for_finalizer(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
+        let entry = keyed_entry(&self, source_event);
+        self.enqueue_follow_up(Entry { purpose: Purpose::Finalizer, ..entry }, batch);
+    }
+
     fn on_object_gone(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
         let version = self.version.read();
-        if version.needs_cleanup {
-            let event = &source_event.event;
-            let key = delivery_key(version.key.as_deref(), event).unwrap_or_else(|_| event.subject());
-            self.enqueue_follow_up(Entry::new(source_event, key).cleanup(), batch);
+        let shares_timers = version.key.is_some();
+        let needs_cleanup = version.needs_cleanup;
+        drop(version);
+        if !shares_timers && !needs_cleanup {
+            return;
         }
+        let entry = keyed_entry(&self, source_event);
+        if shares_timers && let Some(rule) = self.rule() {
+            for trigger in &rule.triggers {
+                self.timers.borrow_mut().remove_share(
+                    TimerId::requeue(&entry.key, trigger.id()),
+                    entry.parent(),
+                    batch,
+                );
+            }
+        }
+        if needs_cleanup {
+            self.enqueue_follow_up(entry.cleanup(), batch);
+        }
+    }
+
+    fn on_cache_retired(self: Arc<Self>, informer: &str, batch: &mut Batch) {
+        let readers = self.dependencies.borrow_mut().all_readers_of(informer);
+        // After an error the store saves nothing more, and the host stops.
+        let _ = self.requeue(readers, None, batch);
     }
 
     fn on_cache_change(self: Arc<Self>, informer: &str, change: &Change, batch: &mut Batch) {
@@ -41,6 +67,12 @@ impl EventSink for RuleRuntime {
     fn depends_on(&self, informer: &str) -> bool {
         self.dependencies.borrow_mut().uses_informer(informer)
     }
+}
+
+fn keyed_entry(runtime: &RuleRuntime, source_event: SourceEvent) -> Entry {
+    let event = &source_event.event;
+    let key = delivery_key(runtime.version.read().key.as_deref(), event).unwrap_or_else(|_| event.subject());
+    Entry::new(source_event, key)
 }
 
 /// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.

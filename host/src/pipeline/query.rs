@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
+
 use super::action;
 use super::context::EventContext;
 use super::thread::PipelineThread;
@@ -30,11 +32,18 @@ pub fn check_list_size(bytes: usize) -> Result<(), Failure> {
 pub struct Queries {
     context: Arc<EventContext>,
     thread: PipelineThread,
+    /// The namespace of the last query that got a 403.
+    forbidden_in: Mutex<Option<String>>,
 }
 
 impl Queries {
     pub fn new(context: &Arc<EventContext>) -> Arc<Self> {
-        Arc::new(Self { context: context.clone(), thread: PipelineThread::current() })
+        Arc::new(Self { context: context.clone(), thread: PipelineThread::current(), forbidden_in: Mutex::default() })
+    }
+
+    /// Adds what is known of the cause to the call's failure, since a plugin may report a failed query in any form.
+    pub fn explain(&self, failure: Failure) -> Failure {
+        Failure { forbidden_in: self.forbidden_in.lock().take(), ..failure }
     }
 }
 
@@ -47,6 +56,9 @@ impl QueryHandler for Queries {
         let context = self.context.clone();
         let response = self.thread.run(async move { respond(&context, query).await }).await;
         let response = response.unwrap_or_else(|| Err(Failure::unavailable("the host is stopping")));
+        if let Err(Failure { forbidden_in: Some(namespace), .. }) = &response {
+            *self.forbidden_in.lock() = Some(namespace.clone());
+        }
         response.map_err(|failure| match failure.kind {
             FailureKind::Denied => failure.message,
             FailureKind::Invalid | FailureKind::Fault => format!("invalid: {failure}"),

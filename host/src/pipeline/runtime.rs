@@ -1,20 +1,20 @@
 //! What the host keeps for one rule through all of its versions.
 
-use std::collections::HashMap;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 use super::dependencies::Dependencies;
-use super::journal::{Entry, Journal, Progress, Purpose, hash_key};
+use super::journal::{DeadLetter, Entry, Journal, Progress, Purpose};
 use super::observer::{PipelineObserver, RuleObserver, Stage};
 use super::source::Change;
 use super::thread::{PipelineThread, ThreadBound};
 use super::timers::Timers;
-use crate::rule::Rule;
 use crate::rule::cel::Expression;
 use crate::rule::rbac::PermissionGate;
+use crate::rule::{Rule, TriggerTable};
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::digest;
@@ -34,8 +34,8 @@ pub struct RuleRuntime {
     pub(super) version: RwLock<Version>,
     store: Arc<BufferedStore>,
     version_changes: watch::Sender<()>,
-    /// The readers that have a requeue in the journal which has not begun, each with its key's hash.
-    waiting_requeues: ThreadBound<HashMap<String, u64>>,
+    /// The readers that have a requeue in the journal which has not begun.
+    waiting_requeues: ThreadBound<HashSet<String>>,
 }
 
 /// The version of the rule that runs now.
@@ -64,7 +64,7 @@ impl RuleRuntime {
             journal: Journal::open(name.clone(), store.clone(), &thread)?,
             timers: thread.bind(Timers::load(store, &name)?),
             dependencies: thread.bind(Dependencies::load(store, &name)?),
-            waiting_requeues: thread.bind(HashMap::new()),
+            waiting_requeues: thread.bind(HashSet::new()),
             permissions: PermissionGate::default(),
             version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
             version_changes: watch::Sender::default(),
@@ -85,17 +85,27 @@ impl RuleRuntime {
     }
 
     /// From now on events go through `rule`. Those that are backing off are retried with it at once.
-    pub fn activate(&self, rule: Arc<Rule>) {
-        self.journal.queue.lock().reconfigure(rule.delivery.debounce.map(|period| clock::millis(period.0)));
+    pub fn activate(&self, mut rule: Rule) -> Result<Arc<Rule>, StoreError> {
+        let table_key = keys::triggers(&self.name);
+        let mut table: TriggerTable = self.store.get_json(&table_key)?.unwrap_or_default();
+        table.assign(&mut rule.triggers, &rule.fingerprint);
+        self.store.write(|batch| batch.put_json(table_key, &table));
+        let rule = Arc::new(rule);
+
+        self.journal
+            .queue
+            .lock()
+            .reconfigure(rule.delivery.debounce.map(|period| clock::millis(period.0)), rule.reconcile);
         let mut version = self.version.write();
         if rule.needs_cleanup() && !version.needs_cleanup {
             version.needs_cleanup = true;
             self.store.write(|batch| batch.put(keys::rule_meta(&self.name, NEEDS_CLEANUP), ""));
         }
         version.key = rule.key.clone();
-        version.rule = Some(rule);
+        version.rule = Some(rule.clone());
         version.has_outdated_sources = false;
         self.announce_version();
+        Ok(rule)
     }
 
     /// Stops deliveries. Events are still queued.
@@ -113,21 +123,27 @@ impl RuleRuntime {
         self.journal.wake.notify_one();
     }
 
-    /// Queues a requeue or a cleanup as a new event. A requeue is dropped if its reader has one waiting.
+    /// Queues an entry that no source has reported as a new event. A requeue is dropped if its reader has one waiting.
     pub fn enqueue_follow_up(&self, mut entry: Entry, batch: &mut Batch) {
         entry.event.id = digest::id(&[&self.name, &digest::nonce()]);
         entry.event.time = clock::now_as_text();
-        if let Purpose::Requeue { trigger, .. } = entry.purpose {
-            if self.waiting_requeues.borrow_mut().insert(entry.reader(trigger), hash_key(&entry.key)).is_some() {
+        if let Purpose::Requeue { trigger, .. } = &entry.purpose {
+            if !self.waiting_requeues.borrow_mut().insert(entry.reader(trigger)) {
                 return;
             }
             self.observer.reached(&entry.event, Stage::Received);
         }
-        self.journal.append(&entry, &Progress::new(true), batch);
+        self.journal.append(&entry, &Progress::new(entry.purpose != Purpose::Finalizer), batch);
     }
 
-    pub(super) fn has_waiting_requeue(&self, reader: &str) -> bool {
-        self.waiting_requeues.borrow_mut().contains_key(reader)
+    pub fn retry_dead_letter(&self, letter: DeadLetter, batch: &mut Batch) {
+        // The object may have been deleted since, and what the triggers now make for it must not stay.
+        let needs_cleanup = self.version.read().needs_cleanup && letter.entry.origin.is_some();
+        let cleanup = letter.entry.cleanup();
+        self.journal.retry_dead_letter(letter, batch);
+        if needs_cleanup {
+            self.enqueue_follow_up(cleanup, batch);
+        }
     }
 
     /// From here on the trigger may miss a change, so the next one must queue another requeue.
@@ -157,17 +173,21 @@ impl RuleRuntime {
         if change.present && change.old().is_some_and(|old| old.same_content(&change.object)) {
             return Ok(());
         }
-        let dependencies = self.dependencies.borrow_mut();
-        for reader in dependencies.readers_of(informer, change) {
-            if !self.has_waiting_requeue(&reader) {
-                let mut entry = dependencies.requeue_entry(&reader)?;
-                entry.event.caused_by = Some(change.object.write_id(change.present));
+        let readers = self.dependencies.borrow_mut().readers_of(informer, change);
+        self.requeue(readers, Some(change.object.write_id(change.present)), batch)
+    }
+
+    pub(super) fn requeue(
+        &self,
+        readers: HashSet<String>,
+        caused_by: Option<String>,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        for reader in readers {
+            if !self.waiting_requeues.borrow_mut().contains(&reader) {
+                let mut entry = self.dependencies.borrow_mut().requeue_entry(&reader)?;
+                entry.event.caused_by.clone_from(&caused_by);
                 self.enqueue_follow_up(entry, batch);
-            }
-            // An earlier event of the key may be failing for lack of this very change.
-            if let Some(key_hash) = self.waiting_requeues.borrow_mut().get(&reader) {
-                self.journal.queue.lock().retry_now(*key_hash);
-                self.journal.wake.notify_one();
             }
         }
         Ok(())
@@ -201,12 +221,13 @@ mod tests {
     async fn a_timer_replaces_the_last_one_survives_a_restart_and_fires_once() {
         let directory = tempfile::tempdir().unwrap();
         let store = BufferedStore::open(Box::new(Sqlite::open(directory.path()).unwrap()), Size(1 << 30)).unwrap();
-        let entry = testing::entry(EventType::Added, "a", 1).requeue(0, ResyncReason::Requeue);
-        let id = TimerId::requeue(&entry.key, 0);
+        let trigger = Default::default();
+        let entry = testing::entry(EventType::Added, "a", 1).requeue(&trigger, ResyncReason::Requeue);
+        let id = TimerId::requeue(&entry.key, &trigger);
         let runtime = open(&store);
         let due = clock::after(Duration::from_secs(3600));
-        for due in [due - 1000, due] {
-            store.write(|batch| runtime.timers.borrow_mut().set(id, due, &entry, batch));
+        for delay in [3_599_000, 3_600_000] {
+            store.write(|batch| runtime.timers.borrow_mut().set(id, delay, &entry, batch));
         }
 
         let runtime = open(&store);

@@ -1,7 +1,9 @@
 //! What all rules of a running host share, and its direct reads of the cluster and the store.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde_json::Value;
 
 use super::action::{CustomMetrics, HttpClients, Written};
@@ -10,7 +12,7 @@ use super::loops::LoopDetector;
 use super::observer::Tap;
 use super::query;
 use super::source::{ClusterBinding, Sources};
-use crate::k8s::{ApiError, Cluster, Request, Selection, Url};
+use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, Url};
 use crate::model::contract::{Http, HttpResponse};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -21,6 +23,20 @@ use crate::rule::rbac::Reviewer;
 use crate::store::{BufferedStore, StoreError, rule_state};
 use crate::util::digest;
 
+/// The names of the rules that the instance has now, whether or not their latest versions are valid.
+#[derive(Default)]
+pub struct LoadedRules {
+    pub here: HashSet<String>,
+    /// The rules of other shards, whose state is out of sight.
+    pub elsewhere: HashSet<String>,
+}
+
+impl LoadedRules {
+    pub fn contains(&self, rule: &str) -> bool {
+        self.here.contains(rule) || self.elsewhere.contains(rule)
+    }
+}
+
 pub struct Services {
     pub cluster: Arc<Cluster>,
     pub store: Arc<BufferedStore>,
@@ -29,6 +45,7 @@ pub struct Services {
     pub sources: Arc<Sources>,
     pub tap: Arc<Tap>,
     pub metrics: CustomMetrics,
+    pub loaded_rules: Mutex<LoadedRules>,
     pub(super) loops: LoopDetector,
     pub(super) reviewer: Arc<Reviewer>,
     pub(super) http: HttpClients,
@@ -50,6 +67,7 @@ impl Services {
             reviewer: Reviewer::new(cluster.clone(), None),
             tap: Arc::default(),
             metrics: CustomMetrics::default(),
+            loaded_rules: Mutex::default(),
             loops: LoopDetector::default(),
             http: HttpClients::default(),
             process_id: digest::nonce(),
@@ -69,7 +87,7 @@ impl Services {
     }
 
     /// Fetches the object again. Returns `None` if it is gone or another has its name.
-    pub async fn look_up(&self, origin: &Selection, object: &Object) -> Result<Option<Object>, ApiError> {
+    pub async fn look_up(&self, origin: &Selection, object: &Object) -> Result<Option<Object>, Failure> {
         let found = self.cluster.look_up(origin, object, &self.redactor).await?;
         Ok(found.filter(|found| found.uid == object.uid))
     }
@@ -85,6 +103,13 @@ impl Services {
 impl ObjectReader for Services {
     async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
         Ok(self.cluster.resolve(Some(api_version), kind).await?)
+    }
+
+    async fn resolve_in_any_version(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
+        match self.cluster.resolve(Some(api_version), kind).await {
+            Err(KindError::Retired { served, .. }) => Ok(served),
+            resolved => Ok(resolved?),
+        }
     }
 
     async fn is_name_of(&self, name: &str, resource: &Resource) -> Result<bool, Failure> {

@@ -12,7 +12,7 @@ use crate::plugin::Runtime;
 use crate::rule::{self, Rule, RuleDirectory};
 
 /// Loads the rule `r`, which watches Pods, from a file. `spec` replaces fields of a spec with one trigger.
-pub async fn rule(spec: Value) -> Arc<Rule> {
+pub async fn rule(spec: Value) -> Rule {
     let mut whole = json!({"sources": [{"watch": {"kind": "Pod"}}], "triggers": triggers(1)});
     json_patch::merge(&mut whole, &spec);
     let document = json!({"apiVersion": "kreflex.dev/v1", "kind": "Rule", "metadata": {"name": "r"}, "spec": whole});

@@ -14,14 +14,15 @@ use super::services::Services;
 use super::source::{EventSink, InformerSpec, ReadCache};
 use crate::k8s::Selection;
 use crate::model::failure::Failure;
+use crate::model::kinds::Resource;
 use crate::model::object::Object;
-use crate::rule::{Allow, FieldSelector, LabelSelector};
+use crate::rule::{Allow, FieldSelector, Globs, LabelSelector, TriggerId};
 use crate::store::StoreError;
 
 /// The trigger that runs again when something that it has read changes.
 pub struct Dependent {
     pub entry: Entry,
-    pub trigger: usize,
+    pub trigger: TriggerId,
 }
 
 /// The reads of one run of a filter or a trigger. Each takes the allow entry that covers it, which
@@ -92,6 +93,26 @@ impl TrackedReads {
         Ok(found)
     }
 
+    /// Makes the trigger depend on a Namespace, if its reads are recorded and the host may watch Namespaces.
+    /// Returns whether that Namespace is known to exist and not to be terminating.
+    pub async fn depend_on_namespace(&self, name: &str) -> Result<bool, Failure> {
+        if self.dependent.is_none() {
+            return Ok(false);
+        }
+        let namespaces =
+            Selection { metadata_only: true, ..Selection::all(Resource::assume("v1", "Namespace", false), None) };
+        for verb in ["list", "watch"] {
+            if !self.services.reviewer.allows(verb, &namespaces.resource, None, "", None).await.unwrap_or(false) {
+                return Ok(false);
+            }
+        }
+        let spec = InformerSpec::new(namespaces.clone(), &Globs::default(), &Globs::default());
+        let sink: Arc<dyn EventSink> = self.runtime.clone();
+        let cache = self.services.sources.read_cache(&self.runtime.name, spec, &sink).await?;
+        self.record(read_of(&cache, &namespaces, name, MadeBy::Query)?);
+        Ok(self.services.list(&namespaces.named(name)).await?.iter().any(|namespace| !namespace.is_terminating()))
+    }
+
     /// Drops those of `reader`'s dependencies that are `obsolete`, unless this run has read them too.
     pub fn drop_unrepeated(&self, reader: &str, obsolete: impl Fn(&Read) -> bool) -> Result<(), StoreError> {
         let recorded = self.recorded.lock();
@@ -111,7 +132,7 @@ impl TrackedReads {
     fn record(&self, read: Read) {
         if let Some(Dependent { entry, trigger }) = &self.dependent {
             self.recorded.lock().insert(read.id());
-            self.runtime.dependencies.borrow_mut().add(entry, *trigger, &read);
+            self.runtime.dependencies.borrow_mut().add(entry, trigger, &read);
         }
     }
 }

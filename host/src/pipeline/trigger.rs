@@ -7,7 +7,7 @@ use super::observer::PipelineObserver;
 use super::query::Queries;
 use crate::model::contract::Outcome;
 use crate::model::failure::Failure;
-use crate::rule::Trigger;
+use crate::rule::{Trigger, TriggerKind};
 use crate::util::text;
 
 pub async fn run(
@@ -16,18 +16,19 @@ pub async fn run(
     observer: &dyn PipelineObserver,
 ) -> Result<Outcome, Failure> {
     let event = &context.event;
-    match trigger {
-        Trigger::Actions(literals) => {
+    match &trigger.kind {
+        TriggerKind::Actions(literals) => {
             let actions = literals.iter().map(|literal| literal.render(event)).collect::<Result<_, _>>()?;
             Ok(Outcome { actions, ..Outcome::default() })
         }
-        Trigger::Plugin(used) => {
-            let call = used.plugin()?.trigger(used.input_for(event), Queries::new(context)).await;
+        TriggerKind::Plugin(used) => {
+            let queries = Queries::new(context);
+            let call = used.plugin()?.trigger(used.input_for(event), queries.clone()).await;
             for line in call.logs {
                 observer.plugin_logged(event, &used.path, line);
             }
             let outcome = call.result.and_then(|json| parse_outcome(&json));
-            outcome.map_err(|failure| failure.at(format_args!("trigger {}", used.path)))
+            outcome.map_err(|failure| queries.explain(failure).at(format_args!("trigger {}", used.path)))
         }
     }
 }

@@ -8,7 +8,7 @@ use tokio_util::sync::CancellationToken;
 use super::delivery::{Attempt, End, RateLimiter};
 use super::evaluate::evaluate;
 use super::executor::{DryRunExecutor, LiveExecutor};
-use super::journal::Position;
+use super::journal::{Entry, NextAttempt, Position};
 use super::runtime::RuleRuntime;
 use super::services::Services;
 use super::thread::{PipelineThread, ThreadBound};
@@ -41,6 +41,9 @@ impl Worker {
         loop {
             // A store that has failed stops the host.
             let Ok(next_timer) = runtime.fire_timers() else { return };
+            if runtime.permissions.take_change() {
+                runtime.journal.queue.lock().end_backoffs();
+            }
             let next_entry = self.start_attempts(&mut attempts);
             let due = next_entry.into_iter().chain(next_timer).min();
             tokio::select! {
@@ -78,18 +81,34 @@ impl Worker {
         let journal = &self.runtime.journal;
         // A store that has failed stops the host, so the key can stay busy.
         let Ok((mut entry, progress)) = journal.load(position) else { return };
+        if self.is_held(&entry) {
+            return journal.queue.lock().done(position.key_hash, NextAttempt::WhenPermitted);
+        }
         entry.event.attempt = progress.retry.failures + 1;
         let mut attempt = Attempt::new(rule, entry, progress, &self.services.process_id);
 
         let observer = &self.runtime.observer;
         let mut executor = LiveExecutor::new(&self.services, &self.runtime, &self.rate_limiter, position);
         let end = if self.is_dry_run {
-            evaluate(&mut attempt, &mut DryRunExecutor(executor), observer).await
+            evaluate(&mut attempt, &mut DryRunExecutor(&mut executor), observer).await
         } else {
             evaluate(&mut attempt, &mut executor, observer).await
         };
         log_failure(&attempt, &end);
-        journal.queue.lock().done(position.key_hash, end.next_attempt());
+        let has_failed = matches!(end, End::Retry { .. } | End::Postponed(_));
+        let may_be_overtaken = has_failed && attempt.yields_to_newer(clock::now()) && executor.has_unsearched_entry();
+        let mut queue = journal.queue.lock();
+        queue.done(position.key_hash, end.next_attempt());
+        if may_be_overtaken {
+            queue.retry_now(position.key_hash);
+        }
+    }
+
+    /// An event waits while the rule may not write in its namespace. A removal does not, as that is how the namespace's
+    /// own deletion looks, and the permission then never comes back.
+    fn is_held(&self, entry: &Entry) -> bool {
+        let namespace = entry.event.object.as_ref().and_then(|object| object.namespace());
+        !entry.is_gone() && namespace.is_some_and(|namespace| self.runtime.permissions.lacks_write_in(namespace))
     }
 }
 

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::literal::Literal;
-use super::{Allow, Delivery, Diagnostic, Endpoint, Source, Verb, Watch};
+use super::{Allow, Delivery, Diagnostic, Endpoint, Source, Trigger, TriggerId, TriggerKind, Verb, Watch};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::plugin::{Export, Plugin};
@@ -35,17 +34,6 @@ pub struct Rule {
 pub enum Filter {
     Cel(Box<Expression>),
     Plugin(PluginUse),
-}
-
-pub enum Trigger {
-    Actions(Vec<Literal>),
-    Plugin(PluginUse),
-}
-
-impl Trigger {
-    pub fn plugin_path(&self) -> Option<&str> {
-        if let Self::Plugin(used) = self { Some(&used.path) } else { None }
-    }
 }
 
 /// One filter or trigger that is a plugin.
@@ -86,6 +74,14 @@ impl Rule {
         self.sources.iter().filter_map(Source::watch)
     }
 
+    pub fn watches_namespace(&self, namespace: &str) -> bool {
+        self.watches().any(|watch| watch.namespaces.matches(namespace))
+    }
+
+    pub fn trigger(&self, id: &TriggerId) -> Option<&Trigger> {
+        self.triggers.iter().find(|trigger| trigger.id() == id)
+    }
+
     /// Returns copies of the watches, each with its source's name.
     pub fn named_watches(&self) -> Vec<(Arc<str>, Watch)> {
         self.sources.iter().filter_map(|source| Some((source.name.clone(), source.watch()?.clone()))).collect()
@@ -113,9 +109,9 @@ impl Rule {
             Filter::Plugin(used) => Some(used),
             Filter::Cel(_) => None,
         });
-        let in_triggers = self.triggers.iter().filter_map(|trigger| match trigger {
-            Trigger::Plugin(used) => Some(used),
-            Trigger::Actions(_) => None,
+        let in_triggers = self.triggers.iter().filter_map(|trigger| match &trigger.kind {
+            TriggerKind::Plugin(used) => Some(used),
+            TriggerKind::Actions(_) => None,
         });
         in_filters.chain(in_triggers)
     }

@@ -56,10 +56,10 @@ impl ParsedRule {
     }
 
     /// Pulls, compiles and starts every plugin. If one fails, the whole rule does.
-    pub async fn load(mut self, runtime: &Arc<Runtime>) -> Result<Arc<Rule>, Diagnostic> {
+    pub async fn load(mut self, runtime: &Arc<Runtime>) -> Result<Rule, Diagnostic> {
         self.pull(runtime).await?;
         self.start_plugins(runtime).await?;
-        Ok(Arc::new(self.rule))
+        Ok(self.rule)
     }
 
     /// Filters and triggers that name the same path share one running plugin.

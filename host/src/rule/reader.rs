@@ -12,7 +12,7 @@ use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec,
 use super::yaml::{Document, Located};
 use super::{
     Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
-    Schedule, Source, SourceKind, Trigger, Watch,
+    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch,
 };
 use crate::model::kinds;
 use crate::model::names::{MAX_LABEL_BYTES, is_name};
@@ -58,13 +58,20 @@ impl Reader<'_, '_> {
         }
         for source in &mut sources {
             if let SourceKind::Watch(watch) = &mut source.kind {
+                if watch.has_finalizer() && !spec.finalizer {
+                    let message = "`events` lists `Deleting`, which only a rule with a finalizer receives";
+                    let warning = RuleError::new(ErrorCode::Ignored, message).with_hint("add `finalizer: true`");
+                    self.warnings.push(self.locate(spec_line, warning.at_word("Deleting")));
+                }
                 watch.widen_events(spec.reconcile, spec.finalizer);
             }
         }
         let filters = self.filters(spec.filters)?;
         let endpoint_names: Vec<_> = endpoints.keys().map(String::as_str).collect();
-        let triggers =
-            spec.triggers.into_iter().map(|spec| self.trigger(spec, &endpoint_names)).collect::<Result<_, _>>()?;
+        let mut triggers = self.triggers(spec.triggers, &endpoint_names)?;
+        let fingerprint = self.fingerprint();
+        // These ids serve offline runs. A host assigns them again, from the rule's earlier versions.
+        TriggerTable::default().assign(&mut triggers, &fingerprint);
         let allow = spec.allow.into_iter().map(|entry| self.allow_entry(entry)).collect::<Result<_, _>>()?;
 
         let rule = Rule {
@@ -80,7 +87,7 @@ impl Reader<'_, '_> {
             allow,
             delivery,
             key,
-            fingerprint: self.fingerprint(),
+            fingerprint,
             warnings: self.warnings.iter().map(Diagnostic::to_string).collect(),
         };
         let limits = Limits { timeout: limits.timeout.0, memory: limits.memory.0.try_into().unwrap_or(usize::MAX) };
@@ -177,17 +184,25 @@ impl Reader<'_, '_> {
                 }
             };
             let name = spec.name.unwrap_or_else(|| kind.default_name().to_owned());
-            if !is_name(&name.to_lowercase().replace('_', "-")) {
-                let hint = format!("use up to {MAX_LABEL_BYTES} letters, digits, `-`, `_` and `.`");
-                return Err(self.document.diagnostic(line, RuleError::is_not(&name, "a source name").with_hint(hint)));
-            }
-            if !names.insert(name.clone()) {
-                let error = RuleError::new(ErrorCode::DuplicateName, format!("duplicate source name `{name}`"));
-                return Err(self.document.diagnostic(line, error.with_hint("give each source its own `name`")));
-            }
+            self.check_name("source", &name, &mut names, line)?;
             sources.push(Source { name: name.into(), kind, filters: self.filters(spec.filters)? });
         }
         Ok(sources)
+    }
+
+    /// Checks the name of a source or a trigger, and adds it to those that are `taken`.
+    fn check_name(&self, of: &str, name: &str, taken: &mut HashSet<String>, line: usize) -> Result<(), Diagnostic> {
+        if !is_name(&name.to_lowercase().replace('_', "-")) {
+            let hint = format!("use up to {MAX_LABEL_BYTES} letters, digits, `-`, `_` and `.`");
+            return Err(self
+                .document
+                .diagnostic(line, RuleError::is_not(name, format!("a {of} name")).with_hint(hint)));
+        }
+        if !taken.insert(name.to_owned()) {
+            let error = RuleError::new(ErrorCode::DuplicateName, format!("duplicate {of} name `{name}`"));
+            return Err(self.document.diagnostic(line, error.with_hint(format!("give each {of} its own `name`"))));
+        }
+        Ok(())
     }
 
     fn filters(&mut self, specs: Vec<Located<FilterSpec>>) -> Result<Vec<Filter>, Diagnostic> {
@@ -215,17 +230,30 @@ impl Reader<'_, '_> {
         }
     }
 
-    fn trigger(&mut self, spec: Located<TriggerSpec>, endpoints: &[&str]) -> Result<Trigger, Diagnostic> {
+    fn triggers(&mut self, specs: Vec<Located<TriggerSpec>>, endpoints: &[&str]) -> Result<Vec<Trigger>, Diagnostic> {
+        let mut triggers = Vec::new();
+        let mut names = HashSet::new();
+        for spec in specs {
+            let name = spec.value.name.clone();
+            if let Some(name) = &name {
+                self.check_name("trigger", name, &mut names, spec.line)?;
+            }
+            triggers.push(Trigger::new(name, self.trigger_kind(spec, endpoints)?));
+        }
+        Ok(triggers)
+    }
+
+    fn trigger_kind(&mut self, spec: Located<TriggerSpec>, endpoints: &[&str]) -> Result<TriggerKind, Diagnostic> {
         match spec.value {
-            TriggerSpec { actions: Some(actions), plugin: None, config: None } if !actions.is_empty() => {
+            TriggerSpec { actions: Some(actions), plugin: None, config: None, .. } if !actions.is_empty() => {
                 let mut literals = Vec::new();
                 for Located { value, line } in actions {
                     literals.push(Literal::compile(&value, endpoints).map_err(|error| self.locate(line, error))?);
                 }
-                Ok(Trigger::Actions(literals))
+                Ok(TriggerKind::Actions(literals))
             }
-            TriggerSpec { actions: None, plugin: Some(path), config } => {
-                self.plugin(path, config, Export::Trigger, spec.line).map(Trigger::Plugin)
+            TriggerSpec { actions: None, plugin: Some(path), config, .. } => {
+                self.plugin(path, config, Export::Trigger, spec.line).map(TriggerKind::Plugin)
             }
             _ => {
                 let message = "a trigger has either a list of `actions`, or `plugin` and its `config`";

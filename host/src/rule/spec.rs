@@ -107,6 +107,8 @@ pub struct FilterSpec {
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TriggerSpec {
+    /// Identifies the trigger through edits of the rule. Its progress, timers and owned objects are kept under this name.
+    pub name: Option<String>,
     /// A path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
     /// Passed to the plugin with each event.

@@ -51,6 +51,9 @@ pub struct Watch {
     /// Keeps Secret values, which then reach the rule's plugins and the store.
     #[serde(default)]
     pub secret_data: bool,
+    /// The rule has a finalizer and takes no `Added`, so objects must get the finalizer without an event.
+    #[serde(skip)]
+    pub adds_finalizer_alone: bool,
 }
 
 impl Watch {
@@ -85,8 +88,23 @@ impl Watch {
             self.events.get_or_insert_with(|| vec![Added, Modified, Deleted, Left, Existing]);
         }
         if finalizer {
-            self.events.get_or_insert_with(|| vec![Added, Modified, Deleted]).push(Deleting);
+            let events = self.events.get_or_insert_with(|| vec![Added, Modified, Deleted]);
+            let adds_it_for_an_event = events.contains(&Modified) || events.contains(&Existing);
+            self.adds_finalizer_alone =
+                !events.contains(&Added) && (events.contains(&Deleting) || !adds_it_for_an_event);
+            events.push(Deleting);
         }
+    }
+
+    /// Whether both select the same objects of a kind.
+    pub fn has_same_selectors(&self, other: &Self) -> bool {
+        self.namespaces == other.namespaces
+            && self.namespace_selector == other.namespace_selector
+            && self.label_selector == other.label_selector
+            && self.field_selector == other.field_selector
+            && self.names == other.names
+            && self.metadata_only == other.metadata_only
+            && self.secret_data == other.secret_data
     }
 
     pub fn has_finalizer(&self) -> bool {

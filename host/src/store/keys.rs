@@ -1,11 +1,16 @@
-//! The store's key layout. Changing a key or a record's shape takes a new format version and a migration.
+//! The store's key layout. Changing a key or a record's shape takes a new format version and a migration. A new
+//! prefix, or a new field with a default, takes no migration.
 //!
 //! Records are JSON, followed in some cases by objects as text. Rule and source names contain no `/`.
+
+use crate::util::digest;
 
 /// The identity of the cluster that the state belongs to.
 pub const CLUSTER: &str = "meta/cluster";
 /// The secret key for digests of Secret values.
 pub const REDACTION: &str = "meta/redaction";
+/// The format version that every record has reached. A store of format 1 has no such record.
+pub const FORMAT: &str = "meta/format";
 /// Never present, so deleting this key makes a commit that changes nothing.
 pub const NO_OP: &str = "meta/nothing";
 /// Present while an import is in progress.
@@ -33,17 +38,21 @@ per_rule_prefixes! {
     /// Each source's options and the kind that they resolved to.
     pub const SOURCES = "source/";
     const SUBSCRIPTIONS = "subscription/";
-    const JOURNALS = "journal/";
-    const PROGRESS = "progress/";
+    const HANDOVERS = "handover/";
+    const TRIGGERS = "triggers/";
+    pub(super) const JOURNALS = "journal/";
+    pub(super) const PROGRESS = "progress/";
     const OUTCOMES = "result/";
     /// Events that the host has given up on.
     pub const DEAD_LETTERS = "dead/";
     /// Values that rules have set with `setState` or `saveAs`.
     pub const RULE_STATE = "state/";
-    const RULE_META = "tie/";
+    pub(super) const RULE_META = "tie/";
     /// The objects that rules have added their finalizers to.
     pub const FINALIZERS = "held/";
-    const INVENTORIES = "owned/";
+    pub(super) const INVENTORIES = "owned/";
+    /// The inventories' index by child.
+    pub const CHILDREN = "child/";
     const PARENTS = "parent/";
 }
 
@@ -58,6 +67,20 @@ pub fn source(rule: &str, source: &str) -> String {
 /// The progress of one source with one informer.
 pub fn subscription(rule: &str, source: &str, informer: &str) -> String {
     format!("{SUBSCRIPTIONS}{rule}/{source}/{informer}")
+}
+
+/// The prefix of the objects that a rule's source last knew in another version of their kind.
+pub fn handover(rule: &str, id: &str) -> String {
+    format!("{}{id}/", handovers(rule))
+}
+
+pub fn handovers(rule: &str) -> String {
+    format!("{HANDOVERS}{rule}/")
+}
+
+/// The identities of a rule's triggers. The record lasts as long as the rule, its dead letters or its inventories.
+pub fn triggers(rule: &str) -> String {
+    format!("{TRIGGERS}{rule}")
 }
 
 /// An informer's cursor.
@@ -98,7 +121,7 @@ pub fn rule_state(rule: &str, key: &str) -> String {
     format!("{RULE_STATE}{rule}/{key}")
 }
 
-/// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` for a requeue, `read/` or
+/// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` or `share/` for a requeue, `read/` or
 /// `reader/` for a dependency, `view/` for a read cache or `schedule/` for a schedule, or is `version` for the
 /// version that last ran, or `tied` for a rule that needs cleanups.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
@@ -114,6 +137,15 @@ pub fn finalizer(rule: &str, uid: &str) -> String {
 /// list, inventories outlive the rule.
 pub fn inventories(rule: &str, parent: &str) -> String {
     format!("{INVENTORIES}{rule}/{parent}/")
+}
+
+/// An empty record, which says that an inventory of `parent` lists `child`.
+pub fn child(rule: &str, child: &str, parent: &str) -> String {
+    format!("{}{}/{parent}", children(rule), digest::id(&[child]))
+}
+
+pub fn children(rule: &str) -> String {
+    format!("{CHILDREN}{rule}/")
 }
 
 /// What is needed to look up an object that has inventories.
@@ -164,6 +196,9 @@ mod tests {
             (finalizer("r", "u"), "held/r/u"),
             (inventories("r", "p"), "owned/r/p/"),
             (parent("r", "u"), "parent/r/u"),
+            (triggers("r"), "triggers/r"),
+            (handover("r", "h"), "handover/r/h/"),
+            (children("r"), "child/r/"),
         ] {
             assert_eq!(key, stored);
             assert_eq!(rule_of(&key), Some("r"), "{key}");

@@ -22,11 +22,13 @@
 //! The tests in `contract` check both stores against the [`Store`] trait.
 
 mod buffered;
+pub mod bulk;
 mod checkpoint;
 #[cfg(test)]
 mod contract;
 pub mod jetstream;
 pub mod keys;
+mod migration;
 pub mod nats;
 mod reads;
 pub mod rule_state;
@@ -39,11 +41,12 @@ use bytes::Bytes;
 use serde::Serialize;
 
 pub use self::buffered::{BufferedStore, CommitSeq};
+pub use self::migration::{format_of, migrate};
 pub use self::scratch::Scratch;
 pub use self::sqlite::Sqlite;
 
 /// The version of the stored format: the records, each store's own layout, and exports.
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;
 /// The error for a store that contains [`keys::IMPORTING`].
 pub const HALF_IMPORTED: &str =
     "an import into this state has not finished; wait for it, or run `kreflex state import --replace` again";

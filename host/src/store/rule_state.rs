@@ -55,12 +55,12 @@ pub fn check(change: &SetState) -> Result<(), String> {
 
 pub fn get(store: &BufferedStore, rule: &str, key: &str) -> Result<Value, StoreError> {
     let record = store.get_json::<StateRecord>(&keys::rule_state(rule, key))?;
-    Ok(record.map_or(Value::Null, |record| record.value_at(clock::now())))
+    Ok(record.map_or(Value::Null, |record| record.value_at(clock::wall_time())))
 }
 
 pub fn set(batch: &mut Batch, rule: &str, change: &SetState) {
     let key = keys::rule_state(rule, &change.key);
-    match StateRecord::new(change, clock::now()) {
+    match StateRecord::new(change, clock::wall_time()) {
         Some(record) => batch.put_json(key, &record),
         None => batch.delete(key),
     }
@@ -68,7 +68,7 @@ pub fn set(batch: &mut Batch, rule: &str, change: &SetState) {
 
 pub async fn drop_expired(store: &BufferedStore) -> Result<(), StoreError> {
     let drop_if_expired = |key: &str, value: &[u8], batch: &mut Batch| {
-        if store.decoded(key, serde_json::from_slice::<StateRecord>(value).ok())?.has_expired(clock::now()) {
+        if store.decoded(key, serde_json::from_slice::<StateRecord>(value).ok())?.has_expired(clock::wall_time()) {
             batch.delete(key.to_owned());
         }
         Ok(())

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
 use super::checkpoint::{Checkpoints, MAX_WAL_PAGES};
-use super::{Changes, FORMAT_VERSION, Store, StoreError};
+use super::{Changes, FORMAT_VERSION, Store, StoreError, keys};
 
 const DATABASE_FILE: &str = "state.db";
 const PAGE_BYTES: i64 = 4096;
@@ -67,9 +67,13 @@ impl Sqlite {
         Ok(store)
     }
 
+    pub fn exists_in(directory: &Path) -> bool {
+        directory.join(DATABASE_FILE).is_file()
+    }
+
     /// Opens a snapshot for reading. It does not change even while a host goes on writing.
     pub fn open_snapshot(directory: &Path) -> anyhow::Result<Self> {
-        if !directory.join(DATABASE_FILE).is_file() {
+        if !Self::exists_in(directory) {
             bail!("there is no state in {}; give the --state that the host runs with", directory.display());
         }
         let store = Self::connect(directory, None)?;
@@ -275,6 +279,10 @@ fn apply(transaction: &Connection, changes: &Changes) -> rusqlite::Result<u64> {
             Some(value) => put.execute(params![key, checksum_of(key, value), &value[..]])?,
             None => delete.execute([key])?,
         };
+    }
+    if changes.contains_key(keys::FORMAT) {
+        // From this commit on, a kreflex that reads only older formats must refuse the file.
+        transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
     }
     let number = |pragma| transaction.prepare_cached(pragma)?.query_row([], |row| row.get::<_, i64>(0));
     let free = number("PRAGMA freelist_count")?;

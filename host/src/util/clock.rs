@@ -1,6 +1,7 @@
-//! Wall-clock time, as it is stored and shown, and the delays between attempts.
+//! The host's two clocks, and the delays between attempts.
 //!
-//! In unit tests this clock follows tokio's, so `#[tokio::test(start_paused = true)]` pauses it.
+//! Waits and rates go by [`now`], which nobody can set. Dates that people read go by [`wall_time`].
+//! In unit tests both follow tokio's clock, so `#[tokio::test(start_paused = true)]` pauses them.
 
 use std::time::Duration;
 
@@ -9,8 +10,18 @@ const MAX_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 /// Milliseconds since the Unix epoch.
 pub type Millis = u64;
 
+/// Returns the monotonic time. It starts at the wall time, so that a stored deadline still holds after a restart.
 #[cfg(not(test))]
 pub fn now() -> Millis {
+    use std::sync::LazyLock;
+    use std::time::Instant;
+
+    static STARTED: LazyLock<(Millis, Instant)> = LazyLock::new(|| (wall_time(), Instant::now()));
+    add(STARTED.0, STARTED.1.elapsed())
+}
+
+#[cfg(not(test))]
+pub fn wall_time() -> Millis {
     jiff::Timestamp::now().as_millisecond().max(0).unsigned_abs()
 }
 
@@ -19,6 +30,11 @@ pub fn now() -> Millis {
     const START: Millis = 1_767_225_600_000;
     thread_local!(static STARTED: tokio::time::Instant = tokio::time::Instant::now());
     START + STARTED.with(|started| millis(started.elapsed()))
+}
+
+#[cfg(test)]
+pub fn wall_time() -> Millis {
+    now()
 }
 
 pub fn millis(duration: Duration) -> Millis {
@@ -49,7 +65,7 @@ pub fn parse_rfc3339(text: &str) -> Option<Millis> {
 }
 
 pub fn now_as_text() -> String {
-    rfc3339(now())
+    rfc3339(wall_time())
 }
 
 /// Exponential backoff from `first` to `max`. Up to a fifth is taken off as jitter, so that those
@@ -66,7 +82,7 @@ pub fn retry_after(headers: &http::HeaderMap) -> Option<Duration> {
         Ok(seconds) => Duration::from_secs(seconds),
         Err(_) => {
             let date = jiff::fmt::rfc2822::DateTimeParser::new().parse_timestamp(text).ok()?;
-            until(date.as_millisecond().try_into().ok()?)
+            Duration::from_millis(Millis::try_from(date.as_millisecond()).ok()?.saturating_sub(wall_time()))
         }
     };
     Some(delay.min(MAX_RETRY_AFTER))

@@ -78,8 +78,12 @@ class Own:
     objects: Sequence[Object]
     _: KW_ONLY
     set: str | None = None
-    mode: Literal["sync", "once"] = "sync"
-    """`once` never recreates an object."""
+    mode: Literal["sync", "once", "exact"] = "sync"
+    """`once` never recreates an object; `exact` also removes what others add to it."""
+    adopt: bool = False
+    """Takes over an existing object of the same name, unless a loaded rule owns it."""
+    namespaces: Sequence[str] | None = None
+    """Puts each object in each of these. An empty list prunes the whole set."""
 
 
 @dataclass(frozen=True)

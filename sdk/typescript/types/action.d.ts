@@ -63,8 +63,12 @@ export interface Delete {
 export interface Own {
   objects: object[];
   set?: string;
-  /** Defaults to `sync`; `once` never recreates an object. */
-  mode?: "sync" | "once";
+  /** Defaults to `sync`; `once` never recreates an object, and `exact` also removes what others add to it. */
+  mode?: "sync" | "once" | "exact";
+  /** Takes over an existing object of the same name, unless a loaded rule owns it. */
+  adopt?: boolean;
+  /** Puts each object in each of these. An empty list prunes the whole set. */
+  namespaces?: string[];
 }
 
 /** Records a Kubernetes Event on the event's object. */

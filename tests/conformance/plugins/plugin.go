@@ -120,6 +120,8 @@ func everyAction(object widget) k.Outcome {
 		k.Delete{Target: target, Propagation: k.Orphan},
 		k.Own{},
 		k.Own{Objects: []any{child}, Set: "children", Mode: k.OwnOnce},
+		k.Own{Objects: []any{child}, Set: "copies", Mode: k.OwnExact, Adopt: true, Namespaces: []string{"a", "b"}},
+		k.Own{Objects: []any{child}, Set: "none", Namespaces: []string{}},
 		k.KubeEvent{Reason: "Seen", Message: "fine"},
 		k.KubeEvent{Reason: "Seen", Message: "odd", Type: k.WarningEvent},
 		k.HTTP{Endpoint: "api", Text: "plain"},

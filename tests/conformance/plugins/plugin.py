@@ -104,6 +104,8 @@ def every_action(widget: k.Object) -> k.Outcome:
         k.Delete(target, propagation="Orphan"),
         k.Own([]),
         k.Own([child], set="children", mode="once"),
+        k.Own([child], set="copies", mode="exact", adopt=True, namespaces=["a", "b"]),
+        k.Own([child], set="none", namespaces=[]),
         k.KubeEvent("Seen", "fine"),
         k.KubeEvent("Seen", "odd", type="Warning"),
         k.Http("api", text="plain"),

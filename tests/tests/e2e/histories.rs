@@ -12,9 +12,7 @@ const SELECTED: &str = "selected";
 
 #[test]
 fn folding_the_delivered_events_gives_the_clusters_final_state() {
-    let seeds = std::env::var("KREFLEX_E2E_SEEDS").unwrap_or("0..4".into());
-    let (first, end) = seeds.split_once("..").expect("KREFLEX_E2E_SEEDS is like 0..4");
-    for seed in first.parse().unwrap()..end.parse().unwrap() {
+    for seed in seeds(0..4) {
         eprintln!("seed {seed}");
         check_history(&mut Rng::with_seed(seed));
     }

@@ -3,6 +3,7 @@
 mod actions;
 mod allow;
 mod cases;
+mod changes;
 mod chart;
 mod cloud_events;
 mod controllers;

@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
             }
 
             match parsed.load(self.runtime).await {
-                Ok(rule) => loaded.push(rule),
+                Ok(rule) => loaded.push(Arc::new(rule)),
                 Err(error) => failures.push(error),
             }
         }

@@ -41,11 +41,12 @@ pub async fn describe(event: &Event, outcome: &Outcome, steps: &[Step], base: Di
             Operation::Delete { action, target } => {
                 previewer.diff_or_fields(target, Write::Delete(action), action).await
             }
-            Operation::Own { action, targets } => {
-                for (target, object) in targets.iter().zip(&action.objects) {
+            Operation::Own { action, children } => {
+                for child in children {
+                    let target = &child.target;
                     lines.add(Style::Bold, format!("  {target}"));
                     lines.nest(
-                        previewer.apply(target, &Apply { object: object.clone(), force: true }).await,
+                        previewer.apply(target, &Apply { object: child.manifest(action), force: true }).await,
                         MAX_ACTION_LINES,
                     );
                 }

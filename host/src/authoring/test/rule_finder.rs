@@ -101,7 +101,7 @@ impl RuleIndex {
         // Loading consumes the parsed rule, so the entry is taken out and put back.
         let entry = self.0.remove(position);
         let loaded = match entry.state {
-            LoadState::Parsed(rule) => rule.load(runtime).await,
+            LoadState::Parsed(rule) => rule.load(runtime).await.map(Arc::new),
             LoadState::Loaded(loaded) => loaded,
         };
         self.0.insert(position, IndexedRule { state: LoadState::Loaded(loaded.clone()), ..entry });

@@ -56,7 +56,7 @@ pub async fn load_for(instance: Option<&Instance>, directory: &Path, runtime: &A
     for parsed in scan.rules {
         loaded.warnings.extend(parsed.warnings.iter().cloned());
         match parsed.load(runtime).await {
-            Ok(rule) => loaded.rules.push(rule),
+            Ok(rule) => loaded.rules.push(Arc::new(rule)),
             Err(error) => loaded.errors.push(error),
         }
     }

@@ -41,7 +41,9 @@ impl KindLookup {
             Ok(cluster) => match cluster.resolve(api_version, name).await {
                 Ok(resource) => return Ok(resource),
                 Err(KindError::Ambiguous(error)) => return Err(error.into()),
-                Err(error @ KindError::Missing { .. }) => error.to_string(),
+                // Permissions are the same in every version.
+                Err(KindError::Retired { served, .. }) => return Ok(served),
+                Err(error @ (KindError::Missing { .. } | KindError::Unserved { .. })) => error.to_string(),
                 Err(KindError::Api(error)) => {
                     if error.code().is_none() {
                         self.cluster = Err(error.to_string());

@@ -11,7 +11,7 @@ use crate::rule::{LabelSelector, RuleDirectory};
 use crate::server::reload::configmaps::ConfigMapWatcher;
 use crate::server::reload::{RuleSources, Scans, configmaps};
 use crate::server::supervisor::Loader;
-use crate::server::{control, reload};
+use crate::server::{default_state, reload};
 
 #[derive(clap::Args)]
 pub struct RuleSourceArgs {
@@ -94,14 +94,14 @@ impl RuleSourceArgs {
     }
 
     /// Returns the default state directory, which differs for hosts that run different rules.
-    pub fn default_state(&self, cluster: &Cluster) -> anyhow::Result<PathBuf> {
-        let mut scope = cluster.server();
+    pub async fn default_state(&self, cluster: &Cluster) -> anyhow::Result<PathBuf> {
+        let mut selection = String::new();
         if let Some(selector) = &self.configmaps {
-            scope += &format!("\n{}/{selector}", cluster.default_namespace());
+            selection += &format!("\n{}/{selector}", cluster.default_namespace());
         }
         if self.instance() != Instance::default() {
-            scope += &format!("\n{}", self.instance().as_str());
+            selection += &format!("\n{}", self.instance().as_str());
         }
-        control::default_state(self.dir.as_deref().unwrap_or(Path::new("/configmaps")), &scope)
+        default_state::directory(self.dir.as_deref().unwrap_or(Path::new("/configmaps")), &selection, cluster).await
     }
 }

@@ -51,7 +51,7 @@ impl Resource {
 
     /// Whether both are the same kind, in whatever version.
     pub fn same_kind(&self, other: &Self) -> bool {
-        self.group() == other.group() && self.kind == other.kind
+        self.group() == other.group() && (self.plural == other.plural || self.kind == other.kind)
     }
 
     /// Returns the plural with its group, as kubectl writes it: `deployments.apps`.

@@ -45,7 +45,7 @@ async fn set_finalizer(
     wanted: Wanted,
 ) -> Result<bool, Failure> {
     let finalizer = finalizer_of(rule);
-    let target = ObjectRef {
+    let mut target = ObjectRef {
         resource: origin.resource.clone(),
         namespace: object.namespace().map(str::to_owned),
         name: object.name.clone(),
@@ -66,6 +66,11 @@ async fn set_finalizer(
             Ok(_) => return Ok(true),
             Err(error) if error.object_missing() => return Ok(false),
             Err(error) if error.code() == Some(409) => {}
+            Err(error) if error.kind_missing() => match cluster.served_version(&target.resource).await? {
+                Some(served) if served != target.resource => target.resource = served,
+                Some(_) => return Err(error.into()),
+                None => return Ok(false),
+            },
             Err(error) => return Err(Failure::from(error).at(format_args!("the finalizer {finalizer}"))),
         }
         // Only metadata is read, so there is nothing to redact.

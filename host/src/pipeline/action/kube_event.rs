@@ -61,9 +61,7 @@ pub async fn create_kube_event(
     match writer.create(&target, &json!(body)).await {
         Ok(response) => Ok(Some(Written::from_response(&target, &response, None)?)),
         // Either an earlier attempt has made the Event, or its namespace is going and nobody could read it.
-        Err(error) if error.already_exists() || error.object_missing() || error.has_cause("NamespaceTerminating") => {
-            Ok(None)
-        }
+        Err(error) if error.already_exists() || error.object_missing() || error.namespace_terminating() => Ok(None),
         Err(error) => Err(Failure { event_forbidden: error.forbidden().is_some(), ..error.into() }),
     }
 }

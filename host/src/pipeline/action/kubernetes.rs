@@ -4,8 +4,9 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 use serde_json::{Value, json};
 
-use crate::k8s::{ApiError, Cluster, ObjectRef, Writer};
+use crate::k8s::{ApiError, Cluster, NamespaceState, ObjectRef, Writer};
 use crate::model::contract::{Apply, Create, Delete, IfExists, Patch, PatchType};
+use crate::model::event::{Event, log_event};
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 
@@ -40,12 +41,13 @@ impl Written {
 /// Each method returns `None` if it has succeeded without writing anything.
 pub struct KubernetesActions<'a> {
     cluster: &'a Cluster,
+    event: &'a Event,
     writer: Writer<'a>,
 }
 
 impl<'a> KubernetesActions<'a> {
-    pub fn new(cluster: &'a Cluster, rule: &str) -> Self {
-        Self { cluster, writer: Writer::new(cluster, rule) }
+    pub fn new(cluster: &'a Cluster, event: &'a Event) -> Self {
+        Self { cluster, event, writer: Writer::new(cluster, &event.rule) }
     }
 
     /// With `may_be_ours`, an object that exists already counts as the work of an earlier attempt.
@@ -62,13 +64,13 @@ impl<'a> KubernetesActions<'a> {
                 }
                 Err(Failure::invalid(format!("{error}; use `ifExists: skip` or `apply` if that is fine")))
             }
-            response => self.written(target, response, None),
+            response => self.written(target, response, None).await,
         }
     }
 
     pub async fn apply(&self, target: &ObjectRef, action: &Apply) -> Result<Option<Written>, Failure> {
         let response = self.writer.apply(target, &action.object, action.force).await;
-        self.written(target, response, Some(&action.object))
+        self.written(target, response, Some(&action.object)).await
     }
 
     pub async fn patch(&self, target: &ObjectRef, action: &Patch) -> Result<Option<Written>, Failure> {
@@ -81,7 +83,9 @@ impl<'a> KubernetesActions<'a> {
             } else if subresource.is_some() {
                 // A subresource ignores the metadata in a patch, so the UID is tested first.
                 let tested = self.writer.patch(target, subresource, PatchType::Json, &json!([test])).await;
-                tested.map_err(|error| self.failure(target, error))?;
+                if tested.is_err() {
+                    return self.written(target, tested, None).await;
+                }
             } else if patch["metadata"].is_object() {
                 patch["metadata"]["uid"] = json!(uid);
             } else {
@@ -89,7 +93,7 @@ impl<'a> KubernetesActions<'a> {
             }
         }
         let response = self.writer.patch(target, subresource, action.type_, &patch).await;
-        self.written(target, response, Some(&action.patch))
+        self.written(target, response, Some(&action.patch)).await
     }
 
     pub async fn delete(&self, target: &ObjectRef, action: &Delete) -> Result<Option<Written>, Failure> {
@@ -98,25 +102,53 @@ impl<'a> KubernetesActions<'a> {
         match self.writer.delete(target, uid, action.propagation.unwrap_or_default()).await {
             Ok(_) => Ok(Some(Written::deleted(target))),
             Err(error) if error.object_missing() || (error.code() == Some(409) && uid.is_some()) => Ok(None),
-            Err(error) => Err(self.failure(target, error)),
+            Err(error) => Err(failure(error)),
         }
     }
 
-    fn written(
+    async fn written(
         &self,
         target: &ObjectRef,
         response: Result<Response<Bytes>, ApiError>,
         patch: Option<&Value>,
     ) -> Result<Option<Written>, Failure> {
-        let response = response.map_err(|error| self.failure(target, error))?;
-        Ok(Some(Written::from_response(target, &response, patch)?))
+        match response {
+            Ok(response) => Ok(Some(Written::from_response(target, &response, patch)?)),
+            Err(error) if self.is_moot(target, &error).await => {
+                log_event!(info, self.event, "{}: {target} is not written: {error}", self.event.type_);
+                Ok(None)
+            }
+            Err(error) => Err(failure(error)),
+        }
     }
 
-    fn failure(&self, target: &ObjectRef, error: ApiError) -> Failure {
-        if error.kind_missing() {
-            // The next attempt runs discovery again.
-            self.cluster.forget(&target.resource);
+    /// Whether the write has no purpose any more, because a deletion has overtaken the event.
+    async fn is_moot(&self, target: &ObjectRef, error: &ApiError) -> bool {
+        if error.namespace_terminating() {
+            return true;
         }
-        if error.uid_differs() { Failure::invalid(UID_DIFFERS) } else { error.into() }
+        if !error.object_missing() {
+            return false;
+        }
+        let namespace = target.namespace.as_deref();
+        let is_own_object = self.event.object.as_ref().is_some_and(|object| {
+            object.resource().same_kind(&target.resource)
+                && object.namespace() == namespace
+                && object.name == target.name
+        });
+        // Any other namespace that does not exist may be a misspelling.
+        let is_own_namespace = namespace.is_some() && namespace == self.event.namespace();
+        if is_own_object || (is_own_namespace && error.namespace_missing()) {
+            return true;
+        }
+        match self.cluster.namespace_state(namespace).await {
+            NamespaceState::Terminating => true,
+            NamespaceState::Gone => is_own_namespace,
+            NamespaceState::NotKnownDeleted => false,
+        }
     }
+}
+
+fn failure(error: ApiError) -> Failure {
+    if error.uid_differs() { Failure::invalid(UID_DIFFERS) } else { error.into() }
 }

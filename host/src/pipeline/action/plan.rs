@@ -1,27 +1,40 @@
 //! Turns an outcome into steps. The whole outcome is refused if any action is invalid or not allowed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{Operation, Step, check_http, metric, wrap_cloud_event};
-use crate::k8s::ObjectRef;
+use super::{ListedChild, Operation, Step, check_http, metric, wrap_cloud_event};
+use crate::k8s::{ObjectRef, check_segment};
 use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
 use crate::model::failure::Failure;
 use crate::model::object;
 use crate::pipeline::context::EventContext;
-use crate::rule::{AccessRequest, Verb};
+use crate::rule::{AccessRequest, TriggerId, Verb};
 use crate::store::rule_state;
 use crate::util::units::Period;
 use crate::util::{digest, json};
 
 const MAX_ACTIONS: usize = 1000;
+const MAX_CHILDREN: usize = 50_000;
 const SUFFIX_LENGTH: usize = 12;
 /// Kubernetes' own alphabet for generated names, which cannot spell words.
 const SUFFIX_LETTERS: &[u8] = b"bcdfghjklmnpqrstvwxz2456789";
 
-/// `trigger` is the position in the rule of the trigger that returned `outcome`.
-pub async fn plan(context: &EventContext, trigger: usize, outcome: &Outcome) -> Result<Vec<Step>, Failure> {
+#[derive(Clone, Copy, PartialEq)]
+pub enum OutcomeAge {
+    /// The trigger has just returned it.
+    New,
+    /// An earlier attempt has saved it.
+    Saved,
+}
+
+pub async fn plan(
+    context: &EventContext,
+    trigger: &TriggerId,
+    outcome: &Outcome,
+    age: OutcomeAge,
+) -> Result<Vec<Step>, Failure> {
     if outcome.actions.len() > MAX_ACTIONS {
         let count = outcome.actions.len();
         return Err(Failure::invalid(format!("an outcome may have {MAX_ACTIONS} actions at most, not {count}")));
@@ -37,7 +50,7 @@ pub async fn plan(context: &EventContext, trigger: usize, outcome: &Outcome) -> 
         let name = written.as_object().and_then(|fields| fields.keys().next()).cloned().unwrap_or_default();
         json::check_depth(&written).map_err(|cause| Failure::invalid(cause).at(format_args!("action {number}")))?;
         let key = keys.next(written);
-        let operation = check(context, action.clone(), &key).await;
+        let operation = Checker { context, age }.check(action.clone(), &key).await;
         let operation = operation.map_err(|failure| failure.at(format_args!("action {number} ({name})")))?;
         steps.push(Step { key, operation });
     }
@@ -49,7 +62,7 @@ pub async fn plan(context: &EventContext, trigger: usize, outcome: &Outcome) -> 
 /// JSON while it has its default.
 struct IdempotencyKeys<'a> {
     event_id: &'a str,
-    trigger: usize,
+    trigger: &'a TriggerId,
     /// How often each content has occurred.
     seen: HashMap<String, usize>,
 }
@@ -57,130 +70,187 @@ struct IdempotencyKeys<'a> {
 impl IdempotencyKeys<'_> {
     fn next(&mut self, mut action: Value) -> String {
         action.sort_all_objects();
-        let content = digest::id(&[self.event_id, &self.trigger.to_string(), &action.to_string()]);
+        let content = digest::id(&[self.event_id, self.trigger.as_str(), &action.to_string()]);
         let occurrence = self.seen.entry(content.clone()).or_default();
         *occurrence += 1;
         digest::id(&[&content, &occurrence.to_string()])
     }
 }
 
-async fn check(context: &EventContext, action: Action, key: &str) -> Result<Operation, Failure> {
-    Ok(match action {
-        Action::Create(mut action) => {
-            let has_generated_name = action.object["metadata"]["name"].as_str().is_none_or(str::is_empty);
-            let target = check_object(context, Verb::Create, &mut action.object, Some(key)).await?;
-            Operation::Create { action, target, has_generated_name }
-        }
-        Action::Apply(mut action) => {
-            let target = check_object(context, Verb::Apply, &mut action.object, None).await?;
-            Operation::Apply { action, target }
-        }
-        Action::Patch(mut action) => {
-            let target = check_patch(context, &mut action).await?;
-            Operation::Patch { action, target }
-        }
-        Action::Delete(mut action) => {
-            let target = check_target(context, Verb::Delete, &mut action.target, None).await?;
-            Operation::Delete { action, target }
-        }
-        Action::Own(mut action) => {
-            let targets = check_own(context, &mut action).await?;
-            Operation::Own { action, targets }
-        }
-        Action::KubeEvent(action) => match &context.event.object {
-            Some(object) => Operation::KubeEvent { action, involved: object.clone() },
-            None => return Err(Failure::invalid("the event has no object to attach it to")),
-        },
-        Action::Http(mut action) => {
-            wrap_cloud_event(&mut action, &context.event, key)?;
-            check_http(&context.rule, &action)?;
-            if let Some(key) = &action.save_as {
-                rule_state::check(&SetState { key: key.clone(), ..SetState::default() }).map_err(Failure::invalid)?;
+/// Checks the actions of one outcome.
+struct Checker<'a> {
+    context: &'a EventContext,
+    age: OutcomeAge,
+}
+
+impl Checker<'_> {
+    async fn check(&self, action: Action, key: &str) -> Result<Operation, Failure> {
+        let context = self.context;
+        Ok(match action {
+            Action::Create(mut action) => {
+                let has_generated_name = action.object["metadata"]["name"].as_str().is_none_or(str::is_empty);
+                let target = self.check_object(Verb::Create, &mut action.object, Some(key)).await?;
+                Operation::Create { action, target, has_generated_name }
             }
-            Operation::Http(action)
-        }
-        Action::SetState(action) => {
-            rule_state::check(&action).map_err(Failure::invalid)?;
-            Operation::SetState(action)
-        }
-        Action::Metric(action) => {
-            metric::check_metric(&action).map_err(Failure::invalid)?;
-            Operation::Metric(action)
-        }
-        Action::Log(action) => Operation::Log(action),
-    })
-}
-
-async fn check_patch(context: &EventContext, action: &mut Patch) -> Result<ObjectRef, Failure> {
-    let has_its_shape =
-        if action.type_ == PatchType::Json { action.patch.is_array() } else { action.patch.is_object() };
-    if !has_its_shape {
-        return Err(Failure::invalid("`patch` must be a map, or a list of operations with `type: json`"));
+            Action::Apply(mut action) => {
+                let target = self.check_object(Verb::Apply, &mut action.object, None).await?;
+                Operation::Apply { action, target }
+            }
+            Action::Patch(mut action) => {
+                let target = self.check_patch(&mut action).await?;
+                Operation::Patch { action, target }
+            }
+            Action::Delete(mut action) => {
+                let target = self.check_target(Verb::Delete, &mut action.target, None).await?;
+                Operation::Delete { action, target }
+            }
+            Action::Own(mut action) => {
+                let children = self.check_own(&mut action).await?;
+                Operation::Own { action, children }
+            }
+            Action::KubeEvent(action) => match &context.event.object {
+                Some(object) => Operation::KubeEvent { action, involved: object.clone() },
+                None => return Err(Failure::invalid("the event has no object to attach it to")),
+            },
+            Action::Http(mut action) => {
+                wrap_cloud_event(&mut action, &context.event, key)?;
+                check_http(&context.rule, &action)?;
+                if let Some(key) = &action.save_as {
+                    rule_state::check(&SetState { key: key.clone(), ..SetState::default() })
+                        .map_err(Failure::invalid)?;
+                }
+                Operation::Http(action)
+            }
+            Action::SetState(action) => {
+                rule_state::check(&action).map_err(Failure::invalid)?;
+                Operation::SetState(action)
+            }
+            Action::Metric(action) => {
+                metric::check_metric(&action).map_err(Failure::invalid)?;
+                Operation::Metric(action)
+            }
+            Action::Log(action) => Operation::Log(action),
+        })
     }
-    if action.subresource.as_deref() == Some("") {
-        action.subresource = None;
-    }
-    check_target(context, Verb::Patch, &mut action.target, action.subresource.as_deref()).await
-}
 
-async fn check_own(context: &EventContext, action: &mut Own) -> Result<Vec<ObjectRef>, Failure> {
-    let mut targets = Vec::new();
-    let mut listed = HashSet::new();
-    for object in &mut action.objects {
-        let target = check_object(context, Verb::Own, object, None).await?;
-        let id = object::describe(&target.resource.qualified_plural(), target.namespace.as_deref(), &target.name);
-        if !listed.insert(id.clone()) {
-            return Err(Failure::invalid(format!("{id} is listed twice")));
+    async fn check_patch(&self, action: &mut Patch) -> Result<ObjectRef, Failure> {
+        let has_its_shape =
+            if action.type_ == PatchType::Json { action.patch.is_array() } else { action.patch.is_object() };
+        if !has_its_shape {
+            return Err(Failure::invalid("`patch` must be a map, or a list of operations with `type: json`"));
         }
-        targets.push(target);
+        if action.subresource.as_deref() == Some("") {
+            action.subresource = None;
+        }
+        self.check_target(Verb::Patch, &mut action.target, action.subresource.as_deref()).await
     }
-    Ok(targets)
-}
 
-/// Checks `target` against the rule's `allow`, and fills in its namespace.
-async fn check_target(
-    context: &EventContext,
-    verb: Verb,
-    target: &mut Target,
-    subresource: Option<&str>,
-) -> Result<ObjectRef, Failure> {
-    let resource = context.resolve(&target.api_version, &target.kind).await?;
-    target.namespace = context.namespace_for(&resource, target.namespace.as_deref())?;
-    let namespace = target.namespace.as_deref();
-    context
-        .check_allowed(AccessRequest { verb, resource: &resource, namespace, name: Some(&target.name), subresource })
-        .await?;
-    Ok(ObjectRef { resource, namespace: target.namespace.clone(), name: target.name.clone() })
-}
+    async fn check_own(&self, action: &mut Own) -> Result<Vec<ListedChild>, Failure> {
+        let namespaces: Option<BTreeSet<_>> = action.namespaces.as_ref().map(|names| names.iter().collect());
+        let count = action.objects.len().saturating_mul(namespaces.as_ref().map_or(1, BTreeSet::len));
+        if count > MAX_CHILDREN {
+            return Err(Failure::invalid(format!(
+                "a set may have {MAX_CHILDREN} objects at most, not {count}; split it with `set`"
+            )));
+        }
+        let mut children = Vec::new();
+        for (index, object) in action.objects.iter_mut().enumerate() {
+            let Some(namespaces) = &namespaces else {
+                children.push(ListedChild { target: self.check_object(Verb::Own, object, None).await?, object: index });
+                continue;
+            };
+            for namespace in namespaces {
+                children.push(ListedChild { target: self.check_copy(object, namespace).await?, object: index });
+            }
+        }
+        let mut listed = HashSet::new();
+        for ListedChild { target, .. } in &children {
+            let id = object::describe(&target.resource.qualified_plural(), target.namespace.as_deref(), &target.name);
+            if !listed.insert(id.clone()) {
+                return Err(Failure::invalid(format!("{id} is listed twice")));
+            }
+        }
+        Ok(children)
+    }
 
-/// The same for a whole manifest. With a `name_seed`, it may have a `generateName` in place of a name.
-async fn check_object(
-    context: &EventContext,
-    verb: Verb,
-    object: &mut Value,
-    name_seed: Option<&str>,
-) -> Result<ObjectRef, Failure> {
-    let missing = |field: &str| Failure::invalid(format!("the object has no `{field}`"));
-    let api_version = text_at(object, "apiVersion")?.ok_or_else(|| missing("apiVersion"))?;
-    let kind = text_at(object, "kind")?.ok_or_else(|| missing("kind"))?;
-    let prefix = text_at(object, "metadata.generateName")?;
-    let name = match (text_at(object, "metadata.name")?, prefix, name_seed) {
-        (Some(name), _, _) => name,
-        (None, Some(prefix), Some(seed)) => generate_name(&kind, &prefix, seed),
-        _ => return Err(missing("metadata.name")),
-    };
-    let mut target = Target { api_version, kind, name, namespace: text_at(object, "metadata.namespace")?, uid: None };
-    let target = check_target(context, verb, &mut target, None).await?;
-
-    object["kind"] = json!(target.resource.kind);
-    if let Some(metadata) = object["metadata"].as_object_mut() {
-        metadata.insert("name".into(), json!(target.name));
-        metadata.remove("namespace");
-        if let Some(namespace) = &target.namespace {
+    /// Checks an object of an `own` action for one of that action's `namespaces`, and leaves it with no namespace.
+    async fn check_copy(&self, object: &mut Value, namespace: &str) -> Result<ObjectRef, Failure> {
+        check_segment("namespace", namespace).map_err(Failure::invalid)?;
+        if let Some(metadata) = object.get_mut("metadata").and_then(Value::as_object_mut) {
             metadata.insert("namespace".into(), json!(namespace));
         }
+        let target = self.check_object(Verb::Own, object, None).await?;
+        if target.namespace.is_none() {
+            let kind = &target.resource.kind;
+            return Err(Failure::invalid(format!(
+                "{kind} is cluster-scoped, so it cannot be put in `namespaces`; list it in another `set`"
+            )));
+        }
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.remove("namespace");
+        }
+        Ok(target)
     }
-    Ok(target)
+
+    /// Checks `target` against the rule's `allow`, and fills in its namespace.
+    async fn check_target(
+        &self,
+        verb: Verb,
+        target: &mut Target,
+        subresource: Option<&str>,
+    ) -> Result<ObjectRef, Failure> {
+        let context = self.context;
+        // A deletion is the same in every version, and a saved outcome cannot be corrected.
+        let resource = if verb == Verb::Delete || self.age == OutcomeAge::Saved {
+            context.resolve_in_any_version(&target.api_version, &target.kind).await?
+        } else {
+            context.resolve(&target.api_version, &target.kind).await?
+        };
+        target.namespace = context.namespace_for(&resource, target.namespace.as_deref())?;
+        let namespace = target.namespace.as_deref();
+        context
+            .check_allowed(AccessRequest {
+                verb,
+                resource: &resource,
+                namespace,
+                name: Some(&target.name),
+                subresource,
+            })
+            .await?;
+        Ok(ObjectRef { resource, namespace: target.namespace.clone(), name: target.name.clone() })
+    }
+
+    /// The same for a whole manifest. With a `name_seed`, it may have a `generateName` in place of a name.
+    async fn check_object(
+        &self,
+        verb: Verb,
+        object: &mut Value,
+        name_seed: Option<&str>,
+    ) -> Result<ObjectRef, Failure> {
+        let missing = |field: &str| Failure::invalid(format!("the object has no `{field}`"));
+        let api_version = text_at(object, "apiVersion")?.ok_or_else(|| missing("apiVersion"))?;
+        let kind = text_at(object, "kind")?.ok_or_else(|| missing("kind"))?;
+        let prefix = text_at(object, "metadata.generateName")?;
+        let name = match (text_at(object, "metadata.name")?, prefix, name_seed) {
+            (Some(name), _, _) => name,
+            (None, Some(prefix), Some(seed)) => generate_name(&kind, &prefix, seed),
+            _ => return Err(missing("metadata.name")),
+        };
+        let mut target =
+            Target { api_version, kind, name, namespace: text_at(object, "metadata.namespace")?, uid: None };
+        let target = self.check_target(verb, &mut target, None).await?;
+
+        object["apiVersion"] = json!(target.resource.api_version);
+        object["kind"] = json!(target.resource.kind);
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.insert("name".into(), json!(target.name));
+            metadata.remove("namespace");
+            if let Some(namespace) = &target.namespace {
+                metadata.insert("namespace".into(), json!(namespace));
+            }
+        }
+        Ok(target)
+    }
 }
 
 /// Returns `None` for a field that is missing, null or empty.

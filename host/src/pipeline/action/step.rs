@@ -38,10 +38,9 @@ pub enum Operation {
         action: Delete,
         target: ObjectRef,
     },
-    /// There is a target for each of the action's objects.
     Own {
         action: Own,
-        targets: Vec<ObjectRef>,
+        children: Vec<ListedChild>,
     },
     KubeEvent {
         action: KubeEvent,
@@ -51,6 +50,24 @@ pub enum Operation {
     SetState(SetState),
     Metric(Metric),
     Log(Log),
+}
+
+/// One of an `own` action's objects, in one namespace.
+#[derive(Clone, Debug)]
+pub struct ListedChild {
+    pub target: ObjectRef,
+    /// The index into the action's `objects`.
+    pub(super) object: usize,
+}
+
+impl ListedChild {
+    pub fn manifest(&self, action: &Own) -> Value {
+        let mut manifest = action.objects[self.object].clone();
+        if let Some(namespace) = &self.target.namespace {
+            manifest["metadata"]["namespace"] = json!(namespace);
+        }
+        manifest
+    }
 }
 
 impl Step {

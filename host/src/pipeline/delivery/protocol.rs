@@ -9,6 +9,7 @@ use crate::model::object::Object;
 use crate::pipeline::action::Step;
 use crate::pipeline::journal::{Entry, NextAttempt, Position};
 use crate::pipeline::timers::TimerId;
+use crate::rule::TriggerId;
 use crate::util::clock::Millis;
 
 /// The caller saves `writes` in one atomic batch, and then carries out `command`.
@@ -26,18 +27,26 @@ pub enum Write {
     Progress,
     Outcome(Outcome),
     RuleState(SetState),
+    /// If the timer `is_shared` between objects, the entry's object gets a share in it.
     SetTimer {
         id: TimerId,
-        due: Millis,
+        delay: Millis,
         entry: Box<Entry>,
+        is_shared: bool,
     },
     CancelTimer(TimerId),
+    /// Leaves a timer to the other objects that share it.
+    HandOverTimer(TimerId),
+    /// The same, and cancels the timer if there are none.
+    LeaveTimer(TimerId),
     /// Drops all that this trigger has read for the entry's object.
-    DropDependencies {
-        trigger: usize,
-    },
+    DropDependencies(TriggerId),
+    /// Drops this trigger's dead letters for the entry's object.
+    ResolveDeadLetters(TriggerId),
     /// Removes a later entry of the same key, which debouncing has dealt with.
     RemoveLater(Position),
+    /// Removes a later requeue of this trigger, whose work the attempt takes over.
+    RemoveRequeue(Position, TriggerId),
     /// Removes the attempt's entry from the journal.
     Remove,
     /// Moves the attempt's entry to the dead letters.
@@ -56,7 +65,9 @@ pub enum Command {
     Debounce {
         superseded: Option<Box<Event>>,
     },
-    /// Asks the trigger for its outcome, and checks that. `Planned`.
+    /// Looks for a later entry that [`Attempt::relation_to`](super::Attempt::relation_to) has a use for. `Newer`.
+    FindNewer,
+    /// Asks the trigger at this position for its outcome, and checks that. `Planned`.
     RunTrigger(usize),
     /// Loads the trigger's saved outcome, and checks it again, since `allow` may have changed. `Planned`.
     ResumeTrigger(usize),
@@ -73,8 +84,8 @@ pub enum Command {
 /// The commands that only an executor can answer.
 #[derive(Debug)]
 pub enum Request {
-    /// Has something changed that this trigger read? `DependenciesChecked`.
-    CheckDependencies { trigger: usize },
+    /// Does the event's source still select the object? `WatchChecked`.
+    CheckWatched,
     /// Have our own writes caused the event? `LoopChecked`.
     CheckLoop,
     /// Counts the attempt towards `rateLimit`. `RateChecked`.
@@ -82,7 +93,7 @@ pub enum Request {
     /// Is a missing permission the cause? `PermissionsChecked`.
     CheckPermissions(Failure),
     /// Fetches the object as its source has it now, and lets the next change queue another requeue. `RequeueBegun`.
-    BeginRequeue { trigger: usize },
+    BeginRequeue(TriggerId),
     /// Fetches the object, if it still waits for the rule's finalizer. `TerminatingFetched`.
     FetchTerminating,
     /// Fetches the object after a conflict. `Refetched`.
@@ -107,6 +118,7 @@ pub enum Input {
         entry: Option<Box<Entry>>,
     },
     NoLater,
+    Newer(Option<Newer>),
     Planned {
         outcome: Outcome,
         steps: Vec<Step>,
@@ -115,8 +127,8 @@ pub enum Input {
     Performed {
         state: Option<SetState>,
     },
-    DependenciesChecked {
-        changed: bool,
+    WatchChecked {
+        is_watched: bool,
     },
     LoopChecked {
         delay: Option<Duration>,
@@ -143,6 +155,17 @@ pub enum Input {
     Failed(Failure),
 }
 
+/// A later entry for the object of an entry that is failing under `reconcile`.
+#[derive(Debug)]
+pub enum Newer {
+    /// An event or a deletion, which replaces the failing entry.
+    Replacement,
+    /// The object may have left the watch.
+    Removal,
+    /// A requeue of the failing trigger.
+    Requeue { position: Position, caused_by: Option<String> },
+}
+
 /// How an attempt has ended.
 #[derive(Debug)]
 pub enum End {
@@ -151,7 +174,10 @@ pub enum End {
     Filtered,
     /// No trigger has run, because the event is out of date.
     Ignored,
-    CleanedUp,
+    /// A newer event for the same object is delivered in its place.
+    Replaced,
+    /// The work of an entry that runs no trigger is done.
+    Done,
     /// The entry stays in the journal, and this does not count as an attempt.
     Postponed(NextAttempt),
     Retry {
@@ -167,7 +193,7 @@ impl End {
         match self {
             Self::Postponed(next) => *next,
             Self::Retry { not_before, .. } => NextAttempt::NotBefore(*not_before),
-            Self::Delivered | Self::Filtered | Self::Ignored | Self::CleanedUp | Self::DeadLetter(_) => {
+            Self::Delivered | Self::Filtered | Self::Ignored | Self::Replaced | Self::Done | Self::DeadLetter(_) => {
                 NextAttempt::Now
             }
         }

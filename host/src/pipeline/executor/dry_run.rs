@@ -7,11 +7,12 @@ use crate::pipeline::action::Step;
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::delivery::{Attempt, Input, Request, Write};
 use crate::pipeline::journal::{Entry, Position, Progress};
+use crate::rule::{Rule, Trigger};
 
 /// The host's observer shows the actions. Its store must be a temporary one.
-pub struct DryRunExecutor<'a>(pub LiveExecutor<'a>);
+pub struct DryRunExecutor<'a, 'b>(pub &'a mut LiveExecutor<'b>);
 
-impl Executor for DryRunExecutor<'_> {
+impl Executor for DryRunExecutor<'_, '_> {
     async fn perform(&mut self, _: &Attempt, _: &Step, _: bool) -> Result<Option<SetState>, Failure> {
         Ok(None)
     }
@@ -22,11 +23,11 @@ impl Executor for DryRunExecutor<'_> {
             Request::RemoveFinalizer => Ok(Input::FinalizerRemoved),
             // A cleanup writes to the cluster only for finalizers and owned objects, and this store records none.
             Request::CleanUp
-            | Request::CheckDependencies { .. }
+            | Request::CheckWatched
             | Request::CheckLoop
             | Request::CheckRate
             | Request::CheckPermissions(_)
-            | Request::BeginRequeue { .. }
+            | Request::BeginRequeue(_)
             | Request::FetchTerminating
             | Request::Refetch => self.0.respond(attempt, request).await,
         }
@@ -44,23 +45,31 @@ impl Executor for DryRunExecutor<'_> {
         self.0.saved_outcome()
     }
 
-    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure> {
-        self.0.next_entry()
+    fn next_position(&mut self) -> Option<Position> {
+        self.0.next_position()
     }
 
-    async fn object_exists(&mut self, entry: &Entry) -> Result<bool, Failure> {
-        self.0.object_exists(entry).await
+    fn newest_positions(&mut self, limit: usize) -> Vec<Position> {
+        self.0.newest_positions(limit)
+    }
+
+    fn load_entry(&mut self, position: Position) -> Result<(Entry, Progress), Failure> {
+        self.0.load_entry(position)
+    }
+
+    async fn object_exists(&mut self, rule: &Rule, entry: &Entry) -> Result<bool, Failure> {
+        self.0.object_exists(rule, entry).await
     }
 
     fn backend_for_filters(&mut self) -> QueryBackend {
         self.0.backend_for_filters()
     }
 
-    fn backend_for_trigger(&mut self, attempt: &Attempt) -> QueryBackend {
-        self.0.backend_for_trigger(attempt)
+    fn backend_for_trigger(&mut self, attempt: &Attempt, trigger: &Trigger) -> QueryBackend {
+        self.0.backend_for_trigger(attempt, trigger)
     }
 
-    fn trigger_returned(&mut self, attempt: &Attempt) -> Result<(), Failure> {
-        self.0.trigger_returned(attempt)
+    fn trigger_returned(&mut self, attempt: &Attempt, trigger: &Trigger) -> Result<(), Failure> {
+        self.0.trigger_returned(attempt, trigger)
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use crate::k8s::{KindError, Selection};
 use crate::model::contract::EventType;
 use crate::model::event::Event;
-use crate::model::failure::Failure;
+use crate::model::failure::{Failure, FailureKind};
 use crate::model::kinds::Resource;
 use crate::model::object::{Object, finalizer_of};
 use crate::pipeline::action::{self, Owner};
@@ -21,13 +21,21 @@ use crate::rule::{Rule, Watch};
 use crate::store::keys;
 use crate::util::clock;
 
-/// How often a parent that has left the watch is looked for, since no event will report its deletion.
-const UNWATCHED_PARENT_INTERVAL: Duration = Duration::from_secs(600);
+/// How often a cleanup is repeated while no event will say that it can finish, as for a parent that has left the watch.
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(600);
 
 /// Fetches the entry's object again. Returns `None` if it is gone or has been replaced.
 pub async fn fetch(services: &Services, entry: &Entry) -> Result<Option<Object>, Failure> {
     let (Some(object), Some(origin)) = (&entry.event.object, &entry.origin) else { return Ok(None) };
-    services.look_up(origin, object).await.map_err(|error| Failure::from(error).at("looking up the object"))
+    services.look_up(origin, object).await.map_err(|failure| failure.at("looking up the object"))
+}
+
+/// Whether the failure is a refusal in a namespace that the rule no longer watches, as after that namespace's deletion.
+/// Nobody is likely to grant the permission again.
+pub fn is_out_of_reach(rule: &Rule, entry: &Entry, failure: &Failure) -> bool {
+    let Some(namespace) = entry.event.object.as_ref().and_then(|object| object.namespace()) else { return false };
+    let is_refused = failure.forbidden_in.as_deref() == Some(namespace) || failure.kind == FailureKind::Denied;
+    is_refused && !rule.watches_namespace(namespace)
 }
 
 pub struct Lifecycle<'a> {
@@ -48,14 +56,17 @@ impl Lifecycle<'_> {
 
     async fn fetch_through(&self, watch: &Watch) -> Result<Option<Object>, Failure> {
         let (Some(object), Some(origin)) = (&self.entry.event.object, &self.entry.origin) else { return Ok(None) };
-        let is_same_kind = match self.services.cluster.resolve(watch.api_version(), &watch.kind).await {
-            Ok(resource) => resource.same_kind(&origin.resource),
-            Err(KindError::Missing { .. } | KindError::Ambiguous(_)) => origin.resource.has_name(&watch.kind),
-            Err(error) => return Err(error.into()),
-        };
-        if !is_same_kind || !watch.matches_name(object) {
+        if !watch.matches_name(object) {
             return Ok(None);
         }
+        let cluster = &self.services.cluster;
+        let resource = match cluster.resolve(watch.api_version(), &watch.kind).await {
+            Ok(resource) => Some(resource).filter(|resource| resource.same_kind(&origin.resource)),
+            Err(KindError::Api(error)) => return Err(error.into()),
+            Err(_) if origin.resource.has_name(&watch.kind) => cluster.served_version(&origin.resource).await?,
+            Err(_) => None,
+        };
+        let Some(resource) = resource else { return Ok(None) };
         if !watch.namespace_selector.is_empty()
             && let Some(namespace) = object.namespace()
         {
@@ -65,7 +76,7 @@ impl Lifecycle<'_> {
                 return Ok(None);
             }
         }
-        let mut selection = Selection::all(origin.resource.clone(), object.namespace()).named(&object.name);
+        let mut selection = Selection::all(resource, object.namespace()).named(&object.name);
         let fields = String::from(watch.field_selector.clone());
         if !fields.is_empty() {
             selection.fields += &format!(",{fields}");
@@ -106,6 +117,25 @@ impl Lifecycle<'_> {
 
     /// Finds out whether the object was deleted, is no longer watched or is still watched, and acts on that.
     pub async fn clean_up(&self) -> Result<(), Failure> {
+        match self.try_clean_up().await {
+            Err(failure) if is_out_of_reach(self.rule, self.entry, &failure) => {
+                self.runtime.dependencies.borrow_mut().retain(self.entry.parent(), |_| false)?;
+                self.repeat_cleanup_later();
+                Ok(())
+            }
+            result => result,
+        }
+    }
+
+    fn repeat_cleanup_later(&self) {
+        let id = TimerId::cleanup(self.entry.parent());
+        let mut timers = self.runtime.timers.borrow_mut();
+        self.services
+            .store
+            .write(|batch| timers.set(id, clock::millis(CLEANUP_INTERVAL), &self.entry.cleanup(), batch));
+    }
+
+    async fn try_clean_up(&self) -> Result<(), Failure> {
         let store = &self.services.store;
         let parent = self.entry.parent();
         let has_owned_objects = store.get(&keys::parent(&self.rule.name, parent))?.is_some();
@@ -127,19 +157,11 @@ impl Lifecycle<'_> {
         }
         if !is_watched {
             self.runtime.dependencies.borrow_mut().retain(parent, |_| false)?;
-            let mut timers = self.runtime.timers.borrow_mut();
-            store.write(|batch| {
-                if has_owned_objects {
-                    timers.set(
-                        TimerId::cleanup(parent),
-                        clock::after(UNWATCHED_PARENT_INTERVAL),
-                        &entry.cleanup(),
-                        batch,
-                    );
-                } else {
-                    timers.cancel(TimerId::cleanup(parent), batch);
-                }
-            });
+            if has_owned_objects {
+                current.repeat_cleanup_later();
+            } else {
+                store.write(|batch| self.runtime.timers.borrow_mut().cancel(TimerId::cleanup(parent), batch));
+            }
         }
         Ok(())
     }
@@ -159,7 +181,12 @@ impl Lifecycle<'_> {
         let event = Event { type_: EventType::Deleted, ..self.entry.event.clone() };
         let context = EventContext { rule: self.rule.clone(), event, backend: QueryBackend::new(self.services) };
         let reads = TrackedReads::new(self.services, self.runtime, None);
-        Owner { services: self.services, context: &context, reads: &reads, parent }.prune_all().await?;
+        let are_all_pruned =
+            Owner { services: self.services, context: &context, reads: &reads, parent }.prune_all().await?;
+        if !are_all_pruned {
+            self.repeat_cleanup_later();
+            return Ok(());
+        }
         self.services.store.write(|batch| {
             batch.delete(keys::finalizer(&self.rule.name, parent));
             batch.delete(keys::parent(&self.rule.name, parent));

@@ -3,22 +3,22 @@
 use std::sync::Arc;
 
 use super::Executor;
-use super::lifecycle::{Lifecycle, fetch};
-use crate::k8s::ObjectRef;
+use super::lifecycle::{Lifecycle, fetch, is_out_of_reach};
 use crate::model::contract::{Outcome, Own, SetState};
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
-use crate::pipeline::action::{self, KubernetesActions, Operation, Owner, Step};
+use crate::pipeline::action::{self, KubernetesActions, ListedChild, Operation, Owner, Step};
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::context::EventContext;
 use crate::pipeline::delivery::{Attempt, Input, RateLimiter, Request, Write};
 use crate::pipeline::dependencies::Read;
-use crate::pipeline::journal::{Entry, Journal, Position, Progress, records};
+use crate::pipeline::journal::{DeadLetter, Entry, Journal, Position, Progress, Purpose, records};
 use crate::pipeline::observer::log_for_rule;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::thread::ThreadBound;
 use crate::pipeline::tracked_reads::{Dependent, TrackedReads};
+use crate::rule::{Rule, Trigger};
 use crate::store::{Batch, CommitSeq, StoreError, keys, rule_state};
 use crate::util::{clock, text};
 
@@ -32,6 +32,7 @@ pub struct LiveExecutor<'a> {
     last_commit: CommitSeq,
     /// The key's newest entry when debouncing began. Without this limit, a busy key could be merged for ever.
     newest_to_merge: Option<Position>,
+    newest_searched: Position,
     /// The reads of the current trigger, and of its `own` actions.
     reads: Arc<TrackedReads>,
 }
@@ -51,6 +52,7 @@ impl<'a> LiveExecutor<'a> {
             position,
             last_commit: CommitSeq::default(),
             newest_to_merge: None,
+            newest_searched: position,
             reads,
         }
     }
@@ -66,46 +68,97 @@ impl<'a> LiveExecutor<'a> {
     fn add_to_batch(&self, attempt: &Attempt, write: Write, batch: &mut Batch) -> Result<(), StoreError> {
         let entry = attempt.entry();
         let progress = attempt.progress();
+        let timers = || self.runtime.timers.borrow_mut();
         match write {
             Write::Entry => self.journal().save_entry(self.position, entry, progress, batch),
             Write::Progress => self.journal().save_progress(self.position, progress, batch),
             Write::Outcome(outcome) => self.journal().save_outcome(self.position, &outcome, batch),
             Write::RuleState(change) => rule_state::set(batch, &self.runtime.name, &change),
-            Write::SetTimer { id, due, entry } => self.runtime.timers.borrow_mut().set(id, due, &entry, batch),
-            Write::CancelTimer(id) => self.runtime.timers.borrow_mut().cancel(id, batch),
-            Write::DropDependencies { trigger } => {
-                self.runtime.dependencies.borrow_mut().retain(&entry.reader(trigger), |_| false)?
+            Write::SetTimer { id, delay, entry, is_shared } => {
+                timers().set(id, delay, &entry, batch);
+                if is_shared {
+                    timers().add_share(id, &entry, batch);
+                }
+            }
+            Write::CancelTimer(id) => timers().cancel(id, batch),
+            Write::HandOverTimer(id) => timers().hand_over(id, entry.parent(), batch)?,
+            Write::LeaveTimer(id) => {
+                let mut timers = timers();
+                timers.hand_over(id, entry.parent(), batch)?;
+                if !timers.is_shared(id) {
+                    timers.cancel(id, batch);
+                }
+            }
+            Write::DropDependencies(trigger) => {
+                self.runtime.dependencies.borrow_mut().retain(&entry.reader(&trigger), |_| false)?
+            }
+            Write::ResolveDeadLetters(id) => {
+                if let Some(trigger) = attempt.rule().trigger(&id) {
+                    self.journal().resolve_dead_letters(entry, trigger, batch)?;
+                }
             }
             Write::RemoveLater(position) => self.journal().remove(position, batch),
+            Write::RemoveRequeue(position, trigger) => {
+                self.runtime.begin_requeue(&entry.reader(&trigger));
+                self.journal().remove(position, batch);
+            }
             Write::Remove => self.journal().remove(self.position, batch),
             Write::DeadLetter { error } => {
-                self.journal().dead_letter(self.position, entry.clone(), progress.clone(), error, batch)?
+                let trigger = attempt.trigger().map(|trigger| trigger.id().clone());
+                let letter = DeadLetter::new(self.position, entry.clone(), progress.clone(), trigger, error);
+                if attempt.rule().reconcile {
+                    self.journal().replace_dead_letter(self.position, letter, batch)?;
+                } else {
+                    self.journal().dead_letter(self.position, &letter, batch)?;
+                }
             }
         }
         Ok(())
     }
 
-    async fn own(&self, attempt: &Attempt, action: &Own, targets: &[ObjectRef]) -> Result<(), Failure> {
+    /// Whether the key has an entry that the attempt has not searched with [`Executor::newest_positions`].
+    pub fn has_unsearched_entry(&self) -> bool {
+        let newest = self.journal().queue.lock().entries_of(self.position.key_hash).next_back();
+        newest > Some(self.newest_searched)
+    }
+
+    async fn own(&self, attempt: &Attempt, action: &Own, children: &[ListedChild]) -> Result<(), Failure> {
         let store = &self.services.store;
         let entry = attempt.entry();
+        let Some(trigger) = attempt.trigger() else { return Ok(()) };
+        // Nothing would ever prune what is made for a parent that has been deleted.
+        let is_deleted = if matches!(entry.purpose, Purpose::Requeue { is_gone: true, .. }) {
+            fetch(self.services, entry).await?.is_none()
+        } else {
+            entry.is_deletion()
+        };
         // This record lets a later version of the rule find the parent and clean up after it.
         let parent_key = keys::parent(&self.runtime.name, entry.parent());
-        if entry.event.object.is_some() && !targets.is_empty() && store.get(&parent_key)?.is_none() {
+        if entry.event.object.is_some() && !is_deleted && !children.is_empty() && store.get(&parent_key)?.is_none() {
             store.write(|batch| batch.put(parent_key, records::encode_entry(&entry.cleanup())));
         }
 
-        let trigger = attempt.progress().phase.trigger();
         let context = EventContext {
             rule: attempt.rule().clone(),
             event: entry.event.clone(),
             backend: self.backend(&self.reads),
         };
         let owner = Owner { services: self.services, context: &context, reads: &self.reads, parent: entry.parent() };
-        let pruned =
-            owner.sync(&action::inventory_id(attempt.rule(), trigger, action.set.as_deref()), action, targets).await?;
-        if !pruned.is_empty() {
-            let is_pruned = |read: &Read| read.owned && pruned.contains(&(read.namespace.clone(), read.name.clone()));
-            self.reads.drop_unrepeated(&entry.reader(trigger), is_pruned)?;
+        let inventory = trigger.inventory_id(action.set.as_deref());
+        let pruned = if is_deleted {
+            owner.prune_unlisted(&inventory, children).await?
+        } else {
+            owner.sync(&inventory, action, children).await?
+        };
+
+        let retired = self.services.sources.retired_read_caches(&self.runtime.name);
+        if !pruned.is_empty() || !retired.is_empty() {
+            let is_obsolete = |read: &Read| {
+                read.owned
+                    && (retired.contains(&read.informer)
+                        || pruned.contains(&(read.namespace.clone(), read.name.clone())))
+            };
+            self.reads.drop_unrepeated(&entry.reader(trigger.id()), is_obsolete)?;
         }
         Ok(())
     }
@@ -132,39 +185,50 @@ impl Executor for LiveExecutor<'_> {
         Ok(self.journal().load_outcome(self.position)?)
     }
 
-    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure> {
-        let journal = &self.runtime.journal;
-        let queue = journal.queue.lock();
+    fn next_position(&mut self) -> Option<Position> {
+        let queue = self.runtime.journal.queue.lock();
         let entries = || queue.entries_of(self.position.key_hash);
         if self.newest_to_merge.is_none() {
             self.newest_to_merge = entries().next_back();
         }
-        let Some(position) = entries().nth(1).filter(|position| Some(*position) <= self.newest_to_merge) else {
-            return Ok(None);
-        };
-        let (entry, progress) = self.journal().load(position)?;
-        Ok(Some((position, entry, progress)))
+        entries().nth(1).filter(|position| Some(*position) <= self.newest_to_merge)
     }
 
-    async fn object_exists(&mut self, entry: &Entry) -> Result<bool, Failure> {
-        Ok(fetch(self.services, entry).await?.is_some())
+    fn newest_positions(&mut self, limit: usize) -> Vec<Position> {
+        let queue = self.runtime.journal.queue.lock();
+        let later = queue.entries_of(self.position.key_hash).rev().filter(|position| *position != self.position);
+        let positions: Vec<_> = later.take(limit).collect();
+        self.newest_searched = positions.first().copied().unwrap_or(self.position);
+        positions
+    }
+
+    fn load_entry(&mut self, position: Position) -> Result<(Entry, Progress), Failure> {
+        Ok(self.journal().load(position)?)
+    }
+
+    async fn object_exists(&mut self, rule: &Rule, entry: &Entry) -> Result<bool, Failure> {
+        match fetch(self.services, entry).await {
+            // All that is known is that the rule no longer has the object.
+            Err(failure) if is_out_of_reach(rule, entry, &failure) => Ok(true),
+            found => Ok(found?.is_some()),
+        }
     }
 
     fn backend_for_filters(&mut self) -> QueryBackend {
         self.backend(&TrackedReads::new(self.services, self.runtime, None))
     }
 
-    fn backend_for_trigger(&mut self, attempt: &Attempt) -> QueryBackend {
+    fn backend_for_trigger(&mut self, attempt: &Attempt, trigger: &Trigger) -> QueryBackend {
         let mut dependent = None;
         if attempt.rule().reconcile && !attempt.entry().is_gone() {
-            dependent = Some(Dependent { entry: attempt.entry().clone(), trigger: attempt.progress().phase.trigger() });
+            dependent = Some(Dependent { entry: attempt.entry().clone(), trigger: trigger.id().clone() });
         }
         self.reads = TrackedReads::new(self.services, self.runtime, dependent);
         self.backend(&self.reads)
     }
 
-    fn trigger_returned(&mut self, attempt: &Attempt) -> Result<(), Failure> {
-        let reader = attempt.entry().reader(attempt.progress().phase.trigger());
+    fn trigger_returned(&mut self, attempt: &Attempt, trigger: &Trigger) -> Result<(), Failure> {
+        let reader = attempt.entry().reader(trigger.id());
         Ok(self.reads.drop_unrepeated(&reader, |read| !read.owned)?)
     }
 
@@ -174,9 +238,7 @@ impl Executor for LiveExecutor<'_> {
         let rule = attempt.rule();
         let lifecycle = Lifecycle { services, runtime, rule, entry };
         Ok(match request {
-            Request::CheckDependencies { trigger } => {
-                Input::DependenciesChecked { changed: runtime.has_waiting_requeue(&entry.reader(trigger)) }
-            }
+            Request::CheckWatched => Input::WatchChecked { is_watched: lifecycle.fetch_from_source().await?.is_some() },
             Request::CheckLoop => {
                 services.loops.wait_for_inflight_writes().await;
                 Input::LoopChecked { delay: services.loops.delay_for(&entry.event) }
@@ -188,12 +250,16 @@ impl Executor for LiveExecutor<'_> {
                 let are_missing = runtime.permissions.is_permission_failure(&failure, &services.reviewer).await;
                 Input::PermissionsChecked { failure, are_missing, restored_at: runtime.permissions.restored_at() }
             }
-            Request::BeginRequeue { trigger } => {
-                runtime.begin_requeue(&entry.reader(trigger));
+            Request::BeginRequeue(trigger) => {
+                runtime.begin_requeue(&entry.reader(&trigger));
                 Input::RequeueBegun(if entry.is_gone() { None } else { lifecycle.fetch_from_source().await? })
             }
             Request::FetchTerminating => {
-                let object = fetch(services, entry).await?;
+                let object = match fetch(services, entry).await {
+                    // The finalizer's cleanup entry goes on trying to remove it.
+                    Err(failure) if is_out_of_reach(rule, entry, &failure) => None,
+                    found => found?,
+                };
                 Input::TerminatingFetched(object.filter(|object| object.awaits_finalizer(&rule.name)))
             }
             Request::Refetch => Input::Refetched(fetch(services, entry).await?),
@@ -213,7 +279,7 @@ impl Executor for LiveExecutor<'_> {
         let services = self.services;
         let event = attempt.event();
         let _inflight = services.loops.track_action(event);
-        let kubernetes = KubernetesActions::new(&services.cluster, &event.rule);
+        let kubernetes = KubernetesActions::new(&services.cluster, event);
         let mut state = None;
         let written = match &step.operation {
             Operation::Create { action, target, has_generated_name } => {
@@ -232,8 +298,8 @@ impl Executor for LiveExecutor<'_> {
                 None
             }
             // The rest log for themselves, or not at all.
-            Operation::Own { action, targets } => {
-                self.own(attempt, action, targets).await?;
+            Operation::Own { action, children } => {
+                self.own(attempt, action, children).await?;
                 return Ok(None);
             }
             Operation::Log(log) => {

@@ -23,6 +23,7 @@ use super::delivery::{Attempt, Input, Request, Write};
 use super::journal::{Entry, Position, Progress};
 use crate::model::contract::{Http, HttpResponse, Outcome, SetState};
 use crate::model::failure::Failure;
+use crate::rule::{Rule, Trigger};
 use crate::store::rule_state;
 
 /// An executor serves one attempt.
@@ -36,19 +37,24 @@ pub trait Executor: Send {
     /// Returns the outcome that an earlier attempt has saved.
     fn saved_outcome(&mut self) -> Result<Outcome, Failure>;
 
-    /// Returns the entry that is behind the attempt's own in the queue.
-    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure>;
+    /// Returns the position that is behind the attempt's own in the queue.
+    fn next_position(&mut self) -> Option<Position>;
+
+    /// Returns up to `limit` of the positions behind the attempt's own, newest first.
+    fn newest_positions(&mut self, limit: usize) -> Vec<Position>;
+
+    fn load_entry(&mut self, position: Position) -> Result<(Entry, Progress), Failure>;
 
     /// Returns whether the cluster still has the entry's object.
-    fn object_exists(&mut self, entry: &Entry) -> impl Future<Output = Result<bool, Failure>> + Send;
+    fn object_exists(&mut self, rule: &Rule, entry: &Entry) -> impl Future<Output = Result<bool, Failure>> + Send;
 
     fn backend_for_filters(&mut self) -> QueryBackend;
 
-    /// Reads through this backend become dependencies of the attempt's current trigger.
-    fn backend_for_trigger(&mut self, attempt: &Attempt) -> QueryBackend;
+    /// Reads through this backend become dependencies of `trigger`.
+    fn backend_for_trigger(&mut self, attempt: &Attempt, trigger: &Trigger) -> QueryBackend;
 
-    /// Drops the dependencies that the current trigger has not read again.
-    fn trigger_returned(&mut self, attempt: &Attempt) -> Result<(), Failure>;
+    /// Drops the dependencies that `trigger` has not read again.
+    fn trigger_returned(&mut self, attempt: &Attempt, trigger: &Trigger) -> Result<(), Failure>;
 
     fn respond(&mut self, attempt: &Attempt, request: Request) -> impl Future<Output = Result<Input, Failure>> + Send;
 

@@ -9,6 +9,7 @@ use crate::pipeline::action::{Operation, Step};
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::delivery::{Attempt, Input, Request, Write};
 use crate::pipeline::journal::{Entry, Position, Progress};
+use crate::rule::{Rule, Trigger};
 
 /// The effects of actions that later triggers and events can see.
 pub trait SimulatedEffects: Sync {
@@ -33,13 +34,13 @@ impl Executor for RecordingExecutor<'_> {
     async fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
         let object = || attempt.event().object.as_deref().cloned();
         Ok(match request {
-            Request::CheckDependencies { .. } => Input::DependenciesChecked { changed: false },
+            Request::CheckWatched => Input::WatchChecked { is_watched: true },
             Request::CheckLoop => Input::LoopChecked { delay: None },
             Request::CheckRate => Input::RateChecked { admitted: true },
             Request::CheckPermissions(failure) => {
                 Input::PermissionsChecked { failure, are_missing: false, restored_at: 0 }
             }
-            Request::BeginRequeue { .. } => Input::RequeueBegun(object()),
+            Request::BeginRequeue(_) => Input::RequeueBegun(object()),
             Request::FetchTerminating => Input::TerminatingFetched(object()),
             Request::Refetch => Input::Refetched(object()),
             Request::AddFinalizer => Input::FinalizerAdded { added: true },
@@ -62,11 +63,19 @@ impl Executor for RecordingExecutor<'_> {
         Err(Failure::invalid("an offline run makes one attempt, and saves no outcome"))
     }
 
-    fn next_entry(&mut self) -> Result<Option<(Position, Entry, Progress)>, Failure> {
-        Ok(None)
+    fn next_position(&mut self) -> Option<Position> {
+        None
     }
 
-    async fn object_exists(&mut self, entry: &Entry) -> Result<bool, Failure> {
+    fn newest_positions(&mut self, _: usize) -> Vec<Position> {
+        Vec::new()
+    }
+
+    fn load_entry(&mut self, _: Position) -> Result<(Entry, Progress), Failure> {
+        Err(Failure::invalid("an offline run has no journal"))
+    }
+
+    async fn object_exists(&mut self, _: &Rule, entry: &Entry) -> Result<bool, Failure> {
         Ok(entry.event.type_ != EventType::Deleted)
     }
 
@@ -74,11 +83,11 @@ impl Executor for RecordingExecutor<'_> {
         self.backend.clone()
     }
 
-    fn backend_for_trigger(&mut self, _: &Attempt) -> QueryBackend {
+    fn backend_for_trigger(&mut self, _: &Attempt, _: &Trigger) -> QueryBackend {
         self.backend.clone()
     }
 
-    fn trigger_returned(&mut self, _: &Attempt) -> Result<(), Failure> {
+    fn trigger_returned(&mut self, _: &Attempt, _: &Trigger) -> Result<(), Failure> {
         Ok(())
     }
 }

@@ -1,10 +1,12 @@
 //! Dead letters: events that the host has given up on. They stay until someone retries or drops them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{Entry, Journal, Position, Progress, Purpose, records};
-use crate::store::{Batch, StoreError, keys};
+use super::{Entry, Journal, Phase, Position, Progress, Purpose, hash_key, records};
+use crate::rule::{Trigger, TriggerId};
+use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::{self, Millis};
 
 pub struct DeadLetter {
@@ -14,6 +16,51 @@ pub struct DeadLetter {
     pub time: Millis,
     /// The entry's number in the journal, which orders dead letters of the same millisecond.
     pub number: u64,
+    /// The trigger that failed, if one did.
+    pub trigger: Option<TriggerId>,
+}
+
+/// The ids of the dead letters about objects, by a hash of the [`Entry::reader`] that failed. An id may be out of date.
+#[derive(Default)]
+pub(super) struct FailedReaders(HashMap<u64, Vec<String>>);
+
+impl DeadLetter {
+    pub fn new(
+        position: Position,
+        entry: Entry,
+        progress: Progress,
+        trigger: Option<TriggerId>,
+        error: String,
+    ) -> Self {
+        Self { entry, progress, error, time: clock::wall_time(), number: position.number, trigger }
+    }
+
+    fn reader(&self) -> Option<String> {
+        self.entry.event.object.as_ref()?;
+        Some(self.entry.reader(self.trigger.as_ref()?))
+    }
+}
+
+impl FailedReaders {
+    /// Also returns the number of the rule's dead letters.
+    pub(super) fn load(store: &BufferedStore, rule: &str) -> Result<(Self, usize), StoreError> {
+        let mut readers = Self::default();
+        let mut count = 0;
+        store.for_each_record(&keys::dead_letter(rule, ""), true, |_, record| {
+            count += 1;
+            if let Some(letter) = records::decode_dead_letter(&record) {
+                readers.insert(&letter);
+            }
+            Ok(())
+        })?;
+        Ok((readers, count))
+    }
+
+    fn insert(&mut self, letter: &DeadLetter) {
+        if let Some(reader) = letter.reader() {
+            self.0.entry(hash_key(&reader)).or_default().push(letter.entry.event.id.clone());
+        }
+    }
 }
 
 impl Journal {
@@ -21,23 +68,83 @@ impl Journal {
         self.dead_letters.load(Relaxed)
     }
 
-    /// Moves an entry from the journal to the dead letters.
+    /// Moves the entry at `position` from the journal to the dead letters.
     pub fn dead_letter(
         self: &Arc<Self>,
         position: Position,
-        entry: Entry,
-        progress: Progress,
-        error: String,
+        letter: &DeadLetter,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
-        let key = keys::dead_letter(&self.rule, &entry.event.id);
+        let key = keys::dead_letter(&self.rule, &letter.entry.event.id);
         if self.store.get(&key)?.is_none() {
             self.dead_letters.fetch_add(1, Relaxed);
         }
-        let letter = DeadLetter { entry, progress, error, time: clock::now(), number: position.number };
-        batch.put(key, records::encode_dead_letter(&letter));
+        batch.put(key, records::encode_dead_letter(letter));
+        self.failed_readers.borrow_mut().insert(letter);
         self.remove(position, batch);
         Ok(())
+    }
+
+    /// Like [`Self::dead_letter`], but the object keeps only one dead letter for the trigger.
+    pub fn replace_dead_letter(
+        self: &Arc<Self>,
+        position: Position,
+        mut letter: DeadLetter,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        let earlier = match letter.reader() {
+            Some(reader) => self.take_dead_letters_of(&reader)?,
+            None => Vec::new(),
+        };
+        // A requeue cannot stand in for an event, whose later triggers have yet to run.
+        if letter.entry.purpose != Purpose::Event
+            && let Some(event) = earlier.iter().rfind(|earlier| earlier.entry.purpose == Purpose::Event)
+        {
+            letter.entry = event.entry.clone();
+            letter.progress = Progress { phase: Phase::Ready { is_stale: true }, ..event.progress.clone() };
+        }
+        for earlier in earlier.iter().filter(|earlier| earlier.entry.event.id != letter.entry.event.id) {
+            self.drop_dead_letter(&earlier.entry.event.id, batch);
+        }
+        self.dead_letter(position, &letter, batch)
+    }
+
+    /// Drops the dead letters that `trigger` has for the object of `entry`, now that it has succeeded for that object.
+    pub fn resolve_dead_letters(
+        self: &Arc<Self>,
+        entry: &Entry,
+        trigger: &Trigger,
+        batch: &mut Batch,
+    ) -> Result<(), StoreError> {
+        if self.dead_letters() == 0 {
+            return Ok(());
+        }
+        for mut letter in self.take_dead_letters_of(&entry.reader(trigger.id()))? {
+            if entry.purpose == Purpose::Event || letter.entry.purpose != Purpose::Event {
+                self.drop_dead_letter(&letter.entry.event.id, batch);
+                continue;
+            }
+            // Only this trigger has run again, so the event goes on to the others.
+            letter.progress.done_triggers.insert(trigger.id().clone(), trigger.identity.revision.clone());
+            letter.progress.phase = Phase::Ready { is_stale: true };
+            self.retry_dead_letter(letter, batch);
+        }
+        Ok(())
+    }
+
+    /// Removes a reader from the index, and returns its dead letters, oldest first.
+    fn take_dead_letters_of(&self, reader: &str) -> Result<Vec<DeadLetter>, StoreError> {
+        let mut ids = self.failed_readers.borrow_mut().0.remove(&hash_key(reader)).unwrap_or_default();
+        ids.sort();
+        ids.dedup();
+        let mut letters = Vec::new();
+        for id in ids {
+            let record = self.store.get(&keys::dead_letter(&self.rule, &id))?;
+            let letter = record.and_then(|record| records::decode_dead_letter(&record));
+            letters.extend(letter.filter(|letter| letter.reader().as_deref() == Some(reader)));
+        }
+        letters.sort_by_key(|letter| (letter.time, letter.number));
+        Ok(letters)
     }
 
     /// Queues a dead letter again, behind the entries that its key has now.
@@ -48,7 +155,9 @@ impl Journal {
 
     pub fn drop_dead_letter(&self, id: &str, batch: &mut Batch) {
         batch.delete(keys::dead_letter(&self.rule, id));
-        let _ = self.dead_letters.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1));
+        if self.dead_letters.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)) == Ok(1) {
+            *self.failed_readers.borrow_mut() = FailedReaders::default();
+        }
     }
 
     /// Empties the journal of a removed rule. Events that the rule had accepted become dead letters.
@@ -64,7 +173,7 @@ impl Journal {
                 self.remove(position, &mut batch);
             } else {
                 let error = "the rule was removed before it delivered the event".to_owned();
-                self.dead_letter(position, entry, progress, error, &mut batch)?;
+                self.dead_letter(position, &DeadLetter::new(position, entry, progress, None, error), &mut batch)?;
             }
             self.store.stage(batch);
             Ok(())

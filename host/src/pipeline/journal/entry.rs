@@ -7,6 +7,7 @@ use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::event::{Event, ResyncReason};
 use crate::pipeline::source::{PendingRemoval, SourceEvent};
+use crate::rule::TriggerId;
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -24,15 +25,17 @@ pub struct Entry {
     pub queued_while_unloaded: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Purpose {
     /// Runs the filters, and then every trigger.
     Event,
     /// Runs one trigger again. The object is fetched first, unless it `is_gone`: then the saved copy is used.
-    Requeue { trigger: usize, is_gone: bool },
+    Requeue { trigger: TriggerId, is_gone: bool },
     /// Runs no trigger. Removes what the rule keeps for an object that was deleted or is no longer watched:
     /// its finalizer, its owned objects and its dependencies.
     Cleanup,
+    /// Runs no trigger. Adds the finalizer if the object passes the filters.
+    Finalizer,
 }
 
 impl Entry {
@@ -59,7 +62,7 @@ impl Entry {
     }
 
     /// The name under which the reads of one trigger for this object are stored.
-    pub fn reader(&self, trigger: usize) -> String {
+    pub fn reader(&self, trigger: &TriggerId) -> String {
         match self.event.object {
             Some(_) => format!("{}/{trigger}", self.parent()),
             None => format!("{}/{trigger}-{}", self.parent(), hash_key(&self.key)),
@@ -69,6 +72,11 @@ impl Entry {
     /// Whether the source no longer has the event's object.
     pub fn is_gone(&self) -> bool {
         self.event.is_removal() || matches!(self.purpose, Purpose::Requeue { is_gone: true, .. })
+    }
+
+    /// Whether the event reports the deletion of its object, and no lookup is needed to be sure of that.
+    pub fn is_deletion(&self) -> bool {
+        self.event.type_ == EventType::Deleted && self.pending_removal.is_none()
     }
 
     pub fn class(&self) -> Class {
@@ -82,8 +90,9 @@ impl Entry {
     }
 
     /// Returns the entry that runs `trigger` again for the same object.
-    pub fn requeue(&self, trigger: usize, reason: ResyncReason) -> Self {
-        let mut entry = self.follow_up(Purpose::Requeue { trigger, is_gone: self.is_gone() }, EventType::Resync);
+    pub fn requeue(&self, trigger: &TriggerId, reason: ResyncReason) -> Self {
+        let mut entry =
+            self.follow_up(Purpose::Requeue { trigger: trigger.clone(), is_gone: self.is_gone() }, EventType::Resync);
         entry.event.data = reason.to_data();
         entry
     }

@@ -16,6 +16,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 pub use self::dead_letters::DeadLetter;
+use self::dead_letters::FailedReaders;
 pub use self::entry::{Entry, Purpose};
 pub use self::progress::{ActionHistory, Phase, Progress, Retry};
 pub use self::queue::{Class, NextAttempt, Position, Queue, hash_key};
@@ -24,8 +25,8 @@ use crate::model::contract::Outcome;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock;
 
-/// An entry leaves the journal only when it is delivered, filtered out, merged by `debounce` or
-/// dead-lettered. Entries with the same key are handed out one at a time, oldest first.
+/// An entry leaves the journal only when it is delivered, filtered out, merged by `debounce`, replaced under
+/// `reconcile` or dead-lettered. Entries with the same key are handed out one at a time, oldest first.
 pub struct Journal {
     rule: Arc<str>,
     store: Arc<BufferedStore>,
@@ -35,6 +36,7 @@ pub struct Journal {
     pub wake: Notify,
     next_number: ThreadBound<u64>,
     dead_letters: AtomicUsize,
+    failed_readers: ThreadBound<FailedReaders>,
 }
 
 impl Journal {
@@ -47,11 +49,7 @@ impl Journal {
             queue.push(position, 0);
             Ok(())
         })?;
-        let mut dead_letters = 0;
-        store.for_each_record(&keys::dead_letter(&rule, ""), false, |_, _| {
-            dead_letters += 1;
-            Ok(())
-        })?;
+        let (failed_readers, dead_letters) = FailedReaders::load(&store, &rule)?;
         Ok(Arc::new(Self {
             rule,
             store,
@@ -59,6 +57,7 @@ impl Journal {
             wake: Notify::new(),
             next_number: thread.bind(next_number),
             dead_letters: AtomicUsize::new(dead_letters),
+            failed_readers: thread.bind(failed_readers),
         }))
     }
 
@@ -73,7 +72,7 @@ impl Journal {
         // This runs on any thread, so the entry may have just been removed. `load` would call that damage.
         let bytes = oldest.and_then(|position| self.store.get(&self.entry_key(position)).ok()?);
         let time = bytes.and_then(|bytes| clock::parse_rfc3339(&records::decode_entry(&bytes)?.event.time));
-        time.map_or(Duration::ZERO, |time| Duration::from_millis(clock::now().saturating_sub(time)))
+        time.map_or(Duration::ZERO, |time| Duration::from_millis(clock::wall_time().saturating_sub(time)))
     }
 
     /// The entry can be taken from the queue as soon as `batch` is staged.

@@ -1,10 +1,15 @@
 //! How far the delivery of an entry has got. This is the state of the delivery state machine that survives a crash.
 
+use std::collections::BTreeMap;
+
+use crate::rule::TriggerId;
 use crate::util::clock::Millis;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
     pub phase: Phase,
+    /// The triggers that are done, each with the revision that it had then.
+    pub done_triggers: BTreeMap<TriggerId, String>,
     pub history: ActionHistory,
     pub retry: Retry,
     /// Nothing has been done, failed or delayed yet. Only such an entry is debounced or checked for a loop.
@@ -13,20 +18,20 @@ pub struct Progress {
     pub has_requeue: bool,
 }
 
-/// A trigger is known by its position in the rule.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Phase {
     /// The filters have not passed the event yet.
     Unfiltered,
-    /// The trigger is to be asked for its outcome. If the object `is_stale`, it is fetched again first.
-    Ready { trigger: usize, is_stale: bool },
-    /// The trigger's outcome is saved, and its actions before `next_action` are done.
-    Acting { trigger: usize, next_action: usize },
+    /// The first trigger that is not done is to be asked for its outcome. If the object `is_stale`, it is fetched
+    /// again first.
+    Ready { is_stale: bool },
+    /// The outcome of this revision of the trigger is saved, and its actions before `next_action` are done.
+    Acting { trigger: TriggerId, revision: String, next_action: usize },
     /// Every trigger has handled a `Deleting`, and the finalizer is to be removed.
-    Releasing { triggers_done: usize },
+    Releasing,
 }
 
-/// What is known of the current trigger's actions. Each is named by its idempotency key, so that it is
+/// What is known of the event's actions. Each is named by its idempotency key, so that it is
 /// recognised in a later outcome.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ActionHistory {
@@ -47,6 +52,8 @@ pub struct Retry {
     pub faults: u32,
     pub failing_since: Option<Millis>,
     pub not_before: Millis,
+    /// How far off `not_before` was when it was set. If it is further off now, the clock has been set back.
+    pub delay: Option<Millis>,
     /// The fingerprint of the rule version that failed. Another version need not wait for `not_before`.
     /// `None` if every version must wait, as after a `Retry-After`.
     pub failed_version: Option<String>,
@@ -55,37 +62,40 @@ pub struct Retry {
 impl Progress {
     /// The progress of an entry that has just been queued.
     pub fn new(is_filtered: bool) -> Self {
-        let phase = if is_filtered { Phase::ready(0) } else { Phase::Unfiltered };
-        Self { phase, history: ActionHistory::default(), retry: Retry::default(), is_fresh: true, has_requeue: false }
+        let phase = if is_filtered { Phase::READY } else { Phase::Unfiltered };
+        Self {
+            phase,
+            done_triggers: BTreeMap::new(),
+            history: ActionHistory::default(),
+            retry: Retry::default(),
+            is_fresh: true,
+            has_requeue: false,
+        }
     }
 
     /// The progress with which a dead letter is retried. The trigger that failed is asked again, and the
     /// attempts are counted from zero.
     pub fn for_manual_retry(self) -> Self {
         let phase = match self.phase {
-            Phase::Acting { trigger, .. } => Phase::ready(trigger),
+            Phase::Acting { .. } => Phase::READY,
             phase => phase,
         };
         let history = ActionHistory { begun_by: None, conflicted: None, ..self.history };
-        Self { phase, history, retry: Retry::default(), is_fresh: false, has_requeue: false }
+        Self { phase, history, retry: Retry::default(), is_fresh: false, has_requeue: false, ..self }
     }
 }
 
 impl Phase {
-    pub fn ready(trigger: usize) -> Self {
-        Self::Ready { trigger, is_stale: false }
-    }
+    pub const READY: Self = Self::Ready { is_stale: false };
 
-    /// The position of the first trigger that is not done.
-    pub fn trigger(self) -> usize {
-        match self {
-            Self::Unfiltered => 0,
-            Self::Ready { trigger, .. } | Self::Acting { trigger, .. } => trigger,
-            Self::Releasing { triggers_done } => triggers_done,
-        }
-    }
-
-    pub fn is_acting(self) -> bool {
+    pub fn is_acting(&self) -> bool {
         matches!(self, Self::Acting { .. })
+    }
+}
+
+impl Retry {
+    pub fn wait(&mut self, delay: Millis, now: Millis) {
+        self.not_before = now.saturating_add(delay);
+        self.delay = Some(delay);
     }
 }

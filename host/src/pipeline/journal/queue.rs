@@ -73,6 +73,8 @@ impl fmt::Display for Position {
 pub enum NextAttempt {
     Now,
     NotBefore(Millis),
+    /// After [`Queue::end_backoffs`], which follows every change in the rule's permissions.
+    WhenPermitted,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -124,6 +126,8 @@ pub struct Queue {
     /// The keys that are debouncing or backing off, as (due, key hash).
     delayed: BTreeSet<(Millis, u64)>,
     debounce: Option<Millis>,
+    /// Under `reconcile`, a new entry may replace the one that its key is backing off for.
+    push_ends_backoff: bool,
     taken: u64,
 }
 
@@ -165,6 +169,7 @@ impl Queue {
                 KeyState::Debouncing { due: (now + period).min(deadline), deadline }
             }
             (Some(KeyState::Busy { .. }), _) => KeyState::Busy { last_push: Some(now) },
+            (Some(KeyState::BackingOff { .. }), _) if self.push_ends_backoff => KeyState::BackingOff { due: 0 },
             // A live change raises the priority of the bulk entries before it.
             (Some(KeyState::Ready { priority: Priority::Bulk, .. }), _) if position.class == Class::Live => {
                 KeyState::ready(position)
@@ -205,6 +210,7 @@ impl Queue {
     pub fn done(&mut self, key_hash: u64, next: NextAttempt) {
         let state = self.ready_state(key_hash).map(|ready| match (next, self.keys.get(&key_hash), self.debounce) {
             (NextAttempt::NotBefore(due), _, _) => KeyState::BackingOff { due },
+            (NextAttempt::WhenPermitted, _, _) => KeyState::BackingOff { due: Millis::MAX },
             (NextAttempt::Now, Some(KeyState::Busy { last_push: Some(pushed) }), Some(period)) => {
                 KeyState::debouncing(*pushed, period)
             }
@@ -226,17 +232,24 @@ impl Queue {
 
     /// Returns when the first of the delayed keys will be ready.
     pub fn next_due(&self) -> Option<Millis> {
-        self.delayed.first().map(|(due, _)| *due)
+        self.delayed.first().map(|(due, _)| *due).filter(|due| *due < Millis::MAX)
     }
 
-    /// Takes the `debounce` of a new version of the rule. Every backoff ends, since that version may work.
-    pub fn reconfigure(&mut self, debounce: Option<Millis>) {
-        let debounce_changed = self.debounce != debounce;
-        self.debounce = debounce;
+    pub fn end_backoffs(&mut self) {
         for (_, key_hash) in self.delayed.clone() {
-            if matches!(self.keys.get(&key_hash), Some(KeyState::BackingOff { .. })) {
-                self.retry_now(key_hash);
-            } else if debounce_changed {
+            self.retry_now(key_hash);
+        }
+    }
+
+    /// Takes the settings of a new version of the rule. Every backoff ends, since that version may work.
+    pub fn reconfigure(&mut self, debounce: Option<Millis>, reconcile: bool) {
+        self.push_ends_backoff = reconcile;
+        self.end_backoffs();
+        if std::mem::replace(&mut self.debounce, debounce) == debounce {
+            return;
+        }
+        for (_, key_hash) in self.delayed.clone() {
+            if matches!(self.keys.get(&key_hash), Some(KeyState::Debouncing { .. })) {
                 self.set_state(key_hash, self.ready_state(key_hash));
             }
         }
@@ -313,7 +326,7 @@ mod tests {
     #[test]
     fn a_busy_key_is_debounced_but_not_for_ever() {
         let mut queue = Queue::default();
-        queue.reconfigure(Some(100));
+        queue.reconfigure(Some(100), false);
         for now in (0..1000).step_by(50) {
             queue.push(at(now, 1, Class::Live), now);
             assert_eq!(queue.take(now), None);
@@ -335,7 +348,7 @@ mod tests {
                 queue.push(position, now);
             }
             match random.u8(..20) {
-                0 => queue.reconfigure(random.bool().then_some(5)),
+                0 => queue.reconfigure(random.bool().then_some(5), random.bool()),
                 1..10 => {
                     if let Some(taken) = queue.take(now) {
                         assert!(busy.iter().all(|other| other.key_hash != taken.key_hash));

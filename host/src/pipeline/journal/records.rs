@@ -3,6 +3,7 @@
 //! These structs are the store's format, field names included. The types that the pipeline works with
 //! can change freely, as long as they convert to and from these.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -14,6 +15,7 @@ use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::object::Object;
 use crate::pipeline::source::PendingRemoval;
+use crate::rule::TriggerId;
 use crate::store::{BufferedStore, StoreError};
 use crate::util::clock::Millis;
 
@@ -66,22 +68,23 @@ enum PurposeRecord {
     Event,
     #[serde(rename = "recall")]
     Requeue {
-        trigger: usize,
+        trigger: TriggerId,
         gone: bool,
         #[serde(rename = "because")]
         caused_by: Option<String>,
     },
     #[serde(rename = "farewell")]
     Cleanup,
+    #[serde(rename = "finalizer")]
+    Finalizer,
 }
 
 /// The default stands for a fresh entry.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
 pub struct ProgressRecord {
-    trigger: usize,
-    /// Set in [`Phase::Acting`].
-    actions_done: Option<usize>,
+    done_triggers: BTreeMap<TriggerId, String>,
+    acting: Option<ActingRecord>,
     finished: Vec<String>,
     begun_by: Option<String>,
     in_doubt: Option<String>,
@@ -95,8 +98,17 @@ pub struct ProgressRecord {
     faults: u32,
     failing_since: Option<Millis>,
     not_before: Millis,
+    delay: Option<Millis>,
     #[serde(rename = "waitingWith")]
     failed_version: Option<String>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct ActingRecord {
+    trigger: TriggerId,
+    revision: String,
+    next_action: usize,
 }
 
 /// A dead letter is this on one line, followed by its entry.
@@ -105,6 +117,7 @@ struct DeadLetterRecord {
     error: String,
     time: Millis,
     number: u64,
+    trigger: Option<TriggerId>,
     progress: ProgressRecord,
 }
 
@@ -146,12 +159,13 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
         key: entry.key.clone(),
         is_filtered: progress.phase != Phase::Unfiltered,
         queued_while_unloaded: entry.queued_while_unloaded,
-        purpose: match entry.purpose {
+        purpose: match entry.purpose.clone() {
             Purpose::Event => PurposeRecord::Event,
             Purpose::Requeue { trigger, is_gone } => {
                 PurposeRecord::Requeue { trigger, gone: is_gone, caused_by: event.caused_by.clone() }
             }
             Purpose::Cleanup => PurposeRecord::Cleanup,
+            Purpose::Finalizer => PurposeRecord::Finalizer,
         },
     };
     let mut bytes = to_json(&record);
@@ -174,6 +188,7 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         PurposeRecord::Event => (Purpose::Event, None),
         PurposeRecord::Requeue { trigger, gone, caused_by } => (Purpose::Requeue { trigger, is_gone: gone }, caused_by),
         PurposeRecord::Cleanup => (Purpose::Cleanup, None),
+        PurposeRecord::Finalizer => (Purpose::Finalizer, None),
     };
     let entry = Entry {
         event: Event {
@@ -207,16 +222,22 @@ fn decode_object(bytes: &[u8]) -> Option<Option<Arc<Object>>> {
     Some(Some(Arc::new(Object::decode(bytes)?)))
 }
 
-pub fn encode_dead_letter(DeadLetter { entry, progress, error, time, number }: &DeadLetter) -> Vec<u8> {
-    let record = DeadLetterRecord { error: error.clone(), time: *time, number: *number, progress: progress.into() };
+pub fn encode_dead_letter(DeadLetter { entry, progress, error, time, number, trigger }: &DeadLetter) -> Vec<u8> {
+    let record = DeadLetterRecord {
+        error: error.clone(),
+        time: *time,
+        number: *number,
+        trigger: trigger.clone(),
+        progress: progress.into(),
+    };
     [to_json(&record), encode_pending(entry, progress)].join(&b'\n')
 }
 
 pub fn decode_dead_letter(bytes: &[u8]) -> Option<DeadLetter> {
     let end = memchr::memchr(b'\n', bytes)?;
-    let DeadLetterRecord { error, time, number, progress } = serde_json::from_slice(&bytes[..end]).ok()?;
+    let DeadLetterRecord { error, time, number, trigger, progress } = serde_json::from_slice(&bytes[..end]).ok()?;
     let (entry, progress) = decode_pending(&bytes[end + 1..], progress)?;
-    Some(DeadLetter { entry, progress, error, time, number })
+    Some(DeadLetter { entry, progress, error, time, number, trigger })
 }
 
 fn to_json(record: &impl Serialize) -> Vec<u8> {
@@ -225,21 +246,26 @@ fn to_json(record: &impl Serialize) -> Vec<u8> {
 }
 
 impl From<&Progress> for ProgressRecord {
-    fn from(Progress { phase, history, retry, is_fresh, has_requeue }: &Progress) -> Self {
+    fn from(Progress { phase, done_triggers, history, retry, is_fresh, has_requeue }: &Progress) -> Self {
+        let acting = match phase.clone() {
+            Phase::Acting { trigger, revision, next_action } => Some(ActingRecord { trigger, revision, next_action }),
+            _ => None,
+        };
         let mut record = Self {
-            trigger: phase.trigger(),
-            actions_done: if let Phase::Acting { next_action, .. } = phase { Some(*next_action) } else { None },
+            done_triggers: done_triggers.clone(),
+            acting,
             finished: history.done.clone(),
             begun_by: history.begun_by.clone(),
             in_doubt: history.in_doubt.clone(),
             conflicted: history.conflicted.clone(),
-            stale: matches!(phase, Phase::Ready { is_stale: true, .. }),
+            stale: matches!(phase, Phase::Ready { is_stale: true }),
             not_fresh: false,
             requeued: *has_requeue,
             failures: retry.failures,
             faults: retry.faults,
             failing_since: retry.failing_since,
             not_before: retry.not_before,
+            delay: retry.delay,
             failed_version: retry.failed_version.clone(),
         };
         record.not_fresh = !is_fresh && record == Self::default();
@@ -248,17 +274,18 @@ impl From<&Progress> for ProgressRecord {
 }
 
 impl ProgressRecord {
-    /// [`Phase::Releasing`] reads back as `Ready` for a trigger past the last, which leads to it again.
+    /// [`Phase::Releasing`] reads back as `Ready` with every trigger done, which leads to it again.
     fn into_progress(self, is_filtered: bool) -> Progress {
-        let phase = match self.actions_done {
+        let phase = match self.acting.clone() {
             _ if !is_filtered => Phase::Unfiltered,
-            Some(next_action) => Phase::Acting { trigger: self.trigger, next_action },
-            None => Phase::Ready { trigger: self.trigger, is_stale: self.stale },
+            Some(ActingRecord { trigger, revision, next_action }) => Phase::Acting { trigger, revision, next_action },
+            None => Phase::Ready { is_stale: self.stale },
         };
         Progress {
             phase,
             is_fresh: self == Self::default(),
             has_requeue: self.requeued,
+            done_triggers: self.done_triggers,
             history: ActionHistory {
                 done: self.finished,
                 begun_by: self.begun_by,
@@ -270,6 +297,7 @@ impl ProgressRecord {
                 faults: self.faults,
                 failing_since: self.failing_since,
                 not_before: self.not_before,
+                delay: self.delay,
                 failed_version: self.failed_version,
             },
         }
@@ -282,7 +310,7 @@ mod tests {
 
     const POD: &str = r#"{"apiVersion":"v1","kind":"Pod","metadata":{"name":"p"}}"#;
 
-    /// An entry as format 1 has it.
+    /// An entry as it is stored.
     fn entry(is_filtered: bool, purpose: &str) -> String {
         let event =
             r#"{"id":"i","type":"Left","rule":"r","source":"s","time":"t","attempt":2,"recovered":true,"data":[1]}"#;
@@ -294,15 +322,15 @@ mod tests {
     }
 
     #[test]
-    fn every_field_of_format_1_is_read_and_written_back() {
-        let progress = r#"{"trigger":1,"actionsDone":null,"finished":["a"],"begunBy":"b","inDoubt":"c","conflicted":"d","stale":true,"slowed":false,"requeued":true,"failures":4,"faults":2,"failingSince":5,"notBefore":6,"waitingWith":"e"}"#;
-        for purpose in [r#""event""#, r#""farewell""#, r#"{"recall":{"trigger":1,"gone":true,"because":"w"}}"#] {
+    fn every_field_is_read_and_written_back() {
+        let progress = r#"{"doneTriggers":{"0":"r"},"acting":null,"finished":["a"],"begunBy":"b","inDoubt":"c","conflicted":"d","stale":true,"slowed":false,"requeued":true,"failures":4,"faults":2,"failingSince":5,"notBefore":6,"delay":1,"waitingWith":"e"}"#;
+        for purpose in [r#""event""#, r#""farewell""#, r#"{"recall":{"trigger":"1","gone":true,"because":"w"}}"#] {
             let stored = format!(
-                "{{\"error\":\"e\",\"time\":7,\"number\":8,\"progress\":{progress}}}\n{}",
+                "{{\"error\":\"e\",\"time\":7,\"number\":8,\"trigger\":\"1\",\"progress\":{progress}}}\n{}",
                 entry(true, purpose)
             );
             let letter = decode_dead_letter(stored.as_bytes()).unwrap();
-            assert_eq!(letter.progress.phase, Phase::Ready { trigger: 1, is_stale: true });
+            assert_eq!(letter.progress.phase, Phase::Ready { is_stale: true });
             assert_eq!(String::from_utf8(encode_dead_letter(&letter)).unwrap(), stored);
         }
     }

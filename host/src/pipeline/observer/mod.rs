@@ -47,3 +47,12 @@ pub trait PipelineObserver: Send + Sync {
         false
     }
 }
+
+/// Reports nothing.
+pub struct Silent;
+
+impl PipelineObserver for Silent {
+    fn reached(&self, _: &Event, _: Stage) {}
+
+    fn plugin_logged(&self, _: &Event, _: &str, _: LogLine) {}
+}

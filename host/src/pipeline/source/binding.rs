@@ -54,7 +54,7 @@ impl ClusterBinding {
             Some(saved) if !may_rebind => {
                 self.state.send_replace(BindingState::Mismatch(format!(
                     "the saved state belongs to another cluster (last seen at {}) than the one now at {}; use another --state, or pass --rebaseline to start over on this one",
-                    saved.identity.server, identity.server
+                    saved.identity.address(), identity.address()
                 )));
                 return std::future::pending().await;
             }

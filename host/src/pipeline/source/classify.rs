@@ -1,7 +1,9 @@
 //! Decides which event a change to an object becomes. Live watches and offline runs share this.
 
+use serde_json::Value;
+
 use crate::model::contract::EventType;
-use crate::model::object::Object;
+use crate::model::object::{Object, finalizer_of};
 use crate::rule::Watch;
 
 /// What happened to an object, from the point of view of one watch.
@@ -35,8 +37,25 @@ pub fn classify(rule: &str, watch: &Watch, transition: Transition, object: &Obje
         Transition::Listed => Some(EventType::Existing),
         Transition::Resynced => Some(EventType::Resync),
         Transition::Updated { old: Some(old) } if !watch.is_modified(old, object) => None,
+        // The rule has had no event for the object, so its own finalizer must not cause one.
+        Transition::Updated { old: Some(old) }
+            if watch.adds_finalizer_alone && only_gained_finalizer(rule, old, object) =>
+        {
+            None
+        }
         Transition::Updated { .. } => Some(EventType::Modified),
     }
+}
+
+fn only_gained_finalizer(rule: &str, old: &Object, new: &Object) -> bool {
+    let other_fields = |object: &Object| {
+        let mut json: Value = serde_json::from_str(object.json()).ok()?;
+        json["metadata"].as_object_mut()?.retain(|name, _| name != "finalizers" && name != "resourceVersion");
+        Some(json)
+    };
+    let mut finalizers = old.finalizers();
+    finalizers.push(finalizer_of(rule));
+    new.finalizers() == finalizers && other_fields(old) == other_fields(new)
 }
 
 impl Transition<'_> {
@@ -56,10 +75,9 @@ impl Transition<'_> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::{Value, json};
+    use serde_json::json;
 
     use super::*;
-    use crate::model::object::finalizer_of;
 
     fn pod(metadata: Value, spec: u8) -> Object {
         let mut pod = json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec});

@@ -6,9 +6,10 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::informer::Informer;
 use super::registry::{Registry, SourceId, Sources, WatchSource};
-use super::stored::StoredSource;
+use super::stored::{DueSweeps, StoredSource};
 use super::subscription::{Subscriber, Subscription};
-use super::{EventSink, InformerSpec};
+use super::{EventSink, InformerSpec, handover};
+use crate::model::contract::EventType;
 use crate::rule::Watch;
 use crate::store::{Batch, StoreError, keys};
 
@@ -35,6 +36,7 @@ impl Sources {
         self.edit(|registry, batch| {
             let is_removed = |id: &SourceId| id.rule == *rule && !wanted.iter().any(|(name, _)| *name == id.name);
             for (id, source) in registry.sources.extract_if(.., |id, _| is_removed(id)) {
+                handover::abandon(&id, source.unfinished_handover(&id), batch);
                 for informer in &source.informers {
                     unsubscribe(informer, &id, batch);
                 }
@@ -42,14 +44,17 @@ impl Sources {
             }
             for (name, watch) in wanted {
                 let id = SourceId { rule: rule.clone(), name: name.clone() };
-                let stored = match registry.sources.get(&id).map(|source| &source.stored) {
+                let old = registry.sources.get(&id).map(|source| &source.stored);
+                let due = old.map(|old| sweeps_for_edit(&old.watch, watch)).unwrap_or_default();
+                let stored = match old {
                     Some(old) if old.watch == *watch => continue,
                     Some(old) if is_same_kind(&old.watch, watch) => {
                         StoredSource { watch: watch.clone(), ..old.clone() }
                     }
-                    _ => StoredSource { watch: watch.clone(), resource: None, awaits_crd: false },
+                    _ => StoredSource { watch: watch.clone(), resource: None, awaits_crd: false, handover: None },
                 };
-                self.install(registry, id, stored, sink, batch)?;
+                self.install(registry, id.clone(), stored, sink, batch)?;
+                schedule_sweeps(registry, &id, due, batch);
             }
             Ok(())
         })
@@ -57,12 +62,11 @@ impl Sources {
 
     /// Schedules a `Resync` for each of the rule's objects, with the reason `reload`.
     pub fn resync(&self, rule: &str) {
-        for (id, source) in self.registry.lock().sources_of(rule) {
-            for informer in &source.informers {
-                if let Some(subscription) = informer.state.lock().subscriptions.get_mut(id) {
-                    self.context.store.write(|batch| subscription.schedule_reload_resync(batch));
-                }
-            }
+        let mut registry = self.registry.lock();
+        let ids: Vec<_> = registry.sources_of(rule).map(|(id, _)| id.clone()).collect();
+        for id in ids {
+            let due = DueSweeps { reloaded: true, ..DueSweeps::default() };
+            self.context.store.write(|batch| schedule_sweeps(&mut registry, &id, due, batch));
         }
         self.context.notify_changed();
     }
@@ -76,6 +80,18 @@ impl Sources {
         sink: &Arc<dyn EventSink>,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
+        if let Some(old) = registry.sources.get(&id) {
+            if !old.stored.watch.has_same_selectors(&stored.watch) {
+                handover::abandon(&id, old.unfinished_handover(&id), batch);
+                stored.handover = None;
+            } else if old.stored.resource.is_none() || old.stored.resource != stored.resource {
+                stored.handover = handover::begin(&id, old, &self.context.store, batch)?;
+            }
+        }
+        if let Some(resource) = &stored.resource {
+            handover::abandon(&id, stored.handover.take_if(|handover| !handover.resource.same_kind(resource)), batch);
+        }
+
         let mut informers = Vec::new();
         let mut namespace_informer = None;
         if let Some(resource) = &stored.resource {
@@ -93,9 +109,10 @@ impl Sources {
             sink: sink.clone(),
             namespace_informer: namespace_informer.clone(),
             predates_crd: stored.awaits_crd,
+            store: self.context.store.clone(),
         });
         for informer in &informers {
-            let subscription = Subscription::open(subscriber.clone(), informer, batch)?;
+            let subscription = Subscription::open(subscriber.clone(), informer, stored.handover.as_ref(), batch)?;
             informer.state.lock().subscriptions.insert(id.clone(), subscription);
         }
         if let Some(old) = registry.sources.remove(&id) {
@@ -107,8 +124,9 @@ impl Sources {
         }
 
         if stored.resource.is_some() {
-            // The subscriptions have stored `predates_crd`. One that is added later takes an ordinary baseline.
+            // The subscriptions have stored these. One that is added later takes an ordinary baseline.
             stored.awaits_crd = false;
+            stored.handover = None;
         }
         batch.put_json(id.store_key(), &stored);
         let resolver = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_resolved(id.clone())));
@@ -122,6 +140,28 @@ impl Sources {
         };
         registry.sources.insert(id, source);
         Ok(())
+    }
+}
+
+/// Returns the sweeps that give the objects which are already there what an edit has added to their watch.
+fn sweeps_for_edit(old: &Watch, new: &Watch) -> DueSweeps {
+    DueSweeps {
+        reloaded: false,
+        existing: new.wants(EventType::Existing) && !old.wants(EventType::Existing),
+        finalizers: new.adds_finalizer_alone && !old.adds_finalizer_alone,
+    }
+}
+
+fn schedule_sweeps(registry: &mut Registry, id: &SourceId, due: DueSweeps, batch: &mut Batch) {
+    let Some(source) = registry.sources.get_mut(id) else { return };
+    if let Some(handover) = &mut source.stored.handover {
+        handover.due.add(due);
+        batch.put_json(id.store_key(), &source.stored);
+    }
+    for informer in &source.informers {
+        if let Some(subscription) = informer.state.lock().subscriptions.get_mut(id) {
+            subscription.schedule_sweeps(due, batch);
+        }
     }
 }
 

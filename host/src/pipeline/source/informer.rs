@@ -69,7 +69,7 @@ impl StoredInformer {
         keys::objects(&self.generation)
     }
 
-    fn store_key(&self, object_key: &str) -> String {
+    pub fn store_key(&self, object_key: &str) -> String {
         keys::object(&self.generation, object_key)
     }
 }
@@ -255,6 +255,13 @@ impl Informer {
     }
 
     pub fn set_kind_missing(&self, message: String) {
+        let state = self.state.lock();
+        if !state.kind_missing {
+            for reader in state.readers.values() {
+                self.context.store.write(|batch| reader.clone().on_cache_retired(&self.id, batch));
+            }
+        }
+        drop(state);
         self.set_health(Health::Waiting(message), true);
     }
 
@@ -309,7 +316,7 @@ impl Informer {
         let store = &self.context.store;
         if *synced {
             for subscription in subscriptions.values_mut() {
-                subscription.start_due_work(stored.max_resource_version, store);
+                subscription.start_due_work(stored);
             }
         }
 
@@ -325,11 +332,13 @@ impl Informer {
             for (store_key, bytes) in store.page(&prefix, &after, CHUNK_OBJECTS, true)? {
                 objects.push(self.decode(&store_key, bytes)?);
             }
-            store.write(|batch| subscription.sweep_chunk(&objects, batch));
+            let mut batch = Batch::default();
+            subscription.sweep_chunk(&objects, stored, &mut batch)?;
+            store.stage(batch);
             return Ok(NextWork::Now);
         }
 
-        match subscriptions.values().filter_map(Subscription::next_resync).min() {
+        match subscriptions.values().filter_map(Subscription::next_due).min() {
             Some(due) if *synced => Ok(NextWork::At(due)),
             _ => Ok(NextWork::None),
         }

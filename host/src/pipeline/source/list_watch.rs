@@ -25,6 +25,8 @@ const MAX_UNREPORTED_FAILURES: u32 = 2;
 const REPLAY_IDLE_TIMEOUT: Duration = Duration::from_millis(500);
 /// A watch that ends sooner, with no event, counts as a failure.
 const MIN_WATCH_DURATION: Duration = Duration::from_millis(900);
+/// After this many watches in a row that got no further than the cursor, the informer lists again.
+const MAX_STALLED_WATCHES: u32 = 5;
 /// After a list of this many objects, freed memory is returned to the operating system.
 const LARGE_LIST_OBJECTS: usize = 500;
 
@@ -57,11 +59,11 @@ enum ListWatchError {
 /// |         ends with events +-> watch -------------------+     |
 /// |                          +---+ | ^--------------------------+
 /// |                                | an error, here or in any other step
-/// +---------- back off <-----------+   404 or 410: drop the cursor
+/// +---------- back off <-----------+   404, 410 or stalled watches: drop the cursor
 ///                                      etcd restored: reset the informer
 /// ```
 pub async fn run(informer: Arc<Informer>) -> Result<(), StoreError> {
-    let mut list_watch = ListWatch { informer, failures: 0 };
+    let mut list_watch = ListWatch { informer, failures: 0, stalled_watches: 0 };
     loop {
         let Err(error) = list_watch.connect().await;
         let delay = list_watch.recover(error)?;
@@ -73,6 +75,8 @@ struct ListWatch {
     informer: Arc<Informer>,
     /// Failures since the watch last worked.
     failures: u32,
+    /// Watches from the current cursor that were empty or unreadable. A proxy may end one that way in place of a 410.
+    stalled_watches: u32,
 }
 
 /// How a watch that ended without an error went.
@@ -123,6 +127,12 @@ impl ListWatch {
     fn recover(&mut self, error: ListWatchError) -> Result<Duration, StoreError> {
         self.failures += 1;
         self.informer.state.lock().synced = false;
+        if matches!(
+            error,
+            ListWatchError::EmptyWatch | ListWatchError::Api(ApiError::Garbled(_) | ApiError::TooLarge(_))
+        ) {
+            self.count_stalled_watch();
+        }
         match error {
             ListWatchError::Store(error) => return Err(error),
             ListWatchError::Api(error) => {
@@ -143,6 +153,16 @@ impl ListWatch {
             }
         }
         Ok(retry_delay(self.failures, None))
+    }
+
+    fn count_stalled_watch(&mut self) {
+        self.stalled_watches += 1;
+        if self.stalled_watches >= MAX_STALLED_WATCHES && self.informer.stored().cursor.is_some() {
+            let selection = &self.informer.spec.selection;
+            tracing::info!("the watch of {selection} gets no further than its cursor; listing them and comparing");
+            self.stalled_watches = 0;
+            self.informer.update(|stored| stored.cursor = None);
+        }
     }
 
     fn recover_from_api_error(&self, error: &ApiError) {
@@ -305,6 +325,7 @@ impl ListWatch {
             self.record_event(event)?;
             informer.record_contact();
             received += 1;
+            self.stalled_watches = 0;
             if is_replaying && informer.stored().max_resource_version >= latest {
                 is_replaying = false;
                 self.set_caught_up();
@@ -318,6 +339,7 @@ impl ListWatch {
         }
         informer.record_contact();
         self.failures = 0;
+        self.stalled_watches = 0;
         Ok(if received == 0 { WatchEnd::Silent } else { WatchEnd::WithEvents })
     }
 

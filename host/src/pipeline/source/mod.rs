@@ -25,8 +25,10 @@ mod change;
 mod checksums;
 mod classify;
 mod configure;
+mod handover;
 mod informer;
 mod list_watch;
+mod origin;
 mod read_cache;
 mod registry;
 mod resolve;
@@ -44,6 +46,7 @@ use tokio::sync::watch;
 pub use self::binding::ClusterBinding;
 pub use self::change::Change;
 pub use self::classify::{Transition, classify};
+pub use self::origin::{OriginError, was_saved_in};
 pub use self::read_cache::ReadCache;
 pub use self::registry::Sources;
 pub use self::schedule::{event_without_object, run_schedule};
@@ -97,11 +100,17 @@ pub trait EventSink: Send + Sync {
         self.enqueue(source_event, batch);
     }
 
+    /// Takes an object that is to get the rule's finalizer, though the source wants no event for it.
+    fn enqueue_for_finalizer(self: Arc<Self>, _object: SourceEvent, _batch: &mut Batch) {}
+
     /// Called for every `Deleted` or `Left`: after `enqueue`, or alone if the source does not want the event.
     fn on_object_gone(self: Arc<Self>, _removal: SourceEvent, _batch: &mut Batch) {}
 
     /// Called for every change in one of the rule's read caches.
     fn on_cache_change(self: Arc<Self>, _cache_id: &str, _change: &Change, _batch: &mut Batch) {}
+
+    /// Called when the cluster stops serving the version of a kind that one of the rule's read caches has.
+    fn on_cache_retired(self: Arc<Self>, _cache_id: &str, _batch: &mut Batch) {}
 
     /// Whether the rule still needs the changes of a read cache, which keeps an idle cache running.
     fn depends_on(&self, _cache_id: &str) -> bool {

@@ -69,7 +69,9 @@ impl Sources {
                     return Ok(ReadCache(informer.clone()));
                 }
                 if let Health::Waiting(message) = &state.health {
-                    return Err(Failure::unavailable(message));
+                    // The permission review decides whether a missing permission is the cause.
+                    let forbidden_in = informer.spec.selection.namespace.clone();
+                    return Err(Failure { forbidden_in, ..Failure::unavailable(message) });
                 }
             }
             let _ = tokio::time::timeout(LIST_POLL_INTERVAL, changes.changed()).await;
@@ -100,6 +102,17 @@ impl Sources {
             }
             Ok(())
         })
+    }
+
+    /// Returns the ids of the rule's read caches whose version of their kind the cluster does not serve.
+    pub fn retired_read_caches(&self, rule: &Arc<str>) -> Vec<String> {
+        let registry = self.registry.lock();
+        let first = CacheId { rule: rule.clone(), informer_id: String::new() };
+        let of_rule = registry.read_caches.range(first..).take_while(|(id, _)| id.rule == *rule);
+        of_rule
+            .filter(|(_, cache)| cache.informer.state.lock().kind_missing)
+            .map(|(id, _)| id.informer_id.clone())
+            .collect()
     }
 
     /// Closes all of a rule's read caches.

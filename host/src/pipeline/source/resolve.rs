@@ -24,7 +24,7 @@ impl Sources {
                 continue;
             };
             if let Some(resource) = &source.resource {
-                cluster.forget(resource);
+                cluster.forget(&resource.api_version);
             }
             let resolved = match binding.verify().await {
                 Ok(_) => cluster.resolve(source.watch.api_version(), &source.watch.kind).await,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use serde_json::{Value, json};
 
 use super::stored::StoredSchedule;
@@ -15,6 +15,9 @@ use crate::util::{clock, digest};
 
 /// Timers stop while a machine is suspended, so the wall clock is read at least this often.
 const CLOCK_POLL_INTERVAL: Duration = Duration::from_secs(30);
+/// A clock that goes back by less than this repeats no run. One that goes back further has been corrected, and the
+/// schedule must not wait for the wrong time to come again.
+const MAX_CLOCK_STEP: SignedDuration = SignedDuration::from_hours(3);
 
 /// Builds an event of a schedule, webhook or startup source. `occurrence` makes its id differ from the source's others.
 pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, data: Value) -> SourceEvent {
@@ -48,6 +51,11 @@ pub async fn run_schedule(
     while let Some(next) = schedule.next_after(done) {
         store.wait_for_capacity().await;
         let now = Timestamp::now();
+        if done.duration_since(now) > MAX_CLOCK_STEP {
+            done = now;
+            store.write(|batch| batch.put_json(key.clone(), &record(done)));
+            continue;
+        }
         if next > now {
             tokio::time::sleep(next.duration_since(now).unsigned_abs().min(CLOCK_POLL_INTERVAL)).await;
             continue;

@@ -1,7 +1,7 @@
 //! The records that sources keep in the store.
 //!
-//! Their serialised names are the stored format, and must not change. Unknown fields are ignored, so that a rollback
-//! can read what a later version wrote. A new field needs a default.
+//! Their serialised names are the stored format, and must not change. Unknown fields are ignored, and a new field
+//! needs a default.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,6 +35,48 @@ pub struct StoredSource {
     /// The cluster did not have the kind when the source started, so the first list gives `Added`, not `Existing`.
     #[serde(rename = "awaited")]
     pub awaits_crd: bool,
+    /// Set while the source has left one version of its kind, and not yet resolved the next.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
+}
+
+/// Describes the objects that a source last knew in another version of its kind; see [`super::handover`].
+#[derive(Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Handover {
+    /// A nonce in the store keys of those objects.
+    pub id: String,
+    pub resource: Arc<Resource>,
+    /// The [`StoredBinding::epoch`] in which they were seen.
+    pub epoch: Option<String>,
+    /// The highest resource version among them.
+    pub max_resource_version: u64,
+    /// The namespaces, of those that the source lists by name, in which it had no baseline yet.
+    pub without_baseline: BTreeSet<String>,
+    /// What the next subscriptions still owe the rule.
+    pub due: DueSweeps,
+}
+
+/// The sweeps that an edit of the rule has called for, and that have not begun.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct DueSweeps {
+    /// A `Resync` for each object, after a reload.
+    pub reloaded: bool,
+    /// An `Existing` for each object, after `events` has gained that type.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub existing: bool,
+    /// The finalizer for each object, if the watch adds that without an event.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub finalizers: bool,
+}
+
+impl DueSweeps {
+    pub fn add(&mut self, more: Self) {
+        self.reloaded |= more.reloaded;
+        self.existing |= more.existing;
+        self.finalizers |= more.finalizers;
+    }
 }
 
 /// The stored form of a [`Watch`], whose own form is the user's schema and refuses unknown fields.
@@ -53,11 +95,14 @@ struct StoredWatch {
     resync: Option<String>,
     metadata_only: bool,
     secret_data: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    adds_finalizer_alone: bool,
 }
 
 impl StoredWatch {
     fn of(watch: &Watch) -> serde_json::Result<Self> {
-        serde_json::from_value(serde_json::to_value(watch)?)
+        let written = serde_json::from_value(serde_json::to_value(watch)?)?;
+        Ok(Self { adds_finalizer_alone: watch.adds_finalizer_alone, ..written })
     }
 }
 
@@ -72,8 +117,12 @@ pub fn selection_digest(rule: &Rule) -> String {
 }
 
 fn deserialize_watch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Watch, D::Error> {
-    let stored = StoredWatch::deserialize(deserializer)?;
-    serde_json::to_value(stored).and_then(serde_json::from_value).map_err(de::Error::custom)
+    let mut stored = StoredWatch::deserialize(deserializer)?;
+    // The user's schema has no such field.
+    let adds_finalizer_alone = std::mem::take(&mut stored.adds_finalizer_alone);
+    let mut watch: Watch = serde_json::to_value(stored).and_then(serde_json::from_value).map_err(de::Error::custom)?;
+    watch.adds_finalizer_alone = adds_finalizer_alone;
+    Ok(watch)
 }
 
 /// How far an informer has got. It is saved with every change.
@@ -110,13 +159,17 @@ pub struct StoredSubscription {
     pub namespaces: BTreeSet<String>,
     pub sweep: Option<Sweep>,
     pub next_resync: Option<Millis>,
-    /// The rule has been reloaded, and is still to be given a `Resync` for each object.
-    pub reloaded: bool,
+    #[serde(flatten)]
+    pub due: DueSweeps,
+    /// Set until the informer's objects have been compared with those that the source knew before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handover: Option<Handover>,
 }
 
 /// A pass over an informer's stored objects, in the order of their keys, that gives an event for each.
 #[derive(Serialize, Deserialize)]
 pub struct Sweep {
+    /// `Modified` stands for the comparison of a handover, and `Deleting` for a sweep that only adds finalizers.
     #[serde(rename = "type")]
     pub type_: EventType,
     /// Set for a `Resync`.
@@ -188,7 +241,7 @@ mod tests {
     /// A field that `StoredWatch` lacks would be lost at each restart.
     #[test]
     fn every_field_of_a_watch_is_stored() {
-        let source = StoredSource { watch: Watch::default(), resource: None, awaits_crd: false };
+        let source = StoredSource { watch: Watch::default(), resource: None, awaits_crd: false, handover: None };
         assert_eq!(serde_json::to_value(&source).unwrap()["watch"], serde_json::to_value(&source.watch).unwrap());
     }
 }

@@ -29,6 +29,11 @@ pub struct Reference {
 }
 
 impl Reference {
+    /// Returns the reference without its tag and digest.
+    pub fn repository(&self) -> String {
+        format!("{SCHEME}{}/{}", self.host, self.name)
+    }
+
     pub(super) fn digest_or_tag(&self) -> &str {
         self.digest.as_deref().or(self.tag.as_deref()).unwrap_or("latest")
     }

@@ -35,6 +35,10 @@ impl Literal {
         Ok(Self { template, written: written.clone() })
     }
 
+    pub fn written(&self) -> &Value {
+        &self.written
+    }
+
     /// Whether the action creates a Kubernetes Event.
     pub fn records_event(&self) -> bool {
         self.written.get("kubeEvent").is_some()

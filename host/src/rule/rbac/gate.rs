@@ -1,16 +1,19 @@
 //! Pauses a running rule's deliveries while the host lacks an RBAC permission that the rule needs.
+//! A permission that is missing in one namespace pauses only what needs that namespace.
 //!
 //! Each version of a rule is reviewed when it loads, and again after a 403 on a resource that it needs.
 //! Reviews are polled only while a permission is missing or the last review failed. A failed review pauses
 //! nothing, since the API server still authorizes each request.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::missing::namespace_advice;
 use super::{Kinds, MissingPermissions, Permissions, Reviewer, kinds_of, required_by, required_with_events};
 use crate::k8s::{ApiError, KindError};
 use crate::model::failure::{Failure, FailureKind};
@@ -62,6 +65,8 @@ struct Shared {
     status: watch::Sender<ReviewStatus>,
     /// Asks the task for another review.
     recheck: Notify,
+    /// The state has changed since [`PermissionGate::take_change`].
+    has_changed: AtomicBool,
 }
 
 /// The version of the rule that is being reviewed. Dropping this stops the reviews.
@@ -96,7 +101,18 @@ impl PermissionGate {
             *current = Some(self.start_reviews(rule.clone(), reviewer, reads_only));
         }
         let status = self.shared.status.borrow();
-        (status.reviewed_at.is_some() && status.state == PermissionState::Granted).then_some(rule)
+        let may_deliver = status.state == PermissionState::Granted
+            || status.missing().is_some_and(|missing| !missing.is_cluster_wide);
+        (status.reviewed_at.is_some() && may_deliver).then_some(rule)
+    }
+
+    pub fn lacks_write_in(&self, namespace: &str) -> bool {
+        self.shared.status.borrow().missing().is_some_and(|missing| missing.unwritable_namespaces.contains(namespace))
+    }
+
+    /// Returns whether the missing permissions have changed since the last call.
+    pub fn take_change(&self) -> bool {
+        self.shared.has_changed.swap(false, Ordering::Relaxed)
     }
 
     fn start_reviews(&self, rule: Arc<Rule>, reviewer: &Arc<Reviewer>, reads_only: bool) -> ReviewedVersion {
@@ -129,9 +145,6 @@ impl PermissionGate {
     }
 
     /// Whether the rule turns out to lack a permission, in which case `failure` does not count against its event.
-    ///
-    /// This goes by the 403s that the client has received and not by `failure`, because a plugin may report a
-    /// failed query in any form.
     pub async fn is_permission_failure(&self, failure: &Failure, reviewer: &Reviewer) -> bool {
         if !matches!(failure.kind, FailureKind::Unavailable | FailureKind::Fault) {
             return false;
@@ -141,19 +154,32 @@ impl PermissionGate {
         if failure.event_forbidden {
             self.shared.status.send_modify(|status| status.plugin_records_events = true);
         }
-        if failure.event_forbidden || status.borrow().is_stale(reviewer) {
+        if status.borrow().explains(failure) {
+            return true;
+        }
+        // While a namespace stays forbidden, the last review is always stale. Other failures must not wait for the next.
+        let may_be_forbidden = failure.forbidden_in.is_some() || status.borrow().missing().is_none();
+        if failure.event_forbidden || (may_be_forbidden && status.borrow().is_stale(reviewer)) {
             self.shared.recheck.notify_one();
-            let reviewed = status.wait_for(|status| status.lacks_permissions() || status.reviewed_at >= Some(now));
+            let reviewed = status.wait_for(|status| status.explains(failure) || status.reviewed_at >= Some(now));
             // The review never comes if the rule is unloaded meanwhile.
             let _ = tokio::time::timeout(2 * REVIEW_TIMEOUT, reviewed).await;
         }
-        status.borrow().lacks_permissions()
+        status.borrow().explains(failure)
     }
 }
 
 impl ReviewStatus {
-    fn lacks_permissions(&self) -> bool {
-        matches!(self.state, PermissionState::Missing(_))
+    fn missing(&self) -> Option<&MissingPermissions> {
+        if let PermissionState::Missing(missing) = &self.state { Some(missing) } else { None }
+    }
+
+    /// Whether a missing permission may be the cause of `failure`.
+    fn explains(&self, failure: &Failure) -> bool {
+        self.missing().is_some_and(|missing| {
+            missing.is_cluster_wide
+                || failure.forbidden_in.as_ref().is_some_and(|name| missing.namespaces.contains(name))
+        })
     }
 
     /// Whether there has been no review, or a 403 since the last one may have been for a required permission.
@@ -278,6 +304,7 @@ impl ReviewTask {
             if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds)) {
                 report.message += "; a plugin returns `kubeEvent`, which `kreflex rbac` covers only if `allow` has {kind: Event, verbs: [create]}";
             }
+            report.message += &namespace_advice(&self.rule, &kinds, &required, &missing);
             PermissionState::Missing(Arc::new(report))
         };
         self.missing = missing;
@@ -291,11 +318,14 @@ impl ReviewTask {
                 PermissionState::Missing(report) if state != status.state => {
                     tracing::warn!(%rule, manifest = report.manifest.as_deref(), "waiting: {}", report.message);
                 }
-                PermissionState::Granted if status.lacks_permissions() => {
+                PermissionState::Granted if status.missing().is_some() => {
                     tracing::info!(%rule, "no longer waiting for permissions");
-                    status.regained_at = clock::now();
                 }
                 _ => {}
+            }
+            if status.missing().is_some() && state != status.state {
+                status.regained_at = clock::now();
+                self.shared.has_changed.store(true, Ordering::Relaxed);
             }
             status.state = state;
             status.reviewed_at = Some(began);

@@ -1,8 +1,12 @@
 //! Reports which permissions a rule lacks, and how to grant them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
-use super::{Permissions, Subject, manifest};
+use super::required::watched_kind;
+use super::{Kinds, Permissions, Subject, manifest};
+use crate::model::kinds::Resource;
+use crate::model::object::finalizer_of;
+use crate::rule::Rule;
 use crate::util::text;
 
 /// How many resources a message names before it only counts the rest.
@@ -13,6 +17,12 @@ pub struct MissingPermissions {
     pub message: String,
     /// Roles and bindings that grant the permissions. `None` if the subject is unknown.
     pub manifest: Option<String>,
+    /// One of them is not confined to a namespace.
+    pub(super) is_cluster_wide: bool,
+    /// The namespaces in which any is missing.
+    pub(super) namespaces: BTreeSet<String>,
+    /// The namespaces in which a permission to write is missing.
+    pub(super) unwritable_namespaces: BTreeSet<String>,
 }
 
 impl MissingPermissions {
@@ -31,7 +41,14 @@ impl MissingPermissions {
         if manifest.is_none() {
             message += "; `kreflex rbac` prints the roles to grant";
         }
-        Self { message, manifest }
+        let writes = missing.iter().filter(|permission| !permission.is_read());
+        Self {
+            message,
+            manifest,
+            is_cluster_wide: lacks_any_in(&None),
+            namespaces: missing.iter().filter_map(|permission| permission.namespace.clone()).collect(),
+            unwritable_namespaces: writes.filter_map(|permission| permission.namespace.clone()).collect(),
+        }
     }
 }
 
@@ -50,4 +67,40 @@ fn list(missing: &Permissions) -> String {
         parts.push(format!("reach {} more", verbs.len() - MAX_LISTED_RESOURCES));
     }
     parts.join(", nor ")
+}
+
+/// Returns what an operator must do if the permissions are missing because their namespace is being deleted.
+pub(super) fn namespace_advice(rule: &Rule, kinds: &Kinds, required: &Permissions, missing: &Permissions) -> String {
+    let mut advice = String::new();
+    let lacks_any_in = |namespace: &Option<String>| missing.iter().any(|permission| permission.namespace == *namespace);
+    if lacks_any_in(&None) {
+        return advice;
+    }
+    if required.iter().any(|permission| !lacks_any_in(&permission.namespace)) {
+        advice += "; other namespaces are still served, and one that has been deleted can be taken out of the rule";
+    }
+    let mut commands = BTreeSet::new();
+    for resource in rule.watches().filter(|_| rule.finalizer).filter_map(|watch| kinds.get(&watched_kind(watch))) {
+        for permission in missing {
+            if let Some(namespace) = &permission.namespace
+                && (permission.verb, permission.group.as_str(), &permission.plural)
+                    == ("patch", resource.group(), &resource.plural)
+            {
+                let Resource { kind, api_version, .. } = &**resource;
+                commands.insert(format!(
+                    "`kreflex release {} --kind {kind} --api-version {api_version} --namespace {namespace}`",
+                    rule.name
+                ));
+            }
+        }
+    }
+    if !commands.is_empty() {
+        let commands: Vec<_> = commands.into_iter().take(MAX_LISTED_RESOURCES).collect();
+        advice += &format!(
+            "; the finalizer {} keeps such a namespace from finishing its deletion, and {} takes it off without the cleanup",
+            finalizer_of(&rule.name),
+            commands.join(" or ")
+        );
+    }
+    advice
 }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::permission::{Permissions, ResourceScope, minimize};
 use crate::model::kinds::Resource;
-use crate::rule::{Allow, Literal, Rule, Trigger, Verb, Watch};
+use crate::rule::{Allow, Literal, Rule, Trigger, TriggerKind, Verb, Watch};
 
 const LIST_AND_WATCH: &[&str] = &["list", "watch"];
 
@@ -19,7 +19,7 @@ pub struct KindName<'a> {
 /// The resource that each kind name resolves to. A kind that is absent requires no permissions.
 pub type Kinds<'a> = BTreeMap<KindName<'a>, Arc<Resource>>;
 
-fn watched_kind(watch: &Watch) -> KindName<'_> {
+pub(super) fn watched_kind(watch: &Watch) -> KindName<'_> {
     KindName { api_version: watch.api_version(), kind: &watch.kind }
 }
 
@@ -28,9 +28,9 @@ fn allowed_kind(entry: &Allow) -> KindName<'_> {
 }
 
 fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
-    rule.triggers.iter().flat_map(|trigger| match trigger {
-        Trigger::Actions(literals) => literals.as_slice(),
-        Trigger::Plugin(_) => &[],
+    rule.triggers.iter().flat_map(|trigger| match &trigger.kind {
+        TriggerKind::Actions(literals) => literals.as_slice(),
+        TriggerKind::Plugin(_) => &[],
     })
 }
 
@@ -103,8 +103,7 @@ fn watched_by(watch: &Watch, kinds: &Kinds) -> Option<ResourceScope> {
 /// Returns the only namespaces that the rule can write in, if its text proves that. It does if every source is
 /// a watch of named namespaces, and every action is literal and stays in its event's namespace.
 fn namespaces_written(rule: &Rule, kinds: &Kinds) -> Option<Vec<String>> {
-    let stays_in_namespace =
-        |trigger: &Trigger| matches!(trigger, Trigger::Actions(all) if all.iter().all(Literal::stays_in_namespace));
+    let stays_in_namespace = |trigger: &Trigger| matches!(&trigger.kind, TriggerKind::Actions(all) if all.iter().all(Literal::stays_in_namespace));
     if rule.sources.iter().any(|source| source.watch().is_none()) || !rule.triggers.iter().all(stays_in_namespace) {
         return None;
     }

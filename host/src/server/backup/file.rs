@@ -9,8 +9,8 @@ use ring::digest::{Context, SHA256};
 use serde::{Deserialize, Serialize};
 use tempfile::TempDir;
 
-use super::records::{BatchWriter, for_each_record};
 use crate::model::names::Shard;
+use crate::store::bulk::{BatchWriter, for_each_record};
 use crate::store::{FORMAT_VERSION, Scratch, Sqlite, Store, keys};
 use crate::util::text_file;
 
@@ -31,21 +31,18 @@ enum ExportLine {
 
 pub struct Writer<W: Write> {
     output: BufWriter<W>,
-    /// `None` until the first line.
-    digest: Option<Context>,
+    digest: Context,
     rules: usize,
 }
 
 impl<W: Write> Writer<W> {
-    pub fn new(output: W) -> Self {
-        Self { output: BufWriter::new(output), digest: None, rules: 0 }
+    pub fn new(output: W, format: u32) -> anyhow::Result<Self> {
+        let mut writer = Self { output: BufWriter::new(output), digest: Context::new(&SHA256), rules: 0 };
+        writer.write(&ExportLine::KreflexState(format))?;
+        Ok(writer)
     }
 
     pub fn write_shard(&mut self, shard: &Shard, store: &dyn Store) -> anyhow::Result<()> {
-        if self.digest.is_none() {
-            self.digest = Some(Context::new(&SHA256));
-            self.write(&ExportLine::KreflexState(FORMAT_VERSION))?;
-        }
         self.write(&ExportLine::Shard(shard.clone()))?;
         for_each_record(store, "", |key, value| {
             if key.starts_with(keys::RULES) {
@@ -60,17 +57,14 @@ impl<W: Write> Writer<W> {
 
     /// Writes the checksum, and returns the number of rules.
     pub fn finish(mut self) -> anyhow::Result<usize> {
-        let digest = self.digest.take().context("there is no state to export")?;
-        self.write(&ExportLine::Sha256(hex::encode(digest.finish())))?;
+        self.write(&ExportLine::Sha256(hex::encode(self.digest.clone().finish())))?;
         self.output.flush().context("cannot write the export")?;
         Ok(self.rules)
     }
 
     fn write(&mut self, line: &ExportLine) -> anyhow::Result<()> {
         let line = serde_json::to_string(line)?;
-        if let Some(digest) = &mut self.digest {
-            digest.update(line.as_bytes());
-        }
+        self.digest.update(line.as_bytes());
         writeln!(self.output, "{line}").context("cannot write the export")
     }
 }

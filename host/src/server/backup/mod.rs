@@ -2,7 +2,6 @@
 
 mod file;
 mod plan;
-mod records;
 
 use std::io::{Read, Write};
 use std::path::Path;
@@ -13,27 +12,28 @@ use bytes::Bytes;
 use tempfile::TempDir;
 
 use self::plan::Plan;
-use self::records::{BatchWriter, MAX_ATTEMPTS, RETRY_DELAY, for_each_record};
 use crate::model::names::Shard;
 use crate::server::replica::Catalog;
 use crate::server::replica::tunnel::{self, Target};
 use crate::server::state_location::StateLocation;
+use crate::store::bulk::{BatchWriter, MAX_ATTEMPTS, RETRY_DELAY, for_each_record};
 use crate::store::jetstream::{JetStream, WriterClaim};
 use crate::store::nats::{Nats, Stream};
-use crate::store::{HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
+use crate::store::{self, HALF_IMPORTED, Scratch, Sqlite, Store, StoreError, jetstream, keys};
 
 /// How long an import waits for a running replica to respond.
 const REPLICA_PROBE_TIMEOUT: Duration = Duration::from_secs(3);
 const NOT_EMPTY: &str = "there is state there already; add --replace to delete it, or import somewhere else";
 
-/// Writes a consistent snapshot of each shard to `output`. Returns the number of rules.
+/// Writes a consistent snapshot of each shard to `output`, in the format that the state has. Returns the number of rules.
 pub async fn export(location: &StateLocation, output: impl Write) -> anyhow::Result<usize> {
-    let mut writer = file::Writer::new(output);
     match location {
         StateLocation::Directory(directory) => {
             let store = Sqlite::open_snapshot(directory)?;
             ensure!(store.get(keys::IMPORTING)?.is_none(), HALF_IMPORTED);
+            let mut writer = file::Writer::new(output, store::format_of(&store)?)?;
             writer.write_shard(&Shard::default(), &store)?;
+            writer.finish()
         }
         StateLocation::Nats(location) => {
             let nats = location.connect().await?;
@@ -44,13 +44,14 @@ pub async fn export(location: &StateLocation, output: impl Write) -> anyhow::Res
                 !catalog.shards.is_empty(),
                 "there is no state there; give the --instance-id that the replicas run with"
             );
+            let mut writer = file::Writer::new(output, catalog.format())?;
             for shard in &catalog.shards {
                 let (copy, _directory) = download_shard(&nats, shard, &scratch).await?;
                 writer.write_shard(shard, &copy)?;
             }
+            writer.finish()
         }
     }
-    writer.finish()
 }
 
 /// Replays a shard's log into a temporary store.
@@ -73,6 +74,10 @@ pub async fn import(input: impl Read, location: &StateLocation, replace: bool) -
     let scratch = Scratch::new()?;
     let read_plan = || {
         let (sources, directories): (Vec<_>, Vec<_>) = file::read(input, &scratch)?.into_iter().unzip();
+        // The shards of one export can be in different formats, and the plan may merge them.
+        for source in &sources {
+            store::migrate(source)?;
+        }
         anyhow::Ok((Plan::new(sources, location.is_nats())?, directories))
     };
     match location {

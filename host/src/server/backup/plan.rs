@@ -11,8 +11,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::records::{BatchWriter, for_each_record};
 use crate::model::names::Shard;
+use crate::store::bulk::{BatchWriter, for_each_record};
 use crate::store::{Sqlite, Store, keys};
 
 /// What an import needs of a rule's record, which the supervisor stores at [`keys::rule`].

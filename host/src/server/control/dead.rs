@@ -103,7 +103,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
                 continue;
             }
             (Task::List, _) | (Task::Retry, None) => {}
-            (Task::Retry, Some(runtime)) => runtime.journal.retry_dead_letter(letter, &mut batch),
+            (Task::Retry, Some(runtime)) => runtime.retry_dead_letter(letter, &mut batch),
             (Task::Drop, Some(runtime)) => runtime.journal.drop_dead_letter(&summary.id, &mut batch),
             (Task::Drop, None) => batch.delete(key),
         }

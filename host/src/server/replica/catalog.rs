@@ -14,7 +14,7 @@ const MAX_CONFLICTS: usize = 100;
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Catalog {
-    /// The format version of this document, the logs and their records.
+    /// The newest format that this document or any log may have. A replica that reads only older ones stops.
     format: u32,
     #[serde(rename = "home")]
     pub lease_location: Option<LeaseLocation>,
@@ -89,6 +89,10 @@ impl Catalog {
             ))),
             None => serde_json::from_value(document).map_err(damaged),
         }
+    }
+
+    pub fn format(&self) -> u32 {
+        self.format
     }
 
     pub fn check_not_importing(&self) -> Result<(), String> {

@@ -139,11 +139,15 @@ impl NatsConnection {
 fn bind_catalog(catalog: &mut Catalog, leases: &LeaseLocation, rebaseline: bool) -> Result<(), String> {
     catalog.check_not_importing()?;
     match &catalog.lease_location {
-        Some(saved) if saved.namespace == leases.namespace && !saved.cluster.differs_from(&leases.cluster) => {}
+        Some(saved) if saved.namespace == leases.namespace && !saved.cluster.differs_from(&leases.cluster) => {
+            let cluster = leases.cluster.clone().completed_by(&saved.cluster);
+            catalog.lease_location = Some(LeaseLocation { cluster, ..leases.clone() });
+        }
         Some(saved) if !rebaseline => {
             return Err(format!(
                 "the state in NATS belongs to replicas in another cluster or namespace (the namespace {} at {}); use another --instance-id, or stop those and pass --rebaseline to take it over",
-                saved.namespace, saved.cluster.server
+                saved.namespace,
+                saved.cluster.address()
             ));
         }
         _ => catalog.lease_location = Some(leases.clone()),

@@ -92,7 +92,10 @@ impl Worker {
             let Some(store) = self.stop.run_until_cancelled(JetStream::open(claim, local_copy)).await else {
                 return Ok(());
             };
-            let store = BufferedStore::open(Box::new(store?), self.replica.settings.state_limit)?;
+            let store = store?;
+            // Commits block on a runtime of their own, which cannot start inside this one.
+            let store = tokio::task::spawn_blocking(|| crate::store::migrate(&store).map(|()| store)).await??;
+            let store = BufferedStore::open(Box::new(store), self.replica.settings.state_limit)?;
             let guard = StoreGuard { worker: &self, store };
             self.run_host(&guard.store).await
         }));

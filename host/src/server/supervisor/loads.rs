@@ -17,7 +17,7 @@ const MAX_RETRY_DELAY: Duration = Duration::from_secs(60);
 pub struct Loaded {
     pub name: Arc<str>,
     pub fingerprint: String,
-    pub rule: Result<Arc<Rule>, Diagnostic>,
+    pub rule: Result<Rule, Diagnostic>,
 }
 
 struct Pulled {

@@ -16,7 +16,7 @@ use super::slot::{RuleRecord, Slot};
 use super::{Options, rule_tasks};
 use crate::pipeline::observer::RuleObserver;
 use crate::pipeline::runtime::RuleRuntime;
-use crate::pipeline::services::Services;
+use crate::pipeline::services::{LoadedRules, Services};
 use crate::pipeline::worker::Worker;
 use crate::plugin::Runtime;
 use crate::rule::cel::Expression;
@@ -133,6 +133,7 @@ impl RuleSet {
                 self.slot_for(&mut rules, &name, &error.file)?.reject(error);
             }
         }
+        let elsewhere = scan.shards.keys().filter(|name| !rules.slots.contains_key(name.as_str())).cloned().collect();
         for (name, shard) in scan.shards {
             if let Some(slot) = rules.slots.get_mut(&*name) {
                 slot.update_record(|record| record.shard = shard);
@@ -153,6 +154,9 @@ impl RuleSet {
                 None => self.mark_vanished(slot),
             }
         }
+        let here =
+            rules.slots.iter().filter(|(_, slot)| slot.record().vanished.is_none()).map(|(name, _)| name.to_string());
+        *self.services.loaded_rules.lock() = LoadedRules { here: here.collect(), elsewhere };
         unnamed_errors.retain(|error| !attributed.contains(error));
         loads.retain_pulls(|name| rules.slots.get(name).is_some_and(|slot| slot.wanted.is_some()));
         rules.log_new(unnamed_errors, scan.warnings);
@@ -232,7 +236,7 @@ impl RuleSet {
         }
         slot.error = None;
         slot.update_record(|record| record.key.clone_from(&rule.delivery.key));
-        slot.runtime.activate(rule.clone());
+        let rule = slot.runtime.activate(rule)?;
         slot.configure_sources(self.options.catches_up)?;
         tracing::info!(rule = %name, "rule {}", if is_reload { "reloaded" } else { "loaded" });
         self.log_warnings(&rule);
@@ -272,7 +276,8 @@ impl RuleSet {
         self.lock().slots.values().filter_map(expiry).min()
     }
 
-    /// Deletes all that a rule has stored, except its dead letters, inventories and finalizer records.
+    /// Deletes all that a rule has stored, except its dead letters, inventories and finalizer records, and the
+    /// identities of its triggers if any of those refer to them.
     async fn remove(&self, name: &Arc<str>) -> Result<(), StoreError> {
         let Services { store, sources, metrics, .. } = &*self.services;
         let Some(slot) = self.lock().slots.remove(name) else {
@@ -288,6 +293,10 @@ impl RuleSet {
         store.clear(&keys::rule_meta(name, "")).await?;
         self.removals.notify_one();
         store.clear(&keys::rule_state(name, "")).await?;
+        store.clear(&keys::handovers(name)).await?;
+        if journal.dead_letters() == 0 && store.page(&keys::children(name), "", 1, false)?.is_empty() {
+            store.write(|batch| batch.delete(keys::triggers(name)));
+        }
         store.write(|batch| batch.delete(keys::rule(name)));
         tracing::info!(rule = %name, "rule removed");
         Ok(())

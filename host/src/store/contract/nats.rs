@@ -122,3 +122,14 @@ fn a_log_that_was_tampered_with_is_refused() {
     server.runtime.block_on(server.log.purge_before(4)).unwrap();
     assert!(server.open().err().unwrap().to_string().contains("damaged (its start has been deleted"));
 }
+
+#[test]
+fn the_next_writer_finishes_a_migration_that_was_interrupted() {
+    use crate::store::migration::tests::{Crashing, contents, format_1, migrated};
+
+    let mut server = NatsServer::new();
+    server.open().unwrap().commit(&format_1()).unwrap();
+    assert!(crate::store::migrate(&Crashing(&*server.open().unwrap(), 1.into())).is_err());
+    crate::store::migrate(&*server.open().unwrap()).unwrap();
+    assert!(contents(&*server.open().unwrap()) == migrated());
+}

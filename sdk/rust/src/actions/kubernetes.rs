@@ -82,6 +82,27 @@ impl Own {
         self.mode = OwnMode::Once;
         self
     }
+
+    /// Also removes what others add outside `metadata` and `status`.
+    #[must_use]
+    pub fn exact(mut self) -> Self {
+        self.mode = OwnMode::Exact;
+        self
+    }
+
+    /// Takes over an existing object of the same name, unless a loaded rule owns it.
+    #[must_use]
+    pub fn adopt(mut self) -> Self {
+        self.adopt = true;
+        self
+    }
+
+    /// Puts each object in each of these namespaces. With none, the whole set is pruned.
+    #[must_use]
+    pub fn namespaces(mut self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.namespaces = Some(names.into_iter().map(Into::into).collect());
+        self
+    }
 }
 
 impl KubeEvent {

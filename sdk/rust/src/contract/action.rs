@@ -138,6 +138,12 @@ pub struct Own {
     pub set: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     pub mode: OwnMode,
+    /// Takes over an existing object of the same name, unless a loaded rule owns it.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub adopt: bool,
+    /// Puts each of `objects` in each of these namespaces. An empty list prunes the whole set.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub namespaces: Option<Vec<String>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -148,6 +154,8 @@ pub enum OwnMode {
     Sync,
     /// Never recreates an object.
     Once,
+    /// Also removes what others add outside `metadata` and `status`.
+    Exact,
 }
 
 /// Records a Kubernetes Event on the event's object.

@@ -1,5 +1,3 @@
-use std::process::Command;
-
 use super::*;
 
 const COMPLETED: &str = "/metadata/labels/kreflex.dev~1completed";
@@ -11,15 +9,6 @@ fn task(name: &str, count: u32) -> Value {
 
 fn pod_of(task: &Value, index: u32) -> Value {
     pod(&format!("{}-{:.5}-{index}", task.name(), task.text("/metadata/uid")))
-}
-
-fn start_garbage_collector(env: &TestEnv) -> Process {
-    let mut find = Command::new(repository().join("scripts/tools.sh"));
-    let found = Process::run(find.arg("controller-manager"), "").succeeds();
-    let kubeconfig = env.write_home("controller-manager.json", env.cluster.kubeconfig().to_string());
-    let mut command = Command::new(found.stdout.trim());
-    command.env_clear().arg("--kubeconfig").arg(kubeconfig);
-    Process::spawn(command.args(["--controllers=garbagecollector", "--leader-elect=false", "--secure-port=0"]))
 }
 
 #[test]
@@ -70,7 +59,7 @@ fn a_task_runs_its_pods_and_follows_them_to_the_end() {
 
     // Completed Tasks need no host to take their Pods with them.
     host.stop();
-    let _collector = start_garbage_collector(&example);
+    let _collector = example.cluster.run_controllers("garbagecollector");
     api.delete(&render);
     wait_until("the Pods to be collected", || pods() == 1);
     assert!(api.get(&pod_of(&doomed, 1)).is_some());

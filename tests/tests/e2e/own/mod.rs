@@ -1,7 +1,10 @@
 //! The `own` action. A parent is a ConfigMap, and each of its keys names a child.
 
+mod adoption;
 mod convergence;
+mod fields;
 mod parents;
+mod refusals;
 mod sets;
 mod unowned;
 

@@ -5,15 +5,16 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::drift::ListKeys;
 use crate::k8s::ObjectRef;
 use crate::model::kinds::Resource;
 use crate::model::object;
-use crate::rule::{Rule, Trigger};
 use crate::store::{Batch, BufferedStore, CommitSeq, StoreError, keys};
-use crate::util::digest;
+use crate::util::clock::Millis;
 
 /// The stored form of one owned object.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Child {
     pub resource: Arc<Resource>,
     pub namespace: Option<String>,
@@ -24,12 +25,39 @@ pub struct Child {
     pub applied: String,
     /// Its manifest sets no field, so the server records no field manager for it.
     pub bare: bool,
+    #[serde(default, skip_serializing_if = "ListKeys::is_empty")]
+    pub list_keys: ListKeys,
+    /// When we last created it.
+    #[serde(default)]
+    pub created_at: Millis,
+    /// How many times in a row it has been created again soon after.
+    #[serde(default)]
+    pub recreations: u32,
+    /// It is a Secret whose keys were applied as `stringData`, and so belong to no field manager.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_unmanaged_keys: bool,
 }
 
 /// By [`Child::id`].
 pub type Inventory = BTreeMap<String, Child>;
 
 impl Child {
+    /// A child that has not been applied yet.
+    pub fn new(ObjectRef { resource, namespace, name }: &ObjectRef) -> Self {
+        Self {
+            resource: resource.clone(),
+            namespace: namespace.clone(),
+            name: name.clone(),
+            uid: None,
+            applied: String::new(),
+            bare: false,
+            list_keys: ListKeys::new(),
+            created_at: 0,
+            recreations: 0,
+            has_unmanaged_keys: false,
+        }
+    }
+
     pub fn id(&self) -> String {
         object::describe(&self.resource.qualified_plural(), self.namespace.as_deref(), &self.name)
     }
@@ -44,28 +72,20 @@ impl Child {
     }
 }
 
-/// Names the inventory of one `set` of one trigger. The trigger is known by its plugin's path and not
-/// by its position, so that a new trigger does not inherit another's objects and prune them.
-pub fn inventory_id(rule: &Rule, trigger: usize, set: Option<&str>) -> String {
-    let paths: Vec<_> = rule.triggers.iter().take(trigger + 1).map(Trigger::plugin_path).collect();
-    let path = paths.last().copied().flatten();
-    let occurrence = paths.iter().filter(|other| **other == path).count();
-    digest::id(&[path.unwrap_or_default(), &occurrence.to_string(), set.unwrap_or_default()])
-}
-
 /// All the inventories that one rule has for one parent.
 pub struct Inventories<'a> {
     store: &'a BufferedStore,
-    prefix: String,
+    rule: &'a str,
+    parent: &'a str,
 }
 
 impl<'a> Inventories<'a> {
-    pub fn new(store: &'a BufferedStore, rule: &str, parent: &str) -> Self {
-        Self { store, prefix: keys::inventories(rule, parent) }
+    pub fn new(store: &'a BufferedStore, rule: &'a str, parent: &'a str) -> Self {
+        Self { store, rule, parent }
     }
 
     pub fn load_all(&self) -> Result<BTreeMap<String, Inventory>, StoreError> {
-        Ok(self.store.all_json(&self.prefix)?.into_iter().collect())
+        Ok(self.store.all_json(&keys::inventories(self.rule, self.parent))?.into_iter().collect())
     }
 
     /// Returns the inventory `id`, after moving into it the `listed` objects that other inventories have.
@@ -74,28 +94,73 @@ impl<'a> Inventories<'a> {
         let mut others = self.load_all()?;
         let mut inventory = others.remove(id).unwrap_or_default();
         let mut batch = Batch::default();
+        let size_before = inventory.len();
         for (other_id, other) in &mut others {
-            let size_before = other.len();
-            inventory.extend(other.extract_if(.., |child, _| listed.contains(child)));
-            if other.len() < size_before {
-                self.put(other_id, other, &mut batch);
-                self.put(id, &inventory, &mut batch);
+            let moved: Vec<_> = other.extract_if(.., |child, _| listed.contains(child)).collect();
+            if !moved.is_empty() {
+                inventory.extend(moved);
+                self.put(other_id, other, &mut batch)?;
             }
+        }
+        if inventory.len() > size_before {
+            self.put(id, &inventory, &mut batch)?;
         }
         self.store.stage(batch);
         Ok(inventory)
     }
 
-    pub fn save(&self, id: &str, inventory: &Inventory) -> CommitSeq {
-        self.store.write(|batch| self.put(id, inventory, batch))
+    pub fn save(&self, id: &str, inventory: &Inventory) -> Result<CommitSeq, StoreError> {
+        let mut batch = Batch::default();
+        self.put(id, inventory, &mut batch)?;
+        Ok(self.store.stage(batch))
     }
 
-    fn put(&self, id: &str, inventory: &Inventory, batch: &mut Batch) {
-        let key = format!("{}{id}", self.prefix);
+    /// Takes a child out of whichever inventory has it, and leaves the object alone.
+    pub fn release(&self, child: &str) -> Result<(), StoreError> {
+        for (id, mut inventory) in self.load_all()? {
+            if inventory.remove(child).is_some() {
+                self.save(&id, &inventory)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Also keeps the index by child in step.
+    fn put(&self, id: &str, inventory: &Inventory, batch: &mut Batch) -> Result<(), StoreError> {
+        let key = keys::inventories(self.rule, self.parent) + id;
+        let before: Inventory = self.store.get_json(&key)?.unwrap_or_default();
+        for child in before.keys().filter(|child| !inventory.contains_key(*child)) {
+            batch.delete(keys::child(self.rule, child, self.parent));
+        }
+        for child in inventory.keys().filter(|child| !before.contains_key(*child)) {
+            batch.put(keys::child(self.rule, child, self.parent), "");
+        }
         if inventory.is_empty() {
             batch.delete(key);
-        } else {
+        } else if *inventory != before {
             batch.put_json(key, inventory);
         }
+        Ok(())
     }
+}
+
+/// Returns the rule and the parent of every inventory that lists `child` with its UID, or with none yet.
+pub fn owners_of(store: &BufferedStore, child: &Child) -> Result<Vec<(String, String)>, StoreError> {
+    let id = child.id();
+    let mut owners = Vec::new();
+    let mut after = String::new();
+    // One key of each rule is enough to learn that rule's name.
+    while let Some((key, _)) = store.page(keys::CHILDREN, &after, 1, false)?.pop() {
+        let rule = keys::rule_of(&key).unwrap_or_default();
+        store.for_each_record(&keys::child(rule, &id, ""), false, |parent, _| {
+            let inventories = Inventories::new(store, rule, parent).load_all()?;
+            let mut listed = inventories.values().filter_map(|inventory| inventory.get(&id));
+            if listed.any(|listed| listed.uid.is_none() || listed.uid == child.uid) {
+                owners.push((rule.to_owned(), parent.to_owned()));
+            }
+            Ok(())
+        })?;
+        after = format!("{}{}", keys::children(rule), char::MAX);
+    }
+    Ok(owners)
 }

@@ -1,7 +1,6 @@
 //! Crashes the host at every step of seeded histories, and checks the state machine's guarantees.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 
 use serde_json::json;
 
@@ -10,7 +9,6 @@ use crate::model::contract::EventType::{Added, Deleting, Modified};
 use crate::model::contract::Outcome;
 use crate::model::failure::{Failure, FailureKind};
 use crate::pipeline::testing;
-use crate::rule::Rule;
 
 const SEEDS: u64 = 12;
 const PODS: [&str; 2] = ["a", "b"];
@@ -19,8 +17,9 @@ const TRIGGERS: usize = 2;
 const VERSIONS: [u32; 3] = [1, 2, 3];
 
 /// Plays the history of `seed`, in which actions fail now and then. The host crashes once, before step `crash_at`.
-async fn play(rule: &Arc<Rule>, seed: u64, crash_at: usize) -> Simulation {
-    let mut host = Simulation::new(rule.clone(), seed * 1000 + crash_at as u64);
+async fn play(seed: u64, crash_at: usize) -> Simulation {
+    let spec = json!({"finalizer": true, "triggers": testing::triggers(TRIGGERS)});
+    let mut host = Simulation::new(spec, seed * 1000 + crash_at as u64).await;
     host.steps_until_crash = Some(crash_at);
     host.trigger = Box::new(|event, trigger| {
         let id = format!("{} {trigger}", event.id);
@@ -84,10 +83,9 @@ fn check(host: &Simulation) -> Result<(), String> {
 
 #[tokio::test(start_paused = true)]
 async fn a_crash_at_any_step_loses_nothing_and_repeats_at_most_the_last_action() {
-    let rule = testing::rule(json!({"finalizer": true, "triggers": testing::triggers(TRIGGERS)})).await;
     for seed in 0..SEEDS {
         for crash_at in 0.. {
-            let host = play(&rule, seed, crash_at).await;
+            let host = play(seed, crash_at).await;
             if let Err(broken) = check(&host) {
                 panic!("seed {seed}, crash at step {crash_at}: {broken}\n{:#?}", host.log);
             }

@@ -2,7 +2,9 @@
 
 mod crashes;
 mod debounce;
+mod edits;
 mod finalizers;
+mod newer;
 mod requeues;
 mod retries;
 mod simulation;

@@ -7,16 +7,16 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::model::contract::{Action, EventType, Log, Outcome, SetState};
-use crate::model::event::Event;
+use crate::model::event::{Event, ResyncReason};
 use crate::model::failure::Failure;
 use crate::model::object::{Object, finalizer_of};
 use crate::pipeline::action::{Operation, Step};
-use crate::pipeline::delivery::{Attempt, Command, End, Input, Output, Request, Write};
+use crate::pipeline::delivery::{Attempt, Command, End, Input, Newer, Output, Request, Write};
 use crate::pipeline::journal::records::{self, ProgressRecord};
 use crate::pipeline::journal::{DeadLetter, Entry, Phase, Position, Progress, Queue, hash_key};
 use crate::pipeline::testing;
 use crate::pipeline::timers::TimerId;
-use crate::rule::Rule;
+use crate::rule::{Rule, TriggerId, TriggerTable};
 use crate::util::clock::{self, Millis};
 
 /// What the store has. Entries and progress go through their stored form.
@@ -49,6 +49,7 @@ type Target = Box<dyn FnMut(&str) -> Result<(), Failure>>;
 
 pub struct Simulation {
     pub rule: Arc<Rule>,
+    triggers: TriggerTable,
     pub trigger: Trigger,
     /// Decides what becomes of the action with this name.
     pub target: Target,
@@ -98,10 +99,11 @@ pub fn failing(name: &'static str, failures: impl IntoIterator<Item = Failure> +
 
 impl Simulation {
     /// Every trigger returns the one action `act`, which works.
-    pub fn new(rule: Arc<Rule>, seed: u64) -> Self {
+    pub async fn new(spec: Value, seed: u64) -> Self {
         fastrand::seed(seed);
         let mut simulation = Self {
-            rule: rule.clone(),
+            rule: Arc::new(testing::rule(spec.clone()).await),
+            triggers: TriggerTable::default(),
             trigger: Box::new(|_, _| Ok(outcome(&["act"]))),
             target: Box::new(|_| Ok(())),
             filter: Box::new(|_| Ok(true)),
@@ -119,17 +121,30 @@ impl Simulation {
             started: clock::now(),
             random: fastrand::Rng::with_seed(seed),
         };
-        simulation.reload(rule);
+        simulation.reload(testing::rule(spec).await);
         simulation
     }
 
     pub async fn with_spec(spec: Value) -> Self {
-        Self::new(testing::rule(spec).await, 1)
+        Self::new(spec, 1).await
     }
 
-    pub fn reload(&mut self, rule: Arc<Rule>) {
-        self.queue.reconfigure(rule.delivery.debounce.map(|period| clock::millis(period.0)));
-        self.rule = rule;
+    pub fn reload(&mut self, mut rule: Rule) {
+        self.triggers.assign(&mut rule.triggers, &rule.fingerprint);
+        self.rule = Arc::new(rule);
+        self.configure_queue();
+    }
+
+    fn configure_queue(&mut self) {
+        self.queue.reconfigure(self.rule.delivery.debounce.map(|period| clock::millis(period.0)), self.rule.reconcile);
+    }
+
+    /// Queues a requeue of the trigger at this position, as a change to one of its dependencies does.
+    pub fn requeue(&mut self, name: &str, trigger: usize) {
+        let mut entry = testing::entry(EventType::Added, name, 0)
+            .requeue(self.rule.triggers[trigger].id(), ResyncReason::Dependency);
+        entry.event.id = format!("requeue-{}", self.next_number);
+        self.append(&entry, &Progress::new(true));
     }
 
     /// Writes a Pod to the cluster, and queues its event durably and unfiltered.
@@ -163,6 +178,10 @@ impl Simulation {
         let end = clock::after(duration);
         loop {
             self.fire_timers();
+            if self.missing_permissions_until == clock::now() {
+                self.queue.end_backoffs();
+                self.missing_permissions_until -= 1;
+            }
             if self.missing_permissions_until <= clock::now()
                 && let Some(position) = self.queue.take(clock::now())
             {
@@ -188,7 +207,7 @@ impl Simulation {
         for position in self.disk.entries.keys() {
             self.queue.push(*position, 0);
         }
-        self.reload(self.rule.clone());
+        self.configure_queue();
     }
 
     fn flush(&mut self) {
@@ -236,12 +255,14 @@ impl Simulation {
             let result = match command {
                 Command::Filter => (self.filter)(attempt.event()).map(|passed| Input::Filtered { passed }),
                 Command::Debounce { .. } => Ok(self.look_behind(&attempt, position)),
-                Command::RunTrigger(trigger) => {
-                    (self.trigger)(attempt.event(), trigger).map(|outcome| plan(attempt.event(), trigger, outcome))
-                }
-                Command::ResumeTrigger(trigger) => {
-                    Ok(plan(attempt.event(), trigger, self.disk.outcomes[&position.number].clone()))
-                }
+                Command::FindNewer => Ok(Input::Newer(self.find_newer(&attempt, position))),
+                Command::RunTrigger(trigger) => (self.trigger)(attempt.event(), trigger)
+                    .map(|outcome| plan(attempt.event(), self.rule.triggers[trigger].id(), outcome)),
+                Command::ResumeTrigger(trigger) => Ok(plan(
+                    attempt.event(),
+                    self.rule.triggers[trigger].id(),
+                    self.disk.outcomes[&position.number].clone(),
+                )),
                 Command::Perform { step, in_doubt } => self.perform(attempt.event(), &step, in_doubt),
                 Command::Request(request) => self.respond(&attempt, request),
                 Command::End(end) => return self.end(position, &end),
@@ -255,7 +276,8 @@ impl Simulation {
             End::Delivered => "delivered",
             End::Filtered => "filtered",
             End::Ignored => "ignored",
-            End::CleanedUp => "cleaned up",
+            End::Replaced => "replaced",
+            End::Done => "done",
             End::Postponed(_) => "postponed",
             End::Retry { .. } => "retry",
             End::DeadLetter(_) => "dead letter",
@@ -279,18 +301,18 @@ impl Simulation {
                     self.disk.outcomes.insert(position.number, outcome);
                 }
                 Write::RuleState(change) => self.disk.state_writes.push(change.key),
-                Write::SetTimer { id, due, entry } => {
-                    self.disk.timers.insert(id, (due, *entry));
+                Write::SetTimer { id, delay, entry, .. } => {
+                    self.disk.timers.insert(id, (clock::now() + delay, *entry));
                 }
-                Write::CancelTimer(id) => {
+                Write::HandOverTimer(_) | Write::ResolveDeadLetters(_) => {}
+                Write::CancelTimer(id) | Write::LeaveTimer(id) => {
                     self.disk.timers.remove(&id);
                 }
-                Write::DropDependencies { .. } => self.log.push("dependencies dropped".into()),
-                Write::RemoveLater(later) => self.remove(later),
+                Write::DropDependencies(_) => self.log.push("dependencies dropped".into()),
+                Write::RemoveLater(later) | Write::RemoveRequeue(later, _) => self.remove(later),
                 Write::Remove => self.remove(position),
                 Write::DeadLetter { error } => {
-                    let letter =
-                        DeadLetter { entry: entry.clone(), progress: progress.clone(), error, time: 0, number: 0 };
+                    let letter = DeadLetter::new(position, entry.clone(), progress.clone(), None, error);
                     self.disk.dead_letters.push(records::encode_dead_letter(&letter));
                     self.remove(position);
                 }
@@ -307,6 +329,11 @@ impl Simulation {
         }
         let passes = progress.phase != Phase::Unfiltered || (self.filter)(&entry.event).unwrap();
         Input::Later { position, entry: passes.then(|| Box::new(entry)) }
+    }
+
+    fn find_newer(&self, attempt: &Attempt, own: Position) -> Option<Newer> {
+        let later = self.queue.entries_of(own.key_hash).rev().filter(|position| *position != own);
+        later.filter_map(|position| attempt.relation_to(position, &self.load(position).0)).next()
     }
 
     fn perform(&mut self, event: &Event, step: &Step, in_doubt: bool) -> Result<Input, Failure> {
@@ -332,7 +359,7 @@ impl Simulation {
         let name = &attempt.entry().key;
         let current = self.cluster.get(name).map(testing::object);
         Ok(match request {
-            Request::CheckDependencies { .. } => Input::DependenciesChecked { changed: false },
+            Request::CheckWatched => Input::WatchChecked { is_watched: current.is_some() },
             Request::CheckLoop => Input::LoopChecked { delay: self.loop_delay },
             Request::CheckRate => Input::RateChecked { admitted: true },
             Request::CheckPermissions(failure) => {
@@ -343,7 +370,7 @@ impl Simulation {
                 let restored_at = self.missing_permissions_until;
                 Input::PermissionsChecked { failure, are_missing: restored_at > clock::now(), restored_at }
             }
-            Request::BeginRequeue { .. } => Input::RequeueBegun(current),
+            Request::BeginRequeue(_) => Input::RequeueBegun(current),
             Request::FetchTerminating => {
                 Input::TerminatingFetched(current.filter(|object| object.awaits_finalizer("r")))
             }
@@ -374,7 +401,7 @@ impl Simulation {
 }
 
 /// Like the real keys, these depend on the event, the trigger and the action's content.
-fn plan(event: &Event, trigger: usize, outcome: Outcome) -> Input {
+fn plan(event: &Event, trigger: &TriggerId, outcome: Outcome) -> Input {
     let step = |action: &Action| Step {
         key: format!("{}/{trigger}/{}", event.id, json!(action)),
         operation: match action.clone() {

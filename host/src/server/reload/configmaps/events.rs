@@ -83,7 +83,7 @@ fn load_event(configmap: &Entry, result: &LoadResult, namespace: &str, instance:
     };
     let prefix = configmap.name.get(..MAX_NAME_PREFIX_BYTES).unwrap_or(&configmap.name).trim_end_matches(['.', '-']);
     // An Event's timestamps are in whole seconds, so the milliseconds in its name keep Events in order.
-    let name = format!("{prefix}.{:x}{:.6}", clock::now(), digest::nonce());
+    let name = format!("{prefix}.{:x}{:.6}", clock::wall_time(), digest::nonce());
     let now = Time(Timestamp::now());
     Event {
         metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use crate::store::{Changes, Store, StoreError};
+use super::{Changes, Store, StoreError};
 
 const PAGE_RECORDS: usize = 64;
 const BATCH_BYTES: usize = 4 << 20;
