@@ -1,6 +1,6 @@
 //! Rules and entries for the pipeline's unit tests.
 
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde_json::{Value, json};
 
@@ -11,6 +11,9 @@ use crate::model::object::Object;
 use crate::plugin::Runtime;
 use crate::rule::{self, Rule, RuleDirectory};
 
+/// A runtime is slow to set up, and these rules have no plugins.
+static RUNTIME: LazyLock<Arc<Runtime>> = LazyLock::new(|| Runtime::new(None).unwrap());
+
 /// Loads the rule `r`, which watches Pods, from a file. `spec` replaces fields of a spec with one trigger.
 pub async fn rule(spec: Value) -> Rule {
     let mut whole = json!({"sources": [{"watch": {"kind": "Pod"}}], "triggers": triggers(1)});
@@ -20,7 +23,7 @@ pub async fn rule(spec: Value) -> Rule {
     std::fs::write(directory.path().join("rule.yaml"), document.to_string()).unwrap();
     let mut scan = rule::scan(&mut RuleDirectory::open(directory.path()).unwrap());
     assert_eq!(scan.errors, []);
-    scan.rules.remove(0).load(&Runtime::new(None).unwrap()).await.unwrap()
+    scan.rules.remove(0).load(&RUNTIME).await.unwrap()
 }
 
 pub fn triggers(count: usize) -> Value {

@@ -39,7 +39,9 @@ fn from_format_1(store: &dyn Store, writer: &mut BatchWriter) -> anyhow::Result<
     rewrite(keys::JOURNALS, entry)?;
     rewrite(keys::PROGRESS, |record| Some(progress(serde_json::from_slice(record).ok()?)?.to_string().into()))?;
     rewrite(keys::DEAD_LETTERS, dead_letter)?;
-    for_each_record(store, keys::RULE_META, |key, record| rule_meta(key, record, writer))?;
+    // The next step reads what these have written.
+    writer.flush()?;
+    for_each_record(store, keys::RULE_META, |key, record| rule_meta(store, key, record, writer))?;
     for_each_record(store, keys::INVENTORIES, |key, record| inventory(key, &record, writer))
 }
 
@@ -72,11 +74,12 @@ fn dead_letter(record: &[u8]) -> Option<Bytes> {
     Some([Value::from(head).to_string().as_bytes(), entry(rest).as_deref().unwrap_or(rest)].join(&b'\n').into())
 }
 
-fn rule_meta(key: &str, record: Bytes, writer: &mut BatchWriter) -> anyhow::Result<()> {
+fn rule_meta(store: &dyn Store, key: &str, record: Bytes, writer: &mut BatchWriter) -> anyhow::Result<()> {
     match key.split('/').collect::<Vec<_>>()[..] {
         [_, rule, "version"] => {
             let version: Value = serde_json::from_slice(&record).unwrap_or_default();
-            writer.put(&keys::triggers(rule), json!({"positionsOf": version["fingerprint"]}).to_string().into())
+            let table = json!({"positionsOf": version["fingerprint"], "minCount": min_trigger_count(store, rule)?});
+            writer.put(&keys::triggers(rule), table.to_string().into())
         }
         [_, _, "reader", ..] => entry(&record).map_or(Ok(()), |new| writer.put(key, new)),
         // A timer's key gains its delay, which is unknown. The due time in its place sets no limit.
@@ -87,6 +90,24 @@ fn rule_meta(key: &str, record: Bytes, writer: &mut BatchWriter) -> anyhow::Resu
         }
         _ => Ok(()),
     }
+}
+
+/// Returns how many triggers the rule must have had, going by its migrated progress and dead letters.
+fn min_trigger_count(store: &dyn Store, rule: &str) -> anyhow::Result<usize> {
+    let done_count = |progress: &Value| progress["doneTriggers"].as_object().map_or(0, Map::len);
+    let mut count = 0;
+    for_each_record(store, &format!("{}{rule}/", keys::PROGRESS), |_, record| {
+        let progress: Value = serde_json::from_slice(&record).unwrap_or_default();
+        count = count.max(done_count(&progress) + usize::from(progress["failures"].as_u64() > Some(0)));
+        Ok(())
+    })?;
+    for_each_record(store, &keys::dead_letter(rule, ""), |_, record| {
+        let head = &record[..memchr::memchr(b'\n', &record).unwrap_or(0)];
+        let head: Value = serde_json::from_slice(head).unwrap_or_default();
+        count = count.max(done_count(&head["progress"]) + 1);
+        Ok(())
+    })?;
+    Ok(count)
 }
 
 /// Indexes the children. Secrets are marked, because no field manager has the keys that `stringData` set.
@@ -180,7 +201,7 @@ pub(super) mod tests {
         let json = |key: &str| serde_json::from_slice::<Value>(&records[key]).unwrap();
         let acting = json!({"trigger": "2", "revision": "", "nextAction": 3});
         assert_eq!(json("progress/r/0"), json!({"doneTriggers": {"0": "", "1": ""}, "acting": acting}));
-        assert_eq!(json("triggers/r"), json!({"positionsOf": "f"}));
+        assert_eq!(json("triggers/r"), json!({"positionsOf": "f", "minCount": 2}));
         for key in ["journal/r/0", "tie/r/timer/7-9-9", "tie/r/reader/u/1"] {
             assert_eq!(records[key], REQUEUE.replace('1', "\"1\""), "{key}");
         }

@@ -93,7 +93,9 @@ function everyAction(object: Widget): Outcome {
       { delete: { target, propagation: "Orphan" } },
       { own: { objects: [] } },
       { own: { objects: [child], set: "children", mode: "once" } },
-      { own: { objects: [child], set: "copies", mode: "exact", adopt: true, namespaces: ["a", "b"] } },
+      {
+        own: { objects: [child], set: "copies", mode: "exact", adopt: true, namespaces: ["a", "b"] },
+      },
       { own: { objects: [child], set: "none", namespaces: [] } },
       { kubeEvent: { reason: "Seen", message: "fine" } },
       { kubeEvent: { reason: "Seen", message: "odd", type: "Warning" } },

@@ -26,6 +26,9 @@ pub struct TriggerTable {
     /// Set by the migration from format 1: the fingerprint of the version whose positions are the stored ids.
     #[serde(skip_serializing_if = "Option::is_none")]
     positions_of: Option<String>,
+    /// Set with `positions_of`: that version had at least this many triggers.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    min_count: Option<usize>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -51,15 +54,17 @@ impl TriggerTable {
 
     fn assign_first(&mut self, triggers: &mut [Trigger], fingerprint: &str) {
         let positions_of = self.positions_of.take();
+        // Format 1 did not describe its triggers, so their positions are trusted unless some are known to be missing.
+        let has_fewer = self.min_count.take().is_some_and(|count| count > triggers.len());
+        let keeps_positions = positions_of.as_deref().is_some_and(|old| old == fingerprint || !has_fewer);
         let mut uses = HashMap::<String, usize>::new();
         for (position, trigger) in triggers.iter_mut().enumerate() {
             let id = match &trigger.description.name {
                 Some(name) if positions_of.is_none() => named_id(name),
                 _ => TriggerId(position.to_string().into()),
             };
-            // Migrated progress has the empty revision, which holds only if the rule has not been edited since.
-            let is_unedited = positions_of.as_deref() == Some(fingerprint);
-            let revision = if is_unedited { String::new() } else { trigger.description.content.clone() };
+            // Migrated progress has the empty revision.
+            let revision = if keeps_positions { String::new() } else { trigger.description.content.clone() };
             // Inventories can be older than any table, and are then named after the plugin's path.
             let path = trigger.plugin_path().unwrap_or_default().to_owned();
             let count = uses.entry(path.clone()).or_default();
@@ -274,9 +279,13 @@ mod tests {
     }
 
     #[test]
-    fn migrated_positions_are_certain_only_for_the_version_that_had_them() {
-        for (version, is_certain) in [("a b", true), ("one=a b", false)] {
-            let mut table = TriggerTable { positions_of: Some("a b".into()), ..TriggerTable::default() };
+    fn migrated_positions_are_certain_unless_a_trigger_is_known_to_be_missing() {
+        for (version, min_count, is_certain) in [("a b", 3, true), ("one=a b", 2, true), ("one=a b", 3, false)] {
+            let mut table = TriggerTable {
+                positions_of: Some("a b".into()),
+                min_count: Some(min_count),
+                ..TriggerTable::default()
+            };
             let identities = load(&mut table, version);
             assert_eq!(identities.iter().map(|identity| identity.id.as_str()).collect::<Vec<_>>(), ["0", "1"]);
             assert!(identities.iter().all(|identity| identity.revision.is_empty() == is_certain));

@@ -26,7 +26,10 @@ fn this_build_writes_the_informer_ids_and_fields_of_format_1() {
 
     let (released, written) = (outline(&fixture::read("export.jsonl")), outline(&export(&setup.env)));
 
-    let missing: Vec<_> = released.difference(&written).collect();
+    let is_migrated = |field: &&String| {
+        field.contains("progress") && (field.ends_with(" trigger") || field.ends_with(" actionsDone"))
+    };
+    let missing: Vec<_> = released.difference(&written).filter(|field| !is_migrated(field)).collect();
     assert!(missing.is_empty(), "this build does not write {missing:#?}");
 }
 

@@ -49,11 +49,14 @@ pub fn fingerprint(manifest: &Value, object: &Object, mode: OwnMode, keys: &List
         metadata.remove("resourceVersion");
     }
     let ours = project("", &shape, &current, keys);
-    match current.as_object_mut() {
-        Some(fields) if mode == OwnMode::Exact => fields.retain(|name, _| name != "metadata" && name != "status"),
-        _ => current = Value::Null,
+    let mut parts = vec![shape, ours, secret_values];
+    if mode == OwnMode::Exact
+        && let Some(fields) = current.as_object_mut()
+    {
+        fields.retain(|name, _| name != "metadata" && name != "status");
+        parts.push(current);
     }
-    let mut all = json!([shape, ours, secret_values, current]);
+    let mut all = Value::from(parts);
     all.sort_all_objects();
     digest::id(&[&all.to_string()])
 }
