@@ -94,7 +94,13 @@ function everyAction(object: Widget): Outcome {
       { own: { objects: [] } },
       { own: { objects: [child], set: "children", mode: "once" } },
       {
-        own: { objects: [child], set: "copies", mode: "exact", adopt: true, namespaces: ["a", "b"] },
+        own: {
+          objects: [child],
+          set: "copies",
+          mode: "exact",
+          adopt: true,
+          namespaces: ["a", "b"],
+        },
       },
       { own: { objects: [child], set: "none", namespaces: [] } },
       { kubeEvent: { reason: "Seen", message: "fine" } },
