@@ -1,5 +1,5 @@
 cases:
-  - name: a Secret goes to each live namespace that matches, but for its own
+  - name: a Secret goes to each live namespace that it names and that matches, but for its own
     object: &secret
       apiVersion: v1
       kind: Secret
@@ -7,12 +7,15 @@ cases:
         name: registry
         namespace: shared
         labels: &labels {kreflex.dev/replicate: "true", app.kubernetes.io/managed-by: Helm}
-        annotations: {kreflex.dev/replicate-to: env=prod}
+        annotations:
+          kreflex.dev/replicate-to: env=prod
+          kreflex.dev/replicate-to-namespaces: shared, shop, sandbox, closing
       type: Opaque
       data: {password: aHVudGVyMg==}
     objects: &namespaces
       - {apiVersion: v1, kind: Namespace, metadata: {name: shared, labels: {env: prod}}}
       - {apiVersion: v1, kind: Namespace, metadata: {name: shop, labels: {env: prod}}}
+      - {apiVersion: v1, kind: Namespace, metadata: {name: stranger, labels: {env: prod}}}
       - {apiVersion: v1, kind: Namespace, metadata: {name: sandbox, labels: {env: test}}}
       - apiVersion: v1
         kind: Namespace
@@ -48,6 +51,30 @@ cases:
     object: *secret
     objects: *namespaces
     expect: *pruned
+
+  - name: a label alone gets no Secret
+    object:
+      apiVersion: v1
+      kind: Secret
+      metadata: &by-label {name: a, namespace: shared, labels: *labels, annotations: {kreflex.dev/replicate-to: env=test}}
+    objects: *namespaces
+    expect:
+      actions:
+        - kubeEvent:
+            type: Warning
+            reason: NotReplicated
+            message: set the annotation kreflex.dev/replicate-to-namespaces to the namespaces that may have this Secret
+
+  - name: but it gets a ConfigMap
+    object: {apiVersion: v1, kind: ConfigMap, metadata: *by-label}
+    objects: *namespaces
+    expect:
+      actions:
+        - own:
+            objects:
+              - apiVersion: v1
+                kind: ConfigMap
+                metadata: {name: a, namespace: sandbox, annotations: {kreflex.dev/replica-of: shared/a}}
 
   - name: a missing selector is reported and prunes nothing
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shared, labels: *labels}}

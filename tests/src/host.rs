@@ -10,6 +10,7 @@ use ureq::Agent;
 
 use crate::api::agent;
 use crate::digest::sha256;
+use crate::home_dir::HomeDir;
 use crate::objects::Json;
 use crate::process::{Finished, Process, parse};
 use crate::wait::{wait_for, wait_until};
@@ -31,6 +32,16 @@ impl Launch {
     pub fn env(mut self, name: &str, value: impl AsRef<OsStr>) -> Self {
         self.0.env(name, value);
         self
+    }
+
+    /// Moves the host's wall clock by `seconds` while the file `stepped` is in `home`. Only Linux allows that.
+    pub fn with_clock_step(self, home: &HomeDir, seconds: i64) -> Self {
+        let source = home.write_home("clock_step.c", include_str!("clock_step.c"));
+        let library = home.path("clock_step.so");
+        let mut compile = Command::new("cc");
+        compile.args(["-shared", "-fPIC", &format!("-DSTEP_SECONDS={seconds}"), "-o"]).args([&library, &source]);
+        Process::run(&mut compile, "").succeeds();
+        self.env("LD_PRELOAD", library)
     }
 
     /// Makes writes fail, as on a full disk, once a file has this many bytes.

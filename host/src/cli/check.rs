@@ -110,6 +110,10 @@ impl ClusterChecker {
                 Err(error) => errors.push(error.to_string()),
             }
         }
+        if let Err(error) = rbac::check_scopes(rule, &kinds) {
+            errors.push(error.to_string());
+            return Ok(errors);
+        }
         let required = rbac::required_by(rule, &kinds);
         let missing = self.reviewer.missing(&required, self.began, self.began).await.map_err(|error| {
             anyhow::anyhow!("cannot review permissions: {error}; use credentials that may, or check with --offline")

@@ -41,7 +41,7 @@ struct Cli {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Run the rules in a directory, and reload them as they change
-    Run(run::Args),
+    Run(Box<run::Args>),
     /// Check rules and their plugins without running them
     Check(check::Args),
     /// Start a plugin, with a rule and test cases
@@ -72,7 +72,7 @@ enum Command {
     Status(status::Args),
     /// List, retry or drop dead letters: the events that a running host gave up on
     Dead(dead::Args),
-    /// Back up saved state, or move it between a directory and NATS
+    /// Back up saved state, move it between a directory and NATS, or forget a removed rule's
     State(state::Args),
     /// Remove a rule's finalizer from objects, so that they can be deleted without it
     Release(release::Args),
@@ -115,7 +115,7 @@ fn execute(command: Command) -> CommandResult {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(async {
         match command {
-            Command::Run(args) => run::run(args).await,
+            Command::Run(args) => run::run(*args).await,
             Command::Check(args) => check::run(args).await,
             Command::New(args) => new::run(&args),
             Command::Build(args) => build::run(&args),

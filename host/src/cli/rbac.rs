@@ -66,11 +66,13 @@ pub async fn run(args: Args) -> CommandResult {
 
     let mut lookup = KindLookup::new((!args.offline).then_some(args.connection));
     for rule in &scan.rules {
+        let location = || format!("{}: rule `{}`", rule.file.display(), rule.name);
         let mut kinds = Kinds::new();
         for name in rbac::kinds_of(rule) {
             let found = lookup.find(name.api_version, name.kind).await;
-            kinds.insert(name, found.with_context(|| format!("{}: rule `{}`", rule.file.display(), rule.name))?);
+            kinds.insert(name, found.with_context(location)?);
         }
+        rbac::check_scopes(rule, &kinds).with_context(location)?;
         required.extend(rbac::required_by(rule, &kinds));
     }
     let subject = Subject::Account(args.service_account);

@@ -67,7 +67,9 @@ pub async fn run(args: Args) -> CommandResult {
     // A rule may wait for its CRD to be installed, but an unknown --kind is more likely misspelt.
     if args.dir.is_none() {
         for (_, watch) in watches.iter().flat_map(|(_, watches)| watches) {
-            cluster.resolve(watch.api_version(), &watch.kind).await.map_err(|error| anyhow!("{error}"))?;
+            let resource =
+                cluster.resolve(watch.api_version(), &watch.kind).await.map_err(|error| anyhow!("{error}"))?;
+            watch.check_scope(&resource)?;
         }
     }
     let mut output = open_output(args.output.as_deref())?;
@@ -121,13 +123,13 @@ fn watches_for_kinds(args: &Args) -> anyhow::Result<Watches> {
     let mut watches = Vec::new();
     for (position, named) in args.kinds.iter().enumerate() {
         let (api_version, kind) = named.rsplit_once('/').unwrap_or(("", named));
-        let watch: Watch = serde_json::from_value(json!({
+        let mut watch: Watch = serde_json::from_value(json!({
             "apiVersion": api_version,
             "kind": kind,
-            "namespaces": args.namespaces,
             "labelSelector": args.selector.as_deref().unwrap_or_default(),
             "events": events,
         }))?;
+        watch.namespaces = args.namespaces.clone().try_into()?;
         watch.check().map_err(|cause| anyhow!("--kind {named}: {cause}"))?;
         watches.push((position.to_string().into(), watch));
     }

@@ -40,6 +40,11 @@ fn parse_api_version(text: &str) -> Result<String, String> {
 pub async fn run(args: Args) -> CommandResult {
     let cluster = Cluster::connect(args.connection, REQUEST_TIMEOUT).await?;
     let resource = cluster.resolve(args.api_version.as_deref(), &args.kind).await?;
+    anyhow::ensure!(
+        resource.namespaced || args.namespace.is_none(),
+        "--namespace cannot restrict {}, which is cluster-scoped; leave it out to release every object",
+        resource.kind
+    );
     let selection = Selection { metadata_only: true, ..Selection::all(resource, args.namespace.as_deref()) };
     let finalizer = finalizer_of(&args.rule);
     // Only metadata is listed, so the key is never used on a Secret's values.

@@ -47,14 +47,14 @@ pub struct Args {
     /// Take no new events while the saved state is larger than this
     #[arg(long, env = "KREFLEX_STATE_LIMIT", value_name = "SIZE", default_value = "2Gi")]
     state_limit: Size,
-    /// Accept state that was saved for another cluster, and start from a new baseline
+    /// Accept state that was saved for another cluster: take a new baseline, and make its pending events dead letters
     #[arg(long, env = "KREFLEX_REBASELINE", value_parser = BoolishValueParser::new())]
     rebaseline: bool,
     /// How long the API server may stay silent before its connection counts as dead
     #[arg(long, env = "KREFLEX_WATCH_TIMEOUT", value_name = "DURATION", default_value = "60s", value_parser = parse_watch_timeout)]
     watch_timeout: Duration,
-    /// How long a rule that has vanished from the directory keeps its state and queued events
-    #[arg(long, env = "KREFLEX_FORGET_AFTER", value_name = "DURATION", default_value = "5m")]
+    /// How long a removed rule's state and pending events are kept, in case it comes back
+    #[arg(long, env = "KREFLEX_FORGET_AFTER", value_name = "DURATION", default_value = "7d")]
     forget_after: Period,
     /// How long a shard's Lease lasts without renewal; give all replicas the same value
     #[arg(long, hide = true, env = "KREFLEX_LEASE_DURATION", value_name = "DURATION", default_value = "15s")]
@@ -111,7 +111,8 @@ pub async fn run(args: Args) -> CommandResult {
         rebaseline: args.rebaseline,
         forget_after: args.forget_after.0,
         takes_webhooks: args.webhook_listen.is_some(),
-        catches_up: location.is_nats(),
+        is_temporary: args.dry_run,
+        rule_config_maps: args.rules.rule_config_maps(),
         observer: Arc::new(Console { prints_actions: args.dry_run }),
     };
     let mut tasks = JoinSet::new();

@@ -1,4 +1,4 @@
-//! `kreflex state`: exports and imports saved state.
+//! `kreflex state`: exports and imports saved state, and forgets that of a removed rule.
 
 use std::fs::File;
 use std::io;
@@ -9,9 +9,13 @@ use anyhow::Context;
 
 use super::args::state_location::StateLocationArgs;
 use super::{CommandResult, Exit};
-use crate::server::backup;
+use crate::server::control::{self, Request};
 use crate::server::state_location::StateLocation;
+use crate::server::{backup, supervisor};
+use crate::store::{BufferedStore, HALF_IMPORTED, Sqlite, Store, keys, migrate};
+use crate::util::output::print;
 use crate::util::text::count;
+use crate::util::units::Size;
 
 #[derive(clap::Args)]
 #[command(mut_arg("state", |state| state.help("The directory or the NATS address that has the state")))]
@@ -38,12 +42,30 @@ enum Command {
         #[arg(long)]
         replace: bool,
     },
+    /// Delete what is kept of a removed rule; its pending events become dead letters
+    Forget { rule: String },
 }
 
 pub async fn run(Args { command, host }: Args) -> CommandResult {
-    let location = host.location()?.context("say where the state is, with --state DIR or --state nats://…")?;
+    let location = || host.location()?.context("say where the state is, with --state DIR or --state nats://…");
     match command {
+        Command::Forget { rule } => {
+            let dead_letters = match host.location()? {
+                Some(StateLocation::Directory(state))
+                    if Sqlite::exists_in(&state) && control::connect(Some(&state)).is_err() =>
+                {
+                    forget_offline(&state, &rule).await?
+                }
+                _ => host.send(&Request::Forget(rule.clone())).await?.one().await?,
+            };
+            print(format_args!("forgot the rule {rule}"));
+            if dead_letters > 0 {
+                let kept = count(dead_letters, "dead letter");
+                print(format_args!("{kept} kept; `kreflex dead drop --all --rule {rule}` drops them"));
+            }
+        }
         Command::Export { output } => {
+            let location = location()?;
             let rules = match output {
                 Some(output) if output != Path::new("-") => export_to_file(&location, &output).await?,
                 _ => backup::export(&location, io::stdout().lock()).await?,
@@ -51,6 +73,7 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
             tracing::info!("exported the state of {} from {location}", count(rules, "rule"));
         }
         Command::Import { file, replace } => {
+            let location = location()?;
             let input: Box<dyn Read> = if file == Path::new("-") {
                 Box::new(io::stdin().lock())
             } else {
@@ -61,6 +84,22 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
         }
     }
     Ok(Exit::Success)
+}
+
+async fn forget_offline(state: &Path, rule: &str) -> anyhow::Result<usize> {
+    let backend = Sqlite::open(state)?;
+    anyhow::ensure!(backend.get(keys::IMPORTING)?.is_none(), HALF_IMPORTED);
+    migrate(&backend)?;
+    let store = BufferedStore::open(Box::new(backend), Size(u64::MAX))?;
+    let forget = async {
+        let dead_letters = supervisor::forget_in(&store, rule).await?;
+        store.close().await;
+        Ok(dead_letters)
+    };
+    tokio::select! {
+        forgotten = forget => forgotten,
+        error = store.fatal_error() => anyhow::bail!(error),
+    }
 }
 
 /// Writes to a temporary file first, so that an existing backup survives an export that fails.

@@ -3,7 +3,7 @@
 use super::args::state_location::StateLocationArgs;
 use super::{CommandResult, Exit, print_table};
 use crate::server::control::Request;
-use crate::server::supervisor::{RuleStatus, Status};
+use crate::server::supervisor::{RemovedRule, RuleStatus, Status};
 use crate::util::output::print;
 
 #[derive(clap::Args)]
@@ -27,6 +27,17 @@ pub async fn run(args: &Args) -> CommandResult {
     } else {
         let rows = rows.map(|[name, state, queued, dead, _, _, message]| [name, state, queued, dead, message]);
         print_table(["RULE", "STATE", "QUEUED", "DEAD", "MESSAGE"], &rows.collect::<Vec<_>>());
+    }
+    if !status.removed.is_empty() {
+        print("\nThe state of these removed rules is kept; `kreflex state forget RULE` drops it.");
+        let row = |rule: &RemovedRule| {
+            let RemovedRule { name, removed_at, kept_until, queued, dead_letters } = rule;
+            [name.clone(), queued.to_string(), dead_letters.to_string(), removed_at.clone(), kept_until.clone()]
+        };
+        print_table(
+            ["RULE", "QUEUED", "DEAD", "REMOVED", "KEPT UNTIL"],
+            &status.removed.iter().map(row).collect::<Vec<_>>(),
+        );
     }
     for manifest in status.rules.iter().filter_map(|rule| rule.manifest.as_ref()) {
         print(manifest.trim_end());

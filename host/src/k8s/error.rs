@@ -34,7 +34,7 @@ impl ApiError {
         Self::Refused { status: Box::new(Status { code, message, ..Status::default() }), namespace: None }
     }
 
-    pub(super) fn unsent(message: String) -> Self {
+    pub fn unsent(message: String) -> Self {
         Self::Unreachable { message, sent: false }
     }
 

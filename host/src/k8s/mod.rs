@@ -9,10 +9,12 @@ mod error;
 mod forbidden;
 mod identity;
 mod list;
+mod metadata;
 mod namespace;
 mod selection;
 mod url;
 mod versions;
+mod warnings;
 mod watch;
 mod write;
 
@@ -33,14 +35,18 @@ pub use self::discovery::KindError;
 pub use self::error::ApiError;
 use self::forbidden::ForbiddenResponses;
 pub use self::identity::Identity;
+pub use self::metadata::metadata_of;
 pub use self::namespace::NamespaceState;
 pub use self::selection::{Selection, UnreadableObject};
 pub use self::url::{Url, check_segment};
+use self::warnings::LoggedWarnings;
+pub use self::warnings::{for_rule, warnings_in};
 pub use self::watch::WatchEvent;
-pub use self::write::{MANAGER_PREFIX, ObjectRef, Writer};
+pub use self::write::{MANAGER_PREFIX, NO_RESOURCE_VERSION, ObjectRef, Writer};
 use crate::util::text;
 
 const JSON: &str = "application/json";
+const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 pub struct Cluster {
@@ -52,6 +58,7 @@ pub struct Cluster {
     timeout: Duration,
     discovery: Discovery,
     forbidden_responses: tokio::sync::watch::Sender<ForbiddenResponses>,
+    logged_warnings: LoggedWarnings,
 }
 
 #[derive(Clone)]
@@ -102,6 +109,7 @@ impl Cluster {
             timeout,
             discovery: Discovery::default(),
             forbidden_responses: Default::default(),
+            logged_warnings: LoggedWarnings::default(),
         }))
     }
 
@@ -115,6 +123,7 @@ impl Cluster {
             timeout: self.timeout,
             discovery: Discovery::default(),
             forbidden_responses: Default::default(),
+            logged_warnings: LoggedWarnings::default(),
         })
     }
 
@@ -157,6 +166,7 @@ impl Cluster {
             self.client.lock().take();
             response = self.send(request.clone()).await?;
         }
+        self.log_warnings(response.headers());
         if response.status().is_success() {
             return Ok(response);
         }

@@ -6,13 +6,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 
 use super::selection::skimmer_of;
-use super::{ApiError, Cluster, JSON, Request, Selection, UnreadableObject};
+use super::{ACCEPT_METADATA, ApiError, Cluster, JSON, Request, Selection, UnreadableObject, warnings_in};
 use crate::model::object::{FieldPath, Object, Redactor};
 use crate::util::json::Malformed;
 
 /// Several times etcd's limit for one object, because JSON escaping can inflate an object.
 const MAX_LINE_BYTES: usize = 32 << 20;
-const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 
 #[derive(Debug)]
 pub enum WatchEvent {
@@ -27,6 +26,8 @@ pub enum WatchEvent {
 }
 
 pub struct WatchStream<'a> {
+    /// What the server has warned of, such as a deprecated version.
+    pub warnings: Vec<String>,
     cluster: &'a Cluster,
     selection: &'a Selection,
     redactor: &'a Redactor,
@@ -54,8 +55,17 @@ impl Cluster {
             .with("resourceVersion", resource_version)
             .with("timeoutSeconds", &timeout_seconds.to_string());
         let accept = if selection.metadata_only { ACCEPT_METADATA } else { JSON };
-        let body = self.open(Request::get(url).accept(accept)).await?.into_body();
-        Ok(WatchStream { cluster: self, selection, redactor, body, buffer: BytesMut::new(), searched_bytes: 0 })
+        let (head, body) = self.open(Request::get(url).accept(accept)).await?.into_parts();
+        let warnings = warnings_in(&head.headers);
+        Ok(WatchStream {
+            warnings,
+            cluster: self,
+            selection,
+            redactor,
+            body,
+            buffer: BytesMut::new(),
+            searched_bytes: 0,
+        })
     }
 }
 

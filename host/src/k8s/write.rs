@@ -16,6 +16,8 @@ use crate::model::object;
 
 /// A rule's field manager is its name after this.
 pub const MANAGER_PREFIX: &str = "kreflex/";
+/// No object has this resource version, so an apply that names it can create an object but not change one.
+pub const NO_RESOURCE_VERSION: &str = "1";
 
 /// Names one object in the cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -66,6 +68,11 @@ impl<'a> Writer<'a> {
 
     pub fn field_manager(&self) -> &str {
         &self.field_manager
+    }
+
+    /// Returns whether an object's `managedFields` show that this rule wrote it, or `None` if it has none.
+    pub fn has_written(&self, metadata: &Value) -> Option<bool> {
+        Some(metadata["managedFields"].as_array()?.iter().any(|entry| entry["manager"] == self.field_manager))
     }
 
     pub async fn create(&self, target: &ObjectRef, object: &Value) -> WriteResult {

@@ -6,13 +6,14 @@ use std::sync::Arc;
 
 use serde_json::Value;
 
+use super::rule_config_maps::RuleConfigMaps;
 use super::tracked_reads::TrackedReads;
 use crate::k8s::Selection;
 use crate::model::contract::{Http, HttpResponse};
 use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
 use crate::model::object::Object;
-use crate::rule::Endpoint;
+use crate::rule::{Endpoint, parse_method};
 
 #[derive(Clone)]
 pub struct QueryBackend {
@@ -21,12 +22,40 @@ pub struct QueryBackend {
     pub read_caches: Option<Arc<TrackedReads>>,
     pub state: Arc<dyn StateReader>,
     pub http: Arc<dyn HttpCaller>,
+    /// The event comes from a file, and its actions are only shown.
+    pub is_offline: bool,
 }
 
 impl QueryBackend {
     /// A backend that has `reader` answer every sort of query.
     pub fn new(reader: &Arc<impl ObjectReader + StateReader + HttpCaller + 'static>) -> Self {
-        Self { objects: reader.clone(), read_caches: None, state: reader.clone(), http: reader.clone() }
+        Self {
+            objects: reader.clone(),
+            read_caches: None,
+            state: reader.clone(),
+            http: reader.clone(),
+            is_offline: false,
+        }
+    }
+
+    /// Refuses the `http` queries that may change something, for a run that performs no actions.
+    pub fn without_effects(self) -> Self {
+        Self { http: Arc::new(SafeMethodsOnly(self.http)), ..self }
+    }
+}
+
+struct SafeMethodsOnly(Arc<dyn HttpCaller>);
+
+#[async_trait::async_trait]
+impl HttpCaller for SafeMethodsOnly {
+    async fn call(&self, endpoint: &Endpoint, request: &Http) -> Result<HttpResponse, Failure> {
+        let method = parse_method(request.method.as_deref().unwrap_or("GET")).map_err(Failure::invalid)?;
+        if !method.is_safe() {
+            return Err(Failure::denied(format!(
+                "a dry run sends no {method} query, since that may change something; give its response in a test case, or use `kreflex dev --apply`"
+            )));
+        }
+        self.0.call(endpoint, request).await
     }
 }
 
@@ -44,6 +73,11 @@ pub trait ObjectReader: Send + Sync {
 
     /// The namespace for objects that name none, when the event has none either.
     fn default_namespace(&self) -> &str;
+
+    /// `None` unless this is a running host.
+    fn rule_config_maps(&self) -> Option<&RuleConfigMaps> {
+        None
+    }
 
     async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure>;
 

@@ -2,13 +2,16 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::backend::QueryBackend;
-use crate::k8s::check_segment;
+use super::rule_config_maps::RuleConfigMaps;
+use crate::k8s::{ObjectRef, Selection, check_segment};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::{self, Resource};
-use crate::model::object;
-use crate::rule::{AccessRequest, Allow, Rule};
+use crate::model::object::{self, Object};
+use crate::rule::{AccessRequest, Allow, Rule, Verb};
 use crate::util::text;
 
 /// One event, with the version of the rule that handles it.
@@ -80,8 +83,84 @@ impl EventContext {
                 entries.push(entry);
             }
         }
-        if entries.is_empty() { Err(not_allowed(&access)) } else { Ok(entries) }
+        if entries.is_empty() {
+            return Err(self.why_not_allowed(&access));
+        }
+        if let (Some(config_maps), Some(name)) = (self.guarding(&access), access.name) {
+            // A `create` cannot change a ConfigMap that exists.
+            let must_read = config_maps.needs_content() && access.verb != Verb::Create;
+            if config_maps.includes_name(name) || (must_read && self.may_be_mounted(config_maps, &access, name).await?)
+            {
+                return Err(out_of_reach(name, "has the host's own rules"));
+            }
+        }
+        Ok(entries)
     }
+
+    /// Fails if a manifest or a patch could give the host new rules.
+    pub fn check_makes_no_rules(&self, verb: Verb, target: &ObjectRef, body: &Value) -> Result<(), Failure> {
+        let ObjectRef { resource, namespace, name } = target;
+        let access =
+            AccessRequest { verb, resource, namespace: namespace.as_deref(), name: Some(name), subresource: None };
+        if self.guarding(&access).is_some_and(|config_maps| config_maps.may_gain(verb, body)) {
+            return Err(out_of_reach(name, "could give the host new rules"));
+        }
+        Ok(())
+    }
+
+    /// Whether a list must leave out this object, because it has the host's own rules.
+    pub fn hides(&self, resource: &Resource, object: &Object) -> bool {
+        let name = Some(object.name.as_str());
+        let access =
+            AccessRequest { verb: Verb::List, resource, namespace: object.namespace(), name, subresource: None };
+        self.guarding(&access).is_some_and(|config_maps| config_maps.includes(object))
+    }
+
+    /// Returns the host's rule ConfigMaps, if `access` may be for one and no allow entry has its exact name.
+    fn guarding(&self, access: &AccessRequest) -> Option<&RuleConfigMaps> {
+        let config_maps = self.backend.objects.rule_config_maps()?;
+        let is_config_map = access.resource.api_version == "v1" && access.resource.kind == "ConfigMap";
+        let is_in_own_namespace = access.namespace == Some(self.backend.objects.default_namespace());
+        let name = access.name.filter(|_| is_config_map && is_in_own_namespace)?;
+        let names_it =
+            |entry: &Allow| entry.is_for_builtin(access.resource) && entry.covers(access) && entry.names.lists(name);
+        (!self.rule.allow.iter().any(names_it)).then_some(config_maps)
+    }
+
+    async fn may_be_mounted(
+        &self,
+        config_maps: &RuleConfigMaps,
+        access: &AccessRequest<'_>,
+        name: &str,
+    ) -> Result<bool, Failure> {
+        let objects = &self.backend.objects;
+        let selection = Selection::all(Arc::new(access.resource.clone()), access.namespace);
+        let found = match objects.list(&selection.named(name)).await {
+            Err(failure) if failure.forbidden_in.is_some() => objects.get(&selection, name).await,
+            listed => listed.map(|mut found| found.pop()),
+        };
+        match found {
+            Ok(found) => Ok(found.is_some_and(|config_map| config_maps.includes(&config_map))),
+            Err(failure) if failure.forbidden_in.is_some() => {
+                Err(out_of_reach(name, "may be mounted as the host's rules (--mounted-configmaps would tell)"))
+            }
+            Err(failure) => Err(Failure { in_doubt: false, ..failure }),
+        }
+    }
+
+    fn why_not_allowed(&self, access: &AccessRequest) -> Failure {
+        let mut of_kind = self.rule.allow.iter().filter(|entry| access.resource.has_name(&entry.kind));
+        match of_kind.find_map(|entry| entry.check_scope(access.resource).err()) {
+            Some(error) => Failure::denied(error),
+            None => not_allowed(access),
+        }
+    }
+}
+
+fn out_of_reach(name: &str, reason: &str) -> Failure {
+    Failure::denied(format!(
+        "the ConfigMap {name} {reason}, so it is out of the rule's reach; if that is meant, list its exact name under `names` in `allow`"
+    ))
 }
 
 fn not_allowed(AccessRequest { verb, resource, namespace, name, subresource }: &AccessRequest) -> Failure {

@@ -140,6 +140,10 @@ impl Dependencies {
         readers
     }
 
+    pub fn all_readers(&self) -> HashSet<String> {
+        self.index.keys().flat_map(|informer| self.all_readers_of(informer)).collect()
+    }
+
     pub fn all_readers_of(&self, informer: &str) -> HashSet<String> {
         let reads = self.index.get(informer).into_iter().flat_map(HashMap::values).flat_map(HashMap::keys);
         reads.map(|read| reader_of(read).to_owned()).collect()

@@ -20,8 +20,9 @@ use super::trigger;
 use crate::model::contract::{EventType, Outcome};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::model::object::Object;
 use crate::rule::cel::Expression;
-use crate::rule::{Rule, Trigger};
+use crate::rule::{Rule, Trigger, Watch};
 use crate::util::clock;
 
 /// How many of a key's newest entries are searched for one that overtakes a failing entry.
@@ -122,7 +123,9 @@ impl<E: Executor> Evaluator<'_, E> {
         if entry.queued_while_unloaded
             && let Some(watch) = rule.watch(&entry.event.source)
         {
-            is_wanted &= watch.would_emit(&entry.event);
+            let type_ = entry.event.type_;
+            let is_selected = self.apply_new_selectors(rule, watch, entry).await?;
+            is_wanted = (is_wanted || entry.event.type_ != type_) && is_selected && watch.would_emit(&entry.event);
         }
         if !is_wanted {
             observer.reached(&entry.event, Stage::Ignored);
@@ -138,6 +141,44 @@ impl<E: Executor> Evaluator<'_, E> {
         // Intake queues an event whose key cannot be evaluated, and leaves the failure to us.
         delivery_key(rule.key.as_deref(), &entry.event)?;
         observer.reached(&entry.event, Stage::Passed);
+        Ok(true)
+    }
+
+    /// Turns an event from an earlier version's selectors into the one that `watch` would have given. Returns `false`
+    /// if that is none.
+    async fn apply_new_selectors(
+        &mut self,
+        rule: &Arc<Rule>,
+        watch: &Watch,
+        entry: &mut Entry,
+    ) -> Result<bool, Failure> {
+        let (Some(origin), Some(object)) = (entry.origin.clone(), entry.event.object.clone()) else { return Ok(true) };
+        // Only the server knows every field, so an unchanged field selector is taken to match.
+        let has_same_fields = origin.fields == String::from(watch.field_selector.clone());
+        if has_same_fields && origin.labels == watch.label_selector.to_string() {
+            return Ok(true);
+        }
+        let selects = |object: &Object| {
+            watch.label_selector.matches(object) && (has_same_fields || watch.field_selector.matches(object))
+        };
+        let was_selected = entry.event.old_object.as_deref().is_some_and(selects);
+        match (entry.event.type_, selects(&object)) {
+            (EventType::Left, true) => {
+                if let Some(current) = self.executor.fetch_watched(rule, entry).await? {
+                    entry.event.type_ = EventType::Modified;
+                    entry.event.old_object = entry.event.object.replace(Arc::new(current));
+                }
+            }
+            (EventType::Modified, true) if !was_selected => {
+                entry.event.type_ = EventType::Added;
+                entry.event.old_object = None;
+            }
+            (EventType::Modified, false) if was_selected => {
+                entry.event.type_ = EventType::Left;
+                entry.event.object = entry.event.old_object.take();
+            }
+            (_, is_selected) => return Ok(is_selected),
+        }
         Ok(true)
     }
 
@@ -217,9 +258,9 @@ impl<E: Executor> Evaluator<'_, E> {
 
     async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Input, Failure> {
         self.executor.flush().await;
-        let state = self.executor.perform(attempt, step, in_doubt).await?;
+        let effects = self.executor.perform(attempt, step, in_doubt).await?;
         self.observer.reached(attempt.event(), Stage::Acted(step));
-        Ok(Input::Performed { state })
+        Ok(Input::Performed(effects))
     }
 }
 

@@ -7,14 +7,15 @@ use std::sync::Arc;
 
 use super::evaluate::delivery_key;
 use super::filter::{self, Verdict};
-use super::journal::{Entry, Progress, Purpose, hash_key};
+use super::journal::{Entry, Progress, Purpose, hash_key, records};
 use super::observer::{PipelineObserver, Stage};
 use super::runtime::RuleRuntime;
 use super::source::{Change, EventSink, SourceEvent};
 use super::timers::TimerId;
 use crate::model::contract::EventType;
+use crate::model::event::Event;
 use crate::rule::Rule;
-use crate::store::Batch;
+use crate::store::{Batch, keys};
 
 impl EventSink for RuleRuntime {
     fn enqueue(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
@@ -62,23 +63,42 @@ impl EventSink for RuleRuntime {
     fn on_cache_change(self: Arc<Self>, informer: &str, change: &Change, batch: &mut Batch) {
         // After an error the store saves nothing more, and the host stops.
         let _ = self.requeue_readers(informer, change, batch);
+        if (!change.present || change.object.awaits_finalizer(&self.name))
+            && self.version.read().needs_cleanup
+            && let Ok(Some(record)) = self.store.get(&keys::followed(&self.name, &change.object.uid))
+            && let Some(cleanup) = records::decode_entry(&record)
+        {
+            self.enqueue_follow_up(cleanup, batch);
+        }
+    }
+
+    fn is_pending(&self, event: &Event) -> bool {
+        let key_hash = hash_key(&key_of(self, event));
+        self.journal.queue.lock().entries_of(key_hash).next().is_some()
     }
 
     fn depends_on(&self, informer: &str) -> bool {
-        self.dependencies.borrow_mut().uses_informer(informer)
+        let follows_any =
+            || self.store.page(&keys::followed(&self.name, ""), "", 1, false).is_ok_and(|page| !page.is_empty());
+        self.dependencies.borrow_mut().uses_informer(informer) || follows_any()
     }
 }
 
 fn keyed_entry(runtime: &RuleRuntime, source_event: SourceEvent) -> Entry {
-    let event = &source_event.event;
-    let key = delivery_key(runtime.version.read().key.as_deref(), event).unwrap_or_else(|_| event.subject());
-    Entry::new(source_event, key)
+    Entry { key: key_of(runtime, &source_event.event), ..Entry::new(source_event, runtime.epoch.get()) }
+}
+
+fn key_of(runtime: &RuleRuntime, event: &Event) -> String {
+    let earlier = runtime.earlier_keys.borrow_mut().key_for(event, &runtime.journal);
+    earlier
+        .or_else(|| delivery_key(runtime.version.read().key.as_deref(), event).ok())
+        .unwrap_or_else(|| event.subject())
 }
 
 /// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.
 fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>, batch: &mut Batch) {
     let observer = &runtime.observer;
-    let mut entry = Entry::new(source_event, String::new());
+    let mut entry = Entry::new(source_event, runtime.epoch.get());
     let rule = rule_for(runtime, &entry);
     if let Some(edit) = edit
         && (observer.needs_old_objects()
@@ -111,6 +131,9 @@ fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Op
             is_filtered = false;
         }
     }
+    if let Some(key) = runtime.earlier_keys.borrow_mut().key_for(&entry.event, &runtime.journal) {
+        entry.key = key;
+    }
     // Resyncs must not pile up behind a target that is down. They merge only where each object is its own key.
     if entry.event.type_ == EventType::Resync
         && key_expression.is_none()
@@ -132,5 +155,5 @@ fn rule_for(runtime: &RuleRuntime, entry: &Entry) -> Option<Arc<Rule>> {
     if is_from_watch && version.has_outdated_sources {
         return None;
     }
-    version.rule.clone()
+    version.rule.clone().filter(|rule| !entry.has_refused_source(rule))
 }

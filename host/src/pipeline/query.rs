@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::action;
 use super::context::EventContext;
 use super::thread::PipelineThread;
-use crate::k8s::{Selection, check_segment};
+use crate::k8s::{self, Selection, check_segment};
 use crate::model::contract::{Http, ListQuery, Query, Target};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
@@ -54,7 +54,10 @@ impl QueryHandler for Queries {
             serde_json::from_str(request).map_err(|error| format!("invalid: {}", text::explain_json_error(&error)))?;
         // A long call moves to another thread, even in the middle of a query, and a read changes pipeline state.
         let context = self.context.clone();
-        let response = self.thread.run(async move { respond(&context, query).await }).await;
+        let response = self
+            .thread
+            .run(k8s::for_rule(context.rule.name.clone(), async move { respond(&context, query).await }))
+            .await;
         let response = response.unwrap_or_else(|| Err(Failure::unavailable("the host is stopping")));
         if let Err(Failure { forbidden_in: Some(namespace), .. }) = &response {
             *self.forbidden_in.lock() = Some(namespace.clone());
@@ -132,7 +135,7 @@ async fn list(context: &EventContext, query: &ListQuery) -> Result<String, Failu
                 None => context.backend.objects.list(&selection).await?,
             };
             for object in listed {
-                if is_covered(entry, &object) {
+                if is_covered(entry, &object) && !context.hides(&resource, &object) {
                     found.insert((object.namespace.clone(), object.name.clone()), object);
                 }
             }

@@ -9,7 +9,8 @@ use tokio::sync::watch;
 use super::dependencies::Dependencies;
 use super::journal::{DeadLetter, Entry, Journal, Progress, Purpose};
 use super::observer::{PipelineObserver, RuleObserver, Stage};
-use super::source::Change;
+use super::rekey::EarlierKeys;
+use super::source::{Change, Epoch};
 use super::thread::{PipelineThread, ThreadBound};
 use super::timers::Timers;
 use crate::rule::cel::Expression;
@@ -23,6 +24,8 @@ use crate::util::digest;
 const MAX_TIMERS_AT_ONCE: usize = 64;
 /// The record that is present once [`Version::needs_cleanup`] is set.
 const NEEDS_CLEANUP: &str = "tied";
+/// The record that is present while the journal may have entries under an earlier `delivery.key`.
+const REKEYED: &str = "rekeyed";
 
 pub struct RuleRuntime {
     pub name: Arc<str>,
@@ -32,7 +35,9 @@ pub struct RuleRuntime {
     pub(super) timers: ThreadBound<Timers>,
     pub(super) dependencies: ThreadBound<Dependencies>,
     pub(super) version: RwLock<Version>,
-    store: Arc<BufferedStore>,
+    pub(super) earlier_keys: ThreadBound<EarlierKeys>,
+    pub(super) epoch: Epoch,
+    pub(super) store: Arc<BufferedStore>,
     version_changes: watch::Sender<()>,
     /// The readers that have a requeue in the journal which has not begun.
     waiting_requeues: ThreadBound<HashSet<String>>,
@@ -57,6 +62,7 @@ impl RuleRuntime {
         store: &Arc<BufferedStore>,
         key: Option<Arc<Expression>>,
         observer: RuleObserver,
+        epoch: Epoch,
     ) -> Result<Arc<Self>, StoreError> {
         let thread = PipelineThread::current();
         let needs_cleanup = store.get(&keys::rule_meta(&name, NEEDS_CLEANUP))?.is_some();
@@ -65,6 +71,8 @@ impl RuleRuntime {
             timers: thread.bind(Timers::load(store, &name)?),
             dependencies: thread.bind(Dependencies::load(store, &name)?),
             waiting_requeues: thread.bind(HashSet::new()),
+            earlier_keys: thread.bind(EarlierKeys::default()),
+            epoch,
             permissions: PermissionGate::default(),
             version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
             version_changes: watch::Sender::default(),
@@ -91,6 +99,7 @@ impl RuleRuntime {
         table.assign(&mut rule.triggers, &rule.fingerprint);
         self.store.write(|batch| batch.put_json(table_key, &table));
         let rule = Arc::new(rule);
+        self.find_earlier_keys(&rule)?;
 
         self.journal
             .queue
@@ -106,6 +115,19 @@ impl RuleRuntime {
         version.has_outdated_sources = false;
         self.announce_version();
         Ok(rule)
+    }
+
+    fn find_earlier_keys(&self, rule: &Rule) -> Result<(), StoreError> {
+        let marker = keys::rule_meta(&self.name, REKEYED);
+        let has_same_key =
+            self.version.read().key.as_ref().map(|key| key.source()) == rule.key.as_ref().map(|key| key.source());
+        if has_same_key && self.store.get(&marker)?.is_none() {
+            return Ok(());
+        }
+        let found = EarlierKeys::find(&self.journal, rule)?;
+        self.store.write(|batch| if found.is_empty() { batch.delete(marker) } else { batch.put(marker, "") });
+        *self.earlier_keys.borrow_mut() = found;
+        Ok(())
     }
 
     /// Stops deliveries. Events are still queued.
@@ -127,16 +149,22 @@ impl RuleRuntime {
     pub fn enqueue_follow_up(&self, mut entry: Entry, batch: &mut Batch) {
         entry.event.id = digest::id(&[&self.name, &digest::nonce()]);
         entry.event.time = clock::now_as_text();
-        if let Purpose::Requeue { trigger, .. } = &entry.purpose {
-            if !self.waiting_requeues.borrow_mut().insert(entry.reader(trigger)) {
-                return;
-            }
+        if let Purpose::Requeue { trigger, .. } = &entry.purpose
+            && !self.waiting_requeues.borrow_mut().insert(entry.reader(trigger))
+        {
+            return;
+        }
+        if matches!(entry.purpose, Purpose::Event | Purpose::Requeue { .. }) {
             self.observer.reached(&entry.event, Stage::Received);
         }
         self.journal.append(&entry, &Progress::new(entry.purpose != Purpose::Finalizer), batch);
     }
 
-    pub fn retry_dead_letter(&self, letter: DeadLetter, batch: &mut Batch) {
+    pub fn retry_dead_letter(&self, mut letter: DeadLetter, batch: &mut Batch) {
+        // An event with no object says nothing of a cluster, so whoever retries it decides where it goes.
+        if letter.entry.event.object.is_none() {
+            letter.entry.epoch = Some(self.epoch.get());
+        }
         // The object may have been deleted since, and what the triggers now make for it must not stay.
         let needs_cleanup = self.version.read().needs_cleanup && letter.entry.origin.is_some();
         let cleanup = letter.entry.cleanup();
@@ -193,6 +221,15 @@ impl RuleRuntime {
         Ok(())
     }
 
+    /// Runs every trigger again that has read anything, after a time in which the rule had no read caches.
+    pub fn requeue_all_readers(&self) -> Result<(), StoreError> {
+        let readers = self.dependencies.borrow_mut().all_readers();
+        let mut batch = Batch::default();
+        self.requeue(readers, None, &mut batch)?;
+        self.store.stage(batch);
+        Ok(())
+    }
+
     pub async fn clear_dependencies(&self) -> Result<(), StoreError> {
         let deletion = self.dependencies.borrow_mut().clear();
         deletion.await
@@ -214,7 +251,7 @@ mod tests {
 
     fn open(store: &Arc<BufferedStore>) -> Arc<RuleRuntime> {
         let observer = RuleObserver::new(Arc::default(), Arc::new(Console { prints_actions: false }));
-        RuleRuntime::open("r".into(), store, None, observer).unwrap()
+        RuleRuntime::open("r".into(), store, None, observer, Epoch::default()).unwrap()
     }
 
     #[tokio::test(start_paused = true)]

@@ -11,6 +11,7 @@ use super::backend::{HttpCaller, ObjectReader, StateReader};
 use super::loops::LoopDetector;
 use super::observer::Tap;
 use super::query;
+use super::rule_config_maps::RuleConfigMaps;
 use super::source::{ClusterBinding, Sources};
 use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, Url};
 use crate::model::contract::{Http, HttpResponse};
@@ -46,6 +47,9 @@ pub struct Services {
     pub tap: Arc<Tap>,
     pub metrics: CustomMetrics,
     pub loaded_rules: Mutex<LoadedRules>,
+    /// The store ends with the process, as in `kreflex dev`.
+    pub is_temporary: bool,
+    rule_config_maps: Arc<RuleConfigMaps>,
     pub(super) loops: LoopDetector,
     pub(super) reviewer: Arc<Reviewer>,
     pub(super) http: HttpClients,
@@ -59,7 +63,9 @@ impl Services {
         cluster: Arc<Cluster>,
         store: Arc<BufferedStore>,
         redactor: Redactor,
+        rule_config_maps: Arc<RuleConfigMaps>,
         rebaseline: bool,
+        is_temporary: bool,
     ) -> Result<Arc<Self>, StoreError> {
         let binding = ClusterBinding::open(cluster.clone(), store.clone(), rebaseline)?;
         Ok(Arc::new(Self {
@@ -75,6 +81,8 @@ impl Services {
             store,
             redactor,
             binding,
+            is_temporary,
+            rule_config_maps,
         }))
     }
 
@@ -118,6 +126,10 @@ impl ObjectReader for Services {
 
     fn default_namespace(&self) -> &str {
         self.cluster.default_namespace()
+    }
+
+    fn rule_config_maps(&self) -> Option<&RuleConfigMaps> {
+        Some(&self.rule_config_maps)
     }
 
     async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {

@@ -25,6 +25,11 @@ impl TimerId {
     pub fn cleanup(uid: &str) -> Self {
         Self(hash_key(&format!("{}/{uid}", u64::MAX)))
     }
+
+    /// The timer that tries again to prune a parent's unlisted children.
+    pub fn prune(parent: &str) -> Self {
+        Self(hash_key(&format!("{}/{parent}", u64::MAX - 1)))
+    }
 }
 
 #[derive(Clone, Copy)]

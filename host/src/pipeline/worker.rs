@@ -8,13 +8,20 @@ use tokio_util::sync::CancellationToken;
 use super::delivery::{Attempt, End, RateLimiter};
 use super::evaluate::evaluate;
 use super::executor::{DryRunExecutor, LiveExecutor};
-use super::journal::{Entry, NextAttempt, Position};
+use super::journal::{DeadLetter, Entry, NextAttempt, Position, Progress, Purpose};
+use super::observer::{PipelineObserver, Stage};
+use super::outdated;
 use super::runtime::RuleRuntime;
 use super::services::Services;
 use super::thread::{PipelineThread, ThreadBound};
+use crate::k8s;
 use crate::model::event::log_event;
+use crate::model::failure::Failure;
 use crate::rule::Rule;
 use crate::util::clock::{self, Millis};
+
+pub const FROM_FORMER_CLUSTER: &str =
+    "the event is from another cluster, which the state belonged to before --rebaseline";
 
 /// The delivery loop of one rule.
 pub struct Worker {
@@ -72,7 +79,7 @@ impl Worker {
             let Some(position) = queue.take(now) else {
                 return queue.next_due();
             };
-            attempts.spawn(self.clone().attempt(rule.clone(), position));
+            attempts.spawn(k8s::for_rule(rule.name.clone(), self.clone().attempt(rule.clone(), position)));
         }
         None
     }
@@ -80,8 +87,13 @@ impl Worker {
     async fn attempt(self: Arc<Self>, rule: Arc<Rule>, position: Position) {
         let journal = &self.runtime.journal;
         // A store that has failed stops the host, so the key can stay busy.
-        let Ok((mut entry, progress)) = journal.load(position) else { return };
-        if self.is_held(&entry) {
+        let Ok((mut entry, mut progress)) = journal.load(position) else { return };
+        if self.is_from_former_cluster(&entry) {
+            self.set_aside(position, entry, progress);
+            return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
+        }
+        outdated::update(&mut entry, &mut progress, &rule, &self.services);
+        if self.is_held(&entry) || entry.has_refused_source(&rule) {
             return journal.queue.lock().done(position.key_hash, NextAttempt::WhenPermitted);
         }
         entry.event.attempt = progress.retry.failures + 1;
@@ -102,6 +114,35 @@ impl Worker {
         if may_be_overtaken {
             queue.retry_now(position.key_hash);
         }
+    }
+
+    /// A cleanup acts only on UIDs, which no other cluster has, and a requeue with no object belongs to no cluster.
+    fn is_from_former_cluster(&self, entry: &Entry) -> bool {
+        let is_bound = match entry.purpose {
+            Purpose::Event | Purpose::Finalizer => true,
+            Purpose::Requeue { .. } => entry.event.object.is_some(),
+            Purpose::Cleanup | Purpose::Prune => false,
+        };
+        is_bound && self.services.binding.is_former(entry.epoch.as_deref())
+    }
+
+    /// Makes an event from a former cluster a dead letter, and drops any other entry.
+    fn set_aside(&self, position: Position, entry: Entry, progress: Progress) {
+        let journal = &self.runtime.journal;
+        self.services.store.write(|batch| {
+            if entry.purpose != Purpose::Event {
+                return journal.remove(position, batch);
+            }
+            let failure = Failure::invalid(FROM_FORMER_CLUSTER);
+            log_event!(error, entry.event, "{} became a dead letter: {failure}", entry.event.type_);
+            self.runtime.observer.reached(&entry.event, Stage::DeadLettered(&failure));
+            // After an error the store saves nothing more, and the host stops.
+            let _ = journal.dead_letter(
+                position,
+                &DeadLetter::new(position, entry, progress, None, failure.message),
+                batch,
+            );
+        });
     }
 
     /// An event waits while the rule may not write in its namespace. A removal does not, as that is how the namespace's

@@ -5,9 +5,10 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::watch::check_kind;
+use super::glob::non_empty;
+use super::watch::{check_kind, cluster_scoped};
 use super::{Globs, RuleError};
-use crate::model::kinds::Resource;
+use crate::model::kinds::{self, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -36,16 +37,16 @@ pub struct Allow {
     #[serde(default)]
     api_version: Option<String>,
     pub verbs: Vec<Verb>,
-    /// Defaults to all namespaces. Ignored for a cluster-scoped kind.
-    #[serde(default)]
+    /// Defaults to all namespaces. Refused for a cluster-scoped kind.
+    #[serde(default, deserialize_with = "non_empty")]
     pub namespaces: Globs,
     /// Defaults to all names.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "non_empty")]
     pub names: Globs,
     /// The subresources that `patch` may write, instead of the object itself. List "" to allow the object too.
     #[serde(default)]
     pub subresources: Vec<String>,
-    /// Keeps the values of the Secrets that are read.
+    /// Keeps the values of the Secrets that are read, and lets a JSON patch read them.
     #[serde(default)]
     pub secret_data: bool,
 }
@@ -68,6 +69,15 @@ impl Allow {
 
     pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
+        self.namespaces.check()?;
+        self.names.check()?;
+        if let Some(resource) = kinds::builtin_named(self.api_version(), &self.kind) {
+            self.check_scope(&resource)?;
+        }
+        if !self.subresources.is_empty() && !self.verbs.contains(&Verb::Patch) {
+            return Err(RuleError::in_field("subresources", "restricts only the verb `patch`")
+                .with_hint("remove it, or use `patch`"));
+        }
         if self.verbs.is_empty() {
             return Err(RuleError::in_field("verbs", "is empty")
                 .with_hint("list some of get, list, create, apply, patch, delete and own"));
@@ -78,6 +88,19 @@ impl Allow {
             }
             None => Ok(()),
         }
+    }
+
+    /// Fails if the entry restricts the namespaces of a kind that has none.
+    pub fn check_scope(&self, resource: &Resource) -> Result<(), RuleError> {
+        if !resource.namespaced && self.namespaces.restricts() {
+            return Err(cluster_scoped("namespaces", resource).with_hint("use `names`, and a watch's `labelSelector`"));
+        }
+        Ok(())
+    }
+
+    /// Whether the entry's kind is this built-in one, which takes no discovery to tell.
+    pub fn is_for_builtin(&self, resource: &Resource) -> bool {
+        kinds::builtin_named(self.api_version(), &self.kind).is_some_and(|kind| kind.same_kind(resource))
     }
 
     /// Whether the entry allows `access`. The caller has already matched the kind.
@@ -91,6 +114,7 @@ impl Allow {
         };
         has_verb
             && has_subresource
+            && self.check_scope(access.resource).is_ok()
             && access.namespace.is_none_or(|namespace| self.namespaces.matches(namespace))
             && access.name.is_none_or(|name| self.names.matches(name))
     }

@@ -20,6 +20,11 @@ const KUBELET_DATA: &str = "..data";
 pub trait RuleFiles {
     fn rule_files(&self) -> Vec<PathBuf>;
 
+    /// The directories whose rule files are unknown.
+    fn forbidden_directories(&self) -> &[PathBuf] {
+        &[]
+    }
+
     /// `path` is one of the rule files, or a plugin's path joined to its rule file's directory. Fails if the
     /// file has more than `limit` bytes.
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes>;
@@ -47,6 +52,11 @@ pub struct RuleDirectory {
     pub directories: BTreeSet<PathBuf>,
     /// Every file that a read was attempted on, whether or not it exists.
     pub requested_files: BTreeSet<PathBuf>,
+    /// The real paths of the files that are still being written. Reading one fails.
+    pub unfinished_files: BTreeSet<PathBuf>,
+    /// The directory is a kubelet volume, or contains one.
+    has_volume: bool,
+    forbidden: Vec<PathBuf>,
     entry_count: usize,
 }
 
@@ -79,6 +89,7 @@ impl RuleDirectory {
         }
         let mut names = visible_names(&real)?;
         if let Ok(data) = fs::canonicalize(real.join(KUBELET_DATA)) {
+            self.has_volume = true;
             // The visible links lag behind a swap, so the target is read instead.
             names.retain(|name| !real.join(name).is_symlink());
             for name in visible_names(&data).map_err(io::Error::other)? {
@@ -100,13 +111,22 @@ impl RuleDirectory {
                 }
             } else if !BUILD_OUTPUT.iter().any(|skipped| name == *skipped)
                 && let Err(error) = self.walk(&path, depth + 1)
-                // A directory that was just removed, or that the host may not read, is skipped.
-                && !matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::PermissionDenied)
             {
-                return Err(error);
+                match error.kind() {
+                    // The directory was removed just now.
+                    io::ErrorKind::NotFound => {}
+                    io::ErrorKind::PermissionDenied => self.forbidden.push(path),
+                    _ => return Err(error),
+                }
             }
         }
         Ok(())
+    }
+
+    /// Returns the names of the files that the kubelet has put here, or `None` if there is no volume.
+    pub fn volume_files(&self) -> Option<BTreeSet<String>> {
+        let names = self.pinned.keys().chain(&self.rule_files).filter_map(|path| path.file_name()?.to_str());
+        self.has_volume.then(|| names.map(str::to_owned).collect())
     }
 
     /// Returns where to read `path`, which differs from it inside a kubelet volume.
@@ -130,6 +150,10 @@ impl RuleFiles for RuleDirectory {
         self.rule_files.clone()
     }
 
+    fn forbidden_directories(&self) -> &[PathBuf] {
+        &self.forbidden
+    }
+
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {
         self.requested_files.insert(path.to_owned());
         let path = self.resolve(path);
@@ -137,6 +161,9 @@ impl RuleFiles for RuleDirectory {
         let metadata = fs::metadata(&path)?;
         if !metadata.is_file() {
             return Err(io::Error::other("it is not a file"));
+        }
+        if !self.unfinished_files.is_empty() && self.unfinished_files.contains(&path.canonicalize()?) {
+            return Err(io::Error::other("it is still open for writing, and loads once it is closed"));
         }
         if metadata.len() > limit as u64 {
             return Err(io::Error::new(

@@ -66,6 +66,10 @@ impl Endpoint {
 
     pub fn url(&self) -> Result<Url, RuleError> {
         match Url::parse(&self.url.read()?) {
+            Ok(url) if url.scheme() == "http" && self.ca_file.is_some() => {
+                Err(RuleError::invalid("its `url` is plain http://, which `caFile` cannot protect")
+                    .with_hint("use https://, or remove `caFile`"))
+            }
             Ok(url) if matches!(url.scheme(), "http" | "https") => Ok(url),
             _ => Err(RuleError::invalid("its `url` is not valid").with_hint("it must start with http:// or https://")),
         }

@@ -42,7 +42,7 @@ pub use self::scan::{Scan, scan, scan_for};
 pub use self::schedule::Schedule;
 pub use self::selector::{FieldSelector, LabelSelector};
 pub use self::source::{Source, SourceKind};
-pub use self::spec::{Delivery, RuleDocument};
+pub use self::spec::{API_VERSION, Delivery, RuleDocument};
 pub use self::trigger::{Trigger, TriggerId, TriggerKind, TriggerTable};
 pub use self::watch::Watch;
 pub use self::webhook::Webhook;

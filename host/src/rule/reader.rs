@@ -14,6 +14,7 @@ use super::{
     Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
     Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch,
 };
+use crate::model::contract::EventType;
 use crate::model::kinds;
 use crate::model::names::{MAX_LABEL_BYTES, is_name};
 use crate::plugin::{Export, Limits, PluginFile};
@@ -64,6 +65,7 @@ impl Reader<'_, '_> {
                     self.warnings.push(self.locate(spec_line, warning.at_word("Deleting")));
                 }
                 watch.widen_events(spec.reconcile, spec.finalizer);
+                self.warn_of_idle_fields(watch, spec_line);
             }
         }
         let filters = self.filters(spec.filters)?;
@@ -269,15 +271,25 @@ impl Reader<'_, '_> {
     fn allow_entry(&mut self, entry: Located<Allow>) -> Result<Allow, Diagnostic> {
         let line = entry.line;
         let entry = self.checked(entry, Allow::check)?;
-        if !entry.namespaces.is_empty()
-            && kinds::builtin_named(entry.api_version(), &entry.kind).is_some_and(|kind| !kind.namespaced)
-        {
-            let message =
-                format!("{} is cluster-scoped, so `namespaces` does not narrow this `allow` entry", entry.kind);
-            let warning = RuleError::new(ErrorCode::Ignored, message).with_hint("use `names`");
-            self.warnings.push(self.document.diagnostic(line, warning));
+        if entry.secret_data && !is_secret(entry.api_version(), &entry.kind) {
+            self.warn_of_no_effect(line, "secretData", "applies only to Secrets");
         }
         Ok(entry)
+    }
+
+    /// Warns of the fields of a watch that can neither add nor hold back an event.
+    fn warn_of_idle_fields(&mut self, watch: &Watch, line: usize) {
+        if watch.secret_data && (watch.metadata_only || !is_secret(watch.api_version(), &watch.kind)) {
+            self.warn_of_no_effect(line, "secretData", "applies only to Secrets, and not with `metadataOnly`");
+        }
+        if !watch.changed.is_empty() && !watch.wants(EventType::Modified) {
+            self.warn_of_no_effect(line, "changed", "applies only to `Modified`, which `events` does not list");
+        }
+    }
+
+    fn warn_of_no_effect(&mut self, line: usize, field: &str, reason: &str) {
+        let warning = RuleError { code: ErrorCode::Ignored, ..RuleError::in_field(field, reason) };
+        self.warnings.push(self.locate(line, warning.with_hint("remove it")));
     }
 
     fn plugin(
@@ -296,4 +308,8 @@ impl Reader<'_, '_> {
         let line = self.document.file_line(line);
         Ok(PluginUse { path, config, gets_old_object: true, export, line, running: OnceLock::new() })
     }
+}
+
+fn is_secret(api_version: Option<&str>, kind: &str) -> bool {
+    kinds::builtin_named(api_version, kind).is_some_and(|resource| resource.is_secret())
 }

@@ -7,6 +7,7 @@ use std::path::Path;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::pack::PackContents;
 use super::plugin_files::PluginFiles;
 use super::reader::read_rule;
 use super::spec::{API_VERSION, GROUP};
@@ -43,8 +44,20 @@ pub fn scan(tree: &mut dyn RuleFiles) -> Scan {
 pub fn scan_for(instance: Option<&Instance>, tree: &mut dyn RuleFiles) -> Scan {
     let mut scan = Scan { instance: instance.cloned(), ..Scan::default() };
     let mut plugins = PluginFiles::new(tree);
+    let mut packs = PackContents::default();
     for file in plugins.tree.rule_files() {
-        scan.add_file(&file, &mut plugins);
+        match packs.is_left_over(plugins.tree, &file) {
+            Ok(false) => scan.add_file(&file, &mut plugins),
+            Ok(true) => {
+                let warning = RuleError::new(ErrorCode::Ignored, "skipped, as its pack no longer lists it");
+                scan.warnings.push(Diagnostic::in_file(&file, warning.with_hint("delete it")).to_string());
+            }
+            Err(error) => scan.errors.push(Diagnostic::in_file(&file, error)),
+        }
+    }
+    for directory in plugins.tree.forbidden_directories() {
+        let error = RuleError::new(ErrorCode::UnreadableFile, "the host may not read this directory");
+        scan.unreadable_files.push(Diagnostic::in_file(directory, error.with_hint("correct its mode or owner")));
     }
     scan.reject_duplicates();
     scan

@@ -5,10 +5,11 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::glob::non_empty;
 use super::{FieldSelector, Globs, LabelSelector, RuleError};
 use crate::model::contract::EventType;
 use crate::model::event::Event;
-use crate::model::kinds;
+use crate::model::kinds::{self, Resource};
 use crate::model::object::{FieldPath, Object};
 use crate::util::units::Period;
 
@@ -22,8 +23,8 @@ pub struct Watch {
     /// Needed only where several API groups have the kind.
     #[serde(default)]
     api_version: Option<String>,
-    /// Defaults to all namespaces.
-    #[serde(default)]
+    /// Defaults to all namespaces. Refused for a cluster-scoped kind.
+    #[serde(default, deserialize_with = "non_empty")]
     pub namespaces: Globs,
     /// Selects objects by the labels of their namespace.
     #[serde(default)]
@@ -34,7 +35,7 @@ pub struct Watch {
     #[serde(default)]
     pub field_selector: FieldSelector,
     /// Defaults to all names.
-    #[serde(default)]
+    #[serde(default, deserialize_with = "non_empty")]
     pub names: Globs,
     /// Defaults to Added, Modified and Deleted.
     #[serde(default)]
@@ -63,6 +64,18 @@ impl Watch {
 
     pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
+        self.namespaces.check()?;
+        self.names.check()?;
+        if let Some(resource) = kinds::builtin_named(self.api_version(), &self.kind) {
+            self.check_scope(&resource)?;
+        }
+        if self.metadata_only && !self.changed.iter().all(|path| path.starts_with("metadata")) {
+            return Err(RuleError::in_field(
+                "changed",
+                "has a path outside `metadata`, which `metadataOnly` never sees",
+            )
+            .with_hint("remove that path, or `metadataOnly`"));
+        }
         if self.resync.is_some_and(|period| period.0 < Duration::from_secs(1)) {
             return Err(RuleError::in_field("resync", "must be 1s or more").with_hint("leave it out for none"));
         }
@@ -79,6 +92,28 @@ impl Watch {
             }
         }
         Ok(())
+    }
+
+    /// Fails if the watch restricts the namespaces of a kind that has none.
+    pub fn check_scope(&self, resource: &Resource) -> Result<(), RuleError> {
+        let field = match (self.namespaces.restricts(), self.namespace_selector.is_empty()) {
+            _ if resource.namespaced => return Ok(()),
+            (true, _) => "namespaces",
+            (false, false) => "namespaceSelector",
+            (false, true) => return Ok(()),
+        };
+        Err(cluster_scoped(field, resource).with_hint("use `names` or `labelSelector`"))
+    }
+
+    /// Whether the watch's kind is surely `resource`, in whatever version.
+    pub fn names_kind(&self, resource: &Resource) -> bool {
+        match kinds::builtin_named(self.api_version(), &self.kind) {
+            Some(builtin) => builtin.same_kind(resource),
+            None => {
+                resource.has_name(&self.kind)
+                    && self.api_version().is_none_or(|version| kinds::group_of(version) == resource.group())
+            }
+        }
     }
 
     /// Adds to `events` the types that the rule's `reconcile` and `finalizer` imply.
@@ -105,6 +140,12 @@ impl Watch {
             && self.names == other.names
             && self.metadata_only == other.metadata_only
             && self.secret_data == other.secret_data
+    }
+
+    /// Whether the two differ in no more than the selectors that an event itself can be checked against.
+    pub fn differs_only_in_names_and_labels(&self, other: &Self) -> bool {
+        let Self { namespaces, names, label_selector, kind, .. } = self.clone();
+        *self == Self { namespaces, names, label_selector, kind, ..other.clone() }
     }
 
     pub fn has_finalizer(&self) -> bool {
@@ -144,6 +185,10 @@ impl Watch {
         self.names.matches(&object.name)
             && object.namespace().is_none_or(|namespace| self.namespaces.matches(namespace))
     }
+}
+
+pub(super) fn cluster_scoped(field: &str, resource: &Resource) -> RuleError {
+    RuleError::in_field(field, format!("cannot restrict {}, which is cluster-scoped", resource.kind))
 }
 
 pub(super) fn check_kind(api_version: Option<&str>, kind: &str) -> Result<(), RuleError> {

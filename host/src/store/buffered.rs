@@ -153,6 +153,18 @@ impl BufferedStore {
         self.wait_until(|_| self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
     }
 
+    /// The same for work that must not yield. Returns `false` if the disk has not caught up within a second.
+    pub fn block_until_flushed(&self) -> bool {
+        let deadline = Instant::now() + RETRY_DELAY;
+        while self.unsaved.lock().bytes >= MAX_UNSAVED_BYTES {
+            if Instant::now() >= deadline {
+                return false;
+            }
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        true
+    }
+
     /// Returns the reason why intake is paused, if the store is full or failing.
     pub fn intake_error(&self) -> Option<String> {
         self.health.borrow().intake_error.clone()

@@ -37,7 +37,7 @@ per_rule_prefixes! {
     pub const RULES = "rule/";
     /// Each source's options and the kind that they resolved to.
     pub const SOURCES = "source/";
-    const SUBSCRIPTIONS = "subscription/";
+    pub const SUBSCRIPTIONS = "subscription/";
     const HANDOVERS = "handover/";
     const TRIGGERS = "triggers/";
     pub(super) const JOURNALS = "journal/";
@@ -47,7 +47,7 @@ per_rule_prefixes! {
     pub const DEAD_LETTERS = "dead/";
     /// Values that rules have set with `setState` or `saveAs`.
     pub const RULE_STATE = "state/";
-    pub(super) const RULE_META = "tie/";
+    pub const RULE_META = "tie/";
     /// The objects that rules have added their finalizers to.
     pub const FINALIZERS = "held/";
     pub(super) const INVENTORIES = "owned/";
@@ -69,7 +69,7 @@ pub fn subscription(rule: &str, source: &str, informer: &str) -> String {
     format!("{SUBSCRIPTIONS}{rule}/{source}/{informer}")
 }
 
-/// The prefix of the objects that a rule's source last knew in another version of their kind.
+/// The prefix of the objects that a rule's source last knew through other informers or selectors.
 pub fn handover(rule: &str, id: &str) -> String {
     format!("{}{id}/", handovers(rule))
 }
@@ -121,9 +121,15 @@ pub fn rule_state(rule: &str, key: &str) -> String {
     format!("{RULE_STATE}{rule}/{key}")
 }
 
+/// The name under which the ids of a rule's webhook calls are kept as rule state. No rule can have it, so they are out
+/// of any plugin's reach.
+pub fn webhook_ids_of(rule: &str) -> String {
+    format!("{rule}:deliveries")
+}
+
 /// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` or `share/` for a requeue, `read/` or
-/// `reader/` for a dependency, `view/` for a read cache or `schedule/` for a schedule, or is `version` for the
-/// version that last ran, or `tied` for a rule that needs cleanups.
+/// `reader/` for a dependency, `view/` for a read cache, `schedule/` for a schedule or `claim/` for a `create`, or is
+/// `version` for the version that last ran, `tied` for a rule that needs cleanups, or `rekeyed`.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
     format!("{RULE_META}{rule}/{rest}")
 }
@@ -131,6 +137,16 @@ pub fn rule_meta(rule: &str, rest: &str) -> String {
 /// An object that may have the rule's finalizer. The record outlives the rule, until the finalizer is removed.
 pub fn finalizer(rule: &str, uid: &str) -> String {
     format!("{FINALIZERS}{rule}/{uid}")
+}
+
+/// An object that has the rule's finalizer and that no watch selects any more.
+pub fn followed(rule: &str, uid: &str) -> String {
+    rule_meta(rule, &format!("followed/{uid}"))
+}
+
+/// An object whose finalizer was removed while the rule was away, and is added again if the rule comes back.
+pub fn released(rule: &str, uid: &str) -> String {
+    rule_meta(rule, &format!("released/{uid}"))
 }
 
 /// The prefix of one parent's inventories, each under a digest of its trigger and set. Like the children that they
@@ -160,7 +176,7 @@ pub fn trash(prefix: &str) -> String {
 /// Returns the rule that a record belongs to, or `None` for a record that rules share.
 pub fn rule_of(key: &str) -> Option<&str> {
     let rest = PER_RULE_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
-    // A rule's webhook delivery ids are stored as the rule state of `RULE:deliveries`.
+    // The `:` is that of `webhook_ids_of`.
     rest.split(['/', ':']).next()
 }
 

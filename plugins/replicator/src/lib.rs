@@ -1,9 +1,10 @@
-//! Copies a Secret or ConfigMap into every namespace that matches its annotation.
+//! Copies a Secret or ConfigMap into the namespaces that its annotations choose.
 
 use kreflex_sdk::prelude::*;
 use serde::Deserialize;
 
 const SELECTOR: &str = "kreflex.dev/replicate-to";
+const NAMES: &str = "kreflex.dev/replicate-to-namespaces";
 const ORIGIN: &str = "kreflex.dev/replica-of";
 /// Labels and annotations are not copied: tools such as Helm and Argo CD claim objects by them.
 const COPIED_FIELDS: [&str; 5] = ["apiVersion", "kind", "type", "data", "binaryData"];
@@ -20,9 +21,17 @@ fn trigger(event: Event) -> Result<Outcome> {
     if event.object["type"] == "kubernetes.io/service-account-token" {
         return Ok(refuse("a service account's token is valid as a Secret only in its own namespace"));
     }
-    let Some(selector) = event.object["metadata"]["annotations"][SELECTOR].as_str() else {
+    let annotations = &event.object["metadata"]["annotations"];
+    let names: Option<Vec<_>> = annotations[NAMES].as_str().map(|names| names.split(',').map(str::trim).collect());
+    let selector = annotations[SELECTOR].as_str();
+    // A namespace's labels are often its own users' to set, so they must not be enough to get a Secret.
+    if names.is_none() && event.object["kind"] == "Secret" {
+        return Ok(refuse(format!("set the annotation {NAMES} to the namespaces that may have this Secret")));
+    }
+    if names.is_none() && selector.is_none() {
         return Ok(refuse(format!("set the annotation {SELECTOR} to a label selector for namespaces")));
-    };
+    }
+    let selector = selector.unwrap_or_default();
     let namespaces: Vec<Namespace> = match query::list(ListQuery::new("v1", "Namespace").label_selector(selector)) {
         Err(error) if error.kind() == query::ErrorKind::Invalid => {
             return Ok(refuse(format!("correct the annotation {SELECTOR}: {error}")));
@@ -31,6 +40,7 @@ fn trigger(event: Event) -> Result<Outcome> {
     };
     let copies = (namespaces.iter().map(|namespace| &namespace.metadata))
         .filter(|namespace| namespace.deletion_timestamp.is_none() && Some(&*namespace.name) != event.namespace())
+        .filter(|namespace| names.as_ref().is_none_or(|names| names.contains(&&*namespace.name)))
         .map(|namespace| copy(&event, &namespace.name));
     Ok(Own::new(copies).into())
 }

@@ -9,6 +9,7 @@ mod cloud_events;
 mod controllers;
 mod crashes;
 mod dead_letters;
+mod defaults;
 mod dev;
 mod endpoint_outage;
 mod endpoints;

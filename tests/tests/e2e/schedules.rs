@@ -87,6 +87,32 @@ fn downtime_is_made_up_for_by_one_run() {
 }
 
 #[test]
+fn missed_runs_are_marked_and_come_oldest_first_across_sources_and_rules() {
+    let mut lead = 3;
+    let (env, last) = wait_for("a host to stop before its first run", || {
+        let env = TestEnv::new();
+        let first = now() + lead;
+        let at = |name: &str, offset: u64| json!({"name": name, "schedule": {"cron": format!("{} * * * * *", (first + offset) % 60)}});
+        env.add_rule(with_sources(&env, "a", json!([at("third", 2), at("first", 0)])));
+        env.add_rule(with_sources(&env, "b", json!([at("second", 1)])));
+        env.start().stop();
+        lead = (lead * 2).min(50);
+        (now() < first).then_some((env, first + 2))
+    });
+    while now() <= last {
+        sleep(Duration::from_millis(100));
+    }
+    env.endpoint.respond_in_order([Response::status(503), Response::status(503)]);
+
+    let _host = env.start();
+
+    wait_until("the missed runs", || env.endpoint.accepted() >= 3);
+    let runs = env.endpoint.bodies();
+    assert_eq!(runs[..3].iter().map(|run| run.text("/source")).collect::<Vec<_>>(), ["first", "second", "third"]);
+    assert!(runs[..3].iter().all(|run| run["recovered"] == true), "{runs:?}");
+}
+
+#[test]
 fn a_schedule_that_cannot_run_is_refused_with_its_cause() {
     for (schedule, cause) in [
         (json!({"cron": "61 * * * *"}), "61 * * * *"),

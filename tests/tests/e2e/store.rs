@@ -218,10 +218,10 @@ fn state_from_another_cluster_is_refused_until_a_new_baseline_is_asked_for() {
 }
 
 #[test]
-fn a_restored_etcd_is_reported_and_yields_no_false_deletes() {
+fn a_restored_etcd_gives_the_real_differences() {
     let env = TestEnv::on(Cluster::private());
     let api = || env.cluster.api().within(&env.namespace);
-    env.api.create(config_map("old"));
+    let [_, older, _] = ["same", "older", "back"].map(|name| env.api.create(config_map(name).with(data(0))));
     let backup = env.cluster.back_up();
     env.add_rule(env.rule("all"));
     let mut host = env.start();
@@ -230,11 +230,13 @@ fn a_restored_etcd_is_reported_and_yields_no_false_deletes() {
     for while_running in [true, false] {
         // Far enough ahead that the restored server's own writes do not catch up.
         let client = api();
-        for _ in 0..100 {
-            let name = format!("lost-{}", wanted.len());
-            client.create(config_map(&name));
-            wanted.push(format!("Added {name}"));
+        for number in 0..200 {
+            client.create(service_account(&format!("filler-{number}")));
         }
+        client.patch(&older, data(1));
+        client.delete(&config_map("back"));
+        client.create(config_map("lost"));
+        wanted.extend(["Modified older", "Deleted back", "Added lost"]);
         env.expect(&host, "all", &wanted);
 
         if while_running {
@@ -246,9 +248,47 @@ fn a_restored_etcd_is_reported_and_yields_no_false_deletes() {
         }
 
         assert_eq!(host.wait_for_log("restored").text("/level").to_lowercase(), "warn");
-        host.wait_for_state("all", "Running");
-        api().create(config_map(&format!("after-{while_running}")));
-        wanted.push(format!("Added after-{while_running}"));
-        env.expect(&host, "all", &wanted);
+        wanted.extend(["Modified older", "Added back", "Deleted lost"]);
+        let events = env.expect(&host, "all", &wanted);
+        let undone = &events[wanted.len() - 3];
+        assert_eq!((undone.text("/oldObject/data/value"), undone.text("/object/data/value")), ("1", "0"));
+        assert_eq!(undone["recovered"], true);
     }
+    let ids: std::collections::HashSet<_> =
+        env.endpoint.events("all").iter().map(|event| event["id"].clone()).collect();
+    assert_eq!(ids.len(), wanted.len(), "a receiver that ignores a repeated id would miss an event");
+}
+
+#[test]
+fn no_event_of_one_cluster_is_delivered_to_the_next() {
+    let env = TestEnv::on(Cluster::private());
+    let sources = json!([{"watch": {"kind": "ConfigMap", "namespaces": [env.namespace]}}, {"startup": {}}]);
+    env.add_rule(env.rule("all").spec(json!({"sources": sources})));
+    let is_dead = |request: &Request| request.json()["object"]["metadata"]["name"] == "dead";
+    env.endpoint.respond_with(move |request| Response::status(if is_dead(request) { 400 } else { 503 }));
+    let host = env.start();
+    env.api.create(config_map("dead"));
+    env.api.create(config_map("pending"));
+    env.wait_for_dead_letters("all", 1);
+    host.wait_for_queued("all", 2);
+    host.stop();
+    env.cluster.wipe();
+    let api = env.cluster.api().within(&env.namespace);
+    api.create(namespace(&env.namespace));
+    env.endpoint.accept_all();
+
+    let host = env.launch().args(&["--rebaseline"]).start();
+
+    env.wait_for_dead_letters("all", 3);
+    wait_until("this start's event", || env.endpoint.accepted() == 1);
+    host.stop();
+    let host = env.start();
+    env.control(&["dead", "retry", "--all"]).exits(1).prints(&["2 events not retried", "another cluster"]);
+    api.create(config_map("new"));
+    wait_until("the events", || env.endpoint.accepted() == 4);
+    host.wait_for_queued("all", 0);
+    let mut types: Vec<_> = env.endpoint.bodies().iter().map(|event| event.text("/type").to_owned()).collect();
+    types.sort();
+    assert_eq!(types, ["Added", "Startup", "Startup", "Startup"]);
+    assert_eq!(env.dead_letters("all").len(), 2);
 }

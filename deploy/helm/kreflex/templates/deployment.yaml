@@ -62,6 +62,7 @@ spec:
             - run
             {{- if .Values.rules.mounted }}
             - /etc/kreflex/rules
+            - {{ printf "--mounted-configmaps=%s" (join "," .Values.rules.mounted) | quote }}
             {{- end }}
             {{- with .Values.rules.selector }}
             - {{ printf "--configmaps=%s" . | quote }}

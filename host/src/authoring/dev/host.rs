@@ -52,7 +52,8 @@ impl DevHost {
             rebaseline: false,
             forget_after: FORGET_AFTER,
             takes_webhooks,
-            catches_up: false,
+            is_temporary: true,
+            rule_config_maps: Arc::default(),
             observer: reporter.clone(),
         };
         let host = Host::open(cluster, store, runtime, options)?;
@@ -64,11 +65,6 @@ impl DevHost {
 
     /// Returns once the host runs `rules`, which are those of `scan`, or has logged why it cannot.
     pub async fn load(&self, scan: Scan, rules: &[Arc<Rule>]) {
-        for rule in rules {
-            if self.applies && rule.finalizer {
-                tracing::warn!(rule = %rule.name, "its finalizers stay when dev stops; `kreflex release` takes them off");
-            }
-        }
         let is_running = |rule: &Arc<Rule>| {
             let running = self.host.rule_runtime(&rule.name).and_then(|runtime| runtime.rule());
             running.is_some_and(|running| running.fingerprint == rule.fingerprint)
@@ -97,7 +93,8 @@ impl DevHost {
     }
 
     pub async fn replay(&self, rules: &[Arc<Rule>], events: Vec<Event>) {
-        replay::recent(rules, events, QueryBackend::new(&self.host.services), &self.reporter.server).await;
+        replay::recent(rules, events, QueryBackend::new(&self.host.services).without_effects(), &self.reporter.server)
+            .await;
     }
 
     pub fn describe(&self) -> String {

@@ -90,7 +90,10 @@ impl Previewer<'_> {
         };
         let mut lines = Lines::default();
         match diff {
-            Ok(Some(Diff { before, after })) => {
+            Ok(Some(Diff { before, after, warnings })) => {
+                for warning in warnings {
+                    lines.add(Style::Yellow, format!("the API server warns: {warning}"));
+                }
                 let before = comparable(before);
                 let after = comparable(after);
                 if before == after {

@@ -7,7 +7,7 @@ use http::Response;
 use serde_json::Value;
 
 use super::write::{Diff, Write};
-use crate::k8s::{ApiError, Cluster, ObjectRef, Request, Writer};
+use crate::k8s::{ApiError, Cluster, ObjectRef, Request, Writer, warnings_in};
 use crate::model::contract::IfExists;
 use crate::model::object::{Object, Redactor};
 use crate::pipeline::action::UID_DIFFERS;
@@ -50,15 +50,18 @@ impl ServerDryRun {
         let writer = Writer::new(&self.cluster, rule).dry_run();
         let (verb, response) = match write {
             Write::Create(action) if exists && action.if_exists == IfExists::Skip => {
-                return Ok(Some(Diff { after: before.clone(), before }));
+                return Ok(Some(Diff::new(before.clone(), before)));
             }
-            Write::Delete(_) => return Ok(Some(Diff { before, after: Value::Null })),
+            Write::Delete(_) => return Ok(Some(Diff::new(before, Value::Null))),
             Write::Create(action) => ("create", writer.create(target, &action.object).await),
             Write::Apply { object, force } => ("patch", writer.apply(target, object, force).await),
             Write::Patch(action) => ("patch", writer.patch(target, subresource, action.type_, &action.patch).await),
         };
         let error = match response {
-            Ok(response) => return Ok(Some(Diff { before, after: self.parse(target, &response)? })),
+            Ok(response) => {
+                let warnings = warnings_in(response.headers());
+                return Ok(Some(Diff { before, after: self.parse(target, &response)?, warnings }));
+            }
             Err(error) => error,
         };
         // Whoever may only read the cluster still gets the diffs that need no server. A 403 from admission is shown.

@@ -16,6 +16,14 @@ pub enum Write<'a> {
 pub struct Diff {
     pub before: Value,
     pub after: Value,
+    /// What the API server has warned of.
+    pub warnings: Vec<String>,
+}
+
+impl Diff {
+    pub fn new(before: Value, after: Value) -> Self {
+        Self { before, after, warnings: Vec::new() }
+    }
 }
 
 impl Write<'_> {
@@ -28,7 +36,7 @@ impl Write<'_> {
             Self::Patch(action) if exists => patched(before.clone(), action)?,
             _ => return None,
         };
-        Some(Diff { before, after })
+        Some(Diff::new(before, after))
     }
 }
 

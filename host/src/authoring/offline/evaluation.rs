@@ -44,8 +44,10 @@ pub enum Ending {
 pub async fn evaluate(rule: &Arc<Rule>, event: &Event, backend: QueryBackend, fixtures: &Arc<Fixtures>) -> Evaluation {
     fixtures.set_time(&event.time);
     let mut attempt = Attempt::new(rule.clone(), Entry::detached(event.clone()), Progress::new(false), "offline");
-    let mut executor =
-        RecordingExecutor { backend: QueryBackend { state: fixtures.clone(), ..backend }, effects: &**fixtures };
+    let mut executor = RecordingExecutor {
+        backend: QueryBackend { state: fixtures.clone(), is_offline: true, ..backend },
+        effects: &**fixtures,
+    };
     let collector = Collector::default();
     crate::pipeline::evaluate::evaluate(&mut attempt, &mut executor, &collector).await;
     collector.0.into_inner()

@@ -1,12 +1,13 @@
 //! The flags of `kreflex run` that say where its rules come from.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use tokio::task::JoinSet;
 
 use crate::k8s::Cluster;
 use crate::model::names::Instance;
+use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::rule::{LabelSelector, RuleDirectory};
 use crate::server::reload::configmaps::ConfigMapWatcher;
 use crate::server::reload::{RuleSources, Scans, configmaps};
@@ -21,6 +22,11 @@ pub struct RuleSourceArgs {
     /// Also run the rules in those ConfigMaps of the host's namespace that match, such as kreflex.dev/rules=true
     #[arg(long, env = "KREFLEX_CONFIGMAPS", value_name = "SELECTOR", value_parser = parse_selector, conflicts_with = "events")]
     configmaps: Option<LabelSelector>,
+    /// The ConfigMaps that are mounted as the directory, which rules may not touch [default: any that looks like one]
+    #[arg(long, env = "KREFLEX_MOUNTED_CONFIGMAPS", value_name = "NAMES", value_delimiter = ',', requires = "dir")]
+    mounted_configmaps: Vec<String>,
+    #[arg(skip)]
+    rule_config_maps: OnceLock<Arc<RuleConfigMaps>>,
     /// Take only the rules labelled kreflex.dev/instance=ID [default: only those without that label]
     #[arg(long, env = "KREFLEX_INSTANCE_ID", value_name = "ID")]
     instance_id: Option<Instance>,
@@ -44,15 +50,25 @@ impl RuleSourceArgs {
         self.instance_id.clone().unwrap_or_default()
     }
 
+    pub fn rule_config_maps(&self) -> Arc<RuleConfigMaps> {
+        let new = || Arc::new(RuleConfigMaps::new(self.configmaps.clone(), self.mounted_configmaps.clone()));
+        self.rule_config_maps.get_or_init(new).clone()
+    }
+
     fn local_sources(&self) -> RuleSources {
-        RuleSources { directory: self.dir.clone(), configmaps: None, instance: Some(self.instance()) }
+        RuleSources {
+            directory: self.dir.clone(),
+            configmaps: None,
+            instance: Some(self.instance()),
+            rule_config_maps: self.rule_config_maps(),
+        }
     }
 
     /// Checks the directory, so that an error is reported before connecting to the cluster. Starts
     /// watching and returns the scans, unless ConfigMaps have to be read first.
     pub fn open(&self) -> anyhow::Result<Option<Scans>> {
         if let Some(dir) = &self.dir {
-            reload::warn_of_sub_paths(dir);
+            reload::refuse_sub_paths(dir)?;
         }
         if self.configmaps.is_some() {
             if let Some(dir) = &self.dir {
@@ -76,7 +92,7 @@ impl RuleSourceArgs {
     ) -> anyhow::Result<RuleSources> {
         let mut sources = self.local_sources();
         if let Some(selector) = &self.configmaps {
-            let follower = ConfigMapWatcher::new(cluster.clone(), host.clone(), selector);
+            let follower = ConfigMapWatcher::new(cluster.clone(), host.clone(), selector, self.rule_config_maps());
             let mut snapshots = follower.snapshots();
             tasks.spawn(follower.run());
             snapshots.wait_for(Option::is_some).await?;

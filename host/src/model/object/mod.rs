@@ -13,7 +13,7 @@ use bytes::Bytes;
 use self::fields::Fields;
 pub use self::fields::Outline;
 pub use self::path::FieldPath;
-pub use self::secret::Redactor;
+pub use self::secret::{Redactor, annotation_has_values, contains_placeholder};
 use crate::model::kinds::Resource;
 use crate::util::json::{Skimmer, Writer, unquote};
 use crate::util::text;

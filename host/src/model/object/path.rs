@@ -23,6 +23,10 @@ impl FieldPath {
         skimmer.value().ok()
     }
 
+    pub fn starts_with(&self, field: &str) -> bool {
+        self.0.first().is_some_and(|first| first == field)
+    }
+
     /// Whether the two objects have different values at this path. A missing field equals `null`.
     pub fn differs(&self, old: &Object, new: &Object) -> bool {
         let old = self.find(old.json()).unwrap_or("null");

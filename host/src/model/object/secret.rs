@@ -8,9 +8,9 @@ use crate::util::json::{Malformed, Skimmer, Writer};
 
 const REDACTED_PREFIX: &str = "redacted:";
 const DIGEST_BYTES: usize = 12;
+const PLACEHOLDER_BYTES: usize = REDACTED_PREFIX.len() + DIGEST_BYTES * 2;
 
-/// Replaces each value with a keyed digest: a rotation shows, but a guess cannot be checked. The
-/// colon keeps the result from being valid base64, so a blind copy is refused by the API server.
+/// Replaces each value with a *placeholder*, which has a keyed digest: a rotation shows, but a guess cannot be checked.
 #[derive(Clone)]
 pub struct Redactor(hmac::Key);
 
@@ -39,14 +39,27 @@ impl Redactor {
 
 /// Whether a value is a digest already, as in a recording. Such a value is not redacted again.
 fn is_redacted(json: &str) -> bool {
-    let digest = json.trim_matches('"').strip_prefix(REDACTED_PREFIX);
-    digest.is_some_and(|hex| hex.len() == DIGEST_BYTES * 2 && hex.bytes().all(|b| b.is_ascii_hexdigit()))
+    let text = json.trim_matches('"');
+    text.len() == PLACEHOLDER_BYTES && contains_placeholder(text.as_bytes())
+}
+
+/// Whether any part of `text` is a redacted value.
+pub fn contains_placeholder(text: &[u8]) -> bool {
+    memchr::memmem::find_iter(text, REDACTED_PREFIX).any(|start| {
+        let digest = text.get(start + REDACTED_PREFIX.len()..start + PLACEHOLDER_BYTES);
+        digest.is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
+    })
+}
+
+/// Whether a Secret's annotation of this name contains its values.
+pub fn annotation_has_values(name: &str) -> bool {
+    name == "kubectl.kubernetes.io/last-applied-configuration"
 }
 
 /// Removes the annotation in which `kubectl apply` leaves a copy of the whole Secret.
 pub(super) fn without_last_applied(annotations: &str) -> Result<String, ObjectError> {
     rewrite(annotations, |out, key, value| {
-        if key != "kubectl.kubernetes.io/last-applied-configuration" {
+        if !annotation_has_values(key) {
             out.raw(key, value);
         }
     })

@@ -6,6 +6,7 @@
 #![deny(clippy::wildcard_enum_match_arm)]
 
 mod cloud_event;
+mod create;
 mod finalizer;
 mod http;
 mod http_request;
@@ -14,6 +15,7 @@ mod kubernetes;
 mod metric;
 mod own;
 mod plan;
+mod secrets;
 mod step;
 
 pub use self::cloud_event::wrap as wrap_cloud_event;
@@ -21,8 +23,8 @@ pub use self::finalizer::{add_finalizer, remove_finalizer};
 pub use self::http::HttpClients;
 pub use self::http_request::check_http;
 pub use self::kube_event::create_kube_event;
-pub use self::kubernetes::{KubernetesActions, UID_DIFFERS, Written};
+pub use self::kubernetes::{Done, KubernetesActions, UID_DIFFERS, Written};
 pub use self::metric::CustomMetrics;
-pub use self::own::Owner;
+pub use self::own::{OwnSet, Owner, Pruning};
 pub use self::plan::{OutcomeAge, plan};
 pub use self::step::{ListedChild, Operation, Step};

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::{ListedChild, Operation, Step, check_http, metric, wrap_cloud_event};
+use super::{ListedChild, Operation, Step, check_http, metric, secrets, wrap_cloud_event};
 use crate::k8s::{ObjectRef, check_segment};
 use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
 use crate::model::failure::Failure;
@@ -90,10 +90,12 @@ impl Checker<'_> {
             Action::Create(mut action) => {
                 let has_generated_name = action.object["metadata"]["name"].as_str().is_none_or(str::is_empty);
                 let target = self.check_object(Verb::Create, &mut action.object, Some(key)).await?;
+                self.check_no_placeholder(&action.object)?;
                 Operation::Create { action, target, has_generated_name }
             }
             Action::Apply(mut action) => {
                 let target = self.check_object(Verb::Apply, &mut action.object, None).await?;
+                self.check_no_placeholder(&action.object)?;
                 Operation::Apply { action, target }
             }
             Action::Patch(mut action) => {
@@ -142,7 +144,36 @@ impl Checker<'_> {
         if action.subresource.as_deref() == Some("") {
             action.subresource = None;
         }
-        self.check_target(Verb::Patch, &mut action.target, action.subresource.as_deref()).await
+        let target = self.check_target(Verb::Patch, &mut action.target, action.subresource.as_deref()).await?;
+        self.check_no_placeholder(&action.patch)?;
+        if target.resource.is_secret() && !self.may_read_values(&target) {
+            secrets::check_reads_no_values(&action.patch)?;
+        }
+        self.context.check_makes_no_rules(Verb::Patch, &target, &action.patch)?;
+        Ok(target)
+    }
+
+    fn check_no_placeholder(&self, body: &Value) -> Result<(), Failure> {
+        let EventContext { rule, backend, .. } = self.context;
+        // A recording has placeholders even where the rule would have had the values.
+        if backend.is_offline && rule.watches().any(|watch| watch.secret_data) {
+            return Ok(());
+        }
+        secrets::check_no_placeholder(body)
+    }
+
+    /// Whether the rule has `secretData` for this Secret, through an allow entry or as the event's own object.
+    fn may_read_values(&self, secret: &ObjectRef) -> bool {
+        let EventContext { rule, event, .. } = self.context;
+        let namespace = secret.namespace.as_deref().unwrap_or_default();
+        let is_allowed = rule.allow.iter().any(|entry| {
+            entry.secret_data
+                && entry.is_for_builtin(&secret.resource)
+                && entry.namespaces.matches(namespace)
+                && entry.names.matches(&secret.name)
+        });
+        let is_own_object = event.object.is_some() && event.subject() == secret.to_string();
+        is_allowed || (is_own_object && rule.watch(&event.source).is_some_and(|watch| watch.secret_data))
     }
 
     async fn check_own(&self, action: &mut Own) -> Result<Vec<ListedChild>, Failure> {
@@ -155,6 +186,7 @@ impl Checker<'_> {
         }
         let mut children = Vec::new();
         for (index, object) in action.objects.iter_mut().enumerate() {
+            self.check_no_placeholder(object)?;
             let Some(namespaces) = &namespaces else {
                 children.push(ListedChild { target: self.check_object(Verb::Own, object, None).await?, object: index });
                 continue;
@@ -239,6 +271,7 @@ impl Checker<'_> {
         let mut target =
             Target { api_version, kind, name, namespace: text_at(object, "metadata.namespace")?, uid: None };
         let target = self.check_target(verb, &mut target, None).await?;
+        self.context.check_makes_no_rules(verb, &target, object)?;
 
         object["apiVersion"] = json!(target.resource.api_version);
         object["kind"] = json!(target.resource.kind);

@@ -71,6 +71,10 @@ impl ListedChild {
 }
 
 impl Step {
+    pub fn is_own(&self) -> bool {
+        matches!(self.operation, Operation::Own { .. })
+    }
+
     pub fn to_action(&self) -> Action {
         match self.operation.clone() {
             Operation::Create { action, .. } => Action::Create(action),

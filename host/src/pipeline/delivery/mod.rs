@@ -11,5 +11,5 @@ mod retry;
 mod tests;
 
 pub use self::attempt::Attempt;
-pub use self::protocol::{Command, End, Input, Newer, Output, Request, Write};
+pub use self::protocol::{Command, Effects, End, Input, Newer, Output, Request, Write};
 pub use self::rate::RateLimiter;

@@ -7,7 +7,7 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::pipeline::action::Step;
-use crate::pipeline::journal::{Entry, NextAttempt, Position};
+use crate::pipeline::journal::{Entry, NextAttempt, OwnObject, Position};
 use crate::pipeline::timers::TimerId;
 use crate::rule::TriggerId;
 use crate::util::clock::Millis;
@@ -100,9 +100,9 @@ pub enum Request {
     Refetch,
     /// `FinalizerAdded`.
     AddFinalizer,
-    /// `FinalizerRemoved`.
+    /// After a `Left`, the finalizer stays if the rule watches the object again. `FinalizerRemoved`.
     RemoveFinalizer,
-    /// Does the work of a cleanup entry. `CleanedUp`.
+    /// Does the work of a cleanup or a prune entry. `CleanedUp`.
     CleanUp,
 }
 
@@ -123,10 +123,7 @@ pub enum Input {
         outcome: Outcome,
         steps: Vec<Step>,
     },
-    /// `state` is the response that `saveAs` asks to keep.
-    Performed {
-        state: Option<SetState>,
-    },
+    Performed(Effects),
     WatchChecked {
         is_watched: bool,
     },
@@ -153,6 +150,14 @@ pub enum Input {
     FinalizerRemoved,
     CleanedUp,
     Failed(Failure),
+}
+
+/// What an action leaves for later actions and triggers.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// The response that `saveAs` asks to keep.
+    pub state: Option<SetState>,
+    pub own_object: Option<OwnObject>,
 }
 
 /// A later entry for the object of an entry that is failing under `reconcile`.

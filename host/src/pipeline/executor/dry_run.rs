@@ -1,11 +1,14 @@
 //! The executor of a dry run: reads the real cluster, and writes to neither it nor an endpoint.
 
+use std::sync::Arc;
+
 use super::{Executor, LiveExecutor};
-use crate::model::contract::{Outcome, SetState};
+use crate::model::contract::Outcome;
 use crate::model::failure::Failure;
+use crate::model::object::Object;
 use crate::pipeline::action::Step;
 use crate::pipeline::backend::QueryBackend;
-use crate::pipeline::delivery::{Attempt, Input, Request, Write};
+use crate::pipeline::delivery::{Attempt, Effects, Input, Request, Write};
 use crate::pipeline::journal::{Entry, Position, Progress};
 use crate::rule::{Rule, Trigger};
 
@@ -13,8 +16,8 @@ use crate::rule::{Rule, Trigger};
 pub struct DryRunExecutor<'a, 'b>(pub &'a mut LiveExecutor<'b>);
 
 impl Executor for DryRunExecutor<'_, '_> {
-    async fn perform(&mut self, _: &Attempt, _: &Step, _: bool) -> Result<Option<SetState>, Failure> {
-        Ok(None)
+    async fn perform(&mut self, _: &Attempt, _: &Step, _: bool) -> Result<Effects, Failure> {
+        Ok(Effects::default())
     }
 
     async fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
@@ -61,12 +64,16 @@ impl Executor for DryRunExecutor<'_, '_> {
         self.0.object_exists(rule, entry).await
     }
 
+    async fn fetch_watched(&mut self, rule: &Arc<Rule>, entry: &Entry) -> Result<Option<Object>, Failure> {
+        self.0.fetch_watched(rule, entry).await
+    }
+
     fn backend_for_filters(&mut self) -> QueryBackend {
-        self.0.backend_for_filters()
+        self.0.backend_for_filters().without_effects()
     }
 
     fn backend_for_trigger(&mut self, attempt: &Attempt, trigger: &Trigger) -> QueryBackend {
-        self.0.backend_for_trigger(attempt, trigger)
+        self.0.backend_for_trigger(attempt, trigger).without_effects()
     }
 
     fn trigger_returned(&mut self, attempt: &Attempt, trigger: &Trigger) -> Result<(), Failure> {

@@ -2,24 +2,24 @@
 
 use std::sync::Arc;
 
-use super::Executor;
 use super::lifecycle::{Lifecycle, fetch, is_out_of_reach};
-use crate::model::contract::{Outcome, Own, SetState};
+use super::{Executor, own};
+use crate::model::contract::{EventType, Outcome};
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
-use crate::pipeline::action::{self, KubernetesActions, ListedChild, Operation, Owner, Step};
+use crate::model::object::Object;
+use crate::pipeline::action::{self, Done, KubernetesActions, Operation, Step};
 use crate::pipeline::backend::QueryBackend;
-use crate::pipeline::context::EventContext;
-use crate::pipeline::delivery::{Attempt, Input, RateLimiter, Request, Write};
-use crate::pipeline::dependencies::Read;
-use crate::pipeline::journal::{DeadLetter, Entry, Journal, Position, Progress, Purpose, records};
+use crate::pipeline::delivery::{Attempt, Effects, Input, RateLimiter, Request, Write};
+use crate::pipeline::journal::{DeadLetter, Entry, Journal, Position, Progress};
 use crate::pipeline::observer::log_for_rule;
+use crate::pipeline::outdated;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::thread::ThreadBound;
 use crate::pipeline::tracked_reads::{Dependent, TrackedReads};
 use crate::rule::{Rule, Trigger};
-use crate::store::{Batch, CommitSeq, StoreError, keys, rule_state};
+use crate::store::{Batch, CommitSeq, StoreError, rule_state};
 use crate::util::{clock, text};
 
 const MAX_LOG_ACTION_BYTES: usize = 16 << 10;
@@ -35,6 +35,8 @@ pub struct LiveExecutor<'a> {
     newest_searched: Position,
     /// The reads of the current trigger, and of its `own` actions.
     reads: Arc<TrackedReads>,
+    /// Records that an action needs until its end is saved.
+    obsolete_keys: Vec<String>,
 }
 
 impl<'a> LiveExecutor<'a> {
@@ -54,6 +56,7 @@ impl<'a> LiveExecutor<'a> {
             newest_to_merge: None,
             newest_searched: position,
             reads,
+            obsolete_keys: Vec::new(),
         }
     }
 
@@ -121,47 +124,6 @@ impl<'a> LiveExecutor<'a> {
         let newest = self.journal().queue.lock().entries_of(self.position.key_hash).next_back();
         newest > Some(self.newest_searched)
     }
-
-    async fn own(&self, attempt: &Attempt, action: &Own, children: &[ListedChild]) -> Result<(), Failure> {
-        let store = &self.services.store;
-        let entry = attempt.entry();
-        let Some(trigger) = attempt.trigger() else { return Ok(()) };
-        // Nothing would ever prune what is made for a parent that has been deleted.
-        let is_deleted = if matches!(entry.purpose, Purpose::Requeue { is_gone: true, .. }) {
-            fetch(self.services, entry).await?.is_none()
-        } else {
-            entry.is_deletion()
-        };
-        // This record lets a later version of the rule find the parent and clean up after it.
-        let parent_key = keys::parent(&self.runtime.name, entry.parent());
-        if entry.event.object.is_some() && !is_deleted && !children.is_empty() && store.get(&parent_key)?.is_none() {
-            store.write(|batch| batch.put(parent_key, records::encode_entry(&entry.cleanup())));
-        }
-
-        let context = EventContext {
-            rule: attempt.rule().clone(),
-            event: entry.event.clone(),
-            backend: self.backend(&self.reads),
-        };
-        let owner = Owner { services: self.services, context: &context, reads: &self.reads, parent: entry.parent() };
-        let inventory = trigger.inventory_id(action.set.as_deref());
-        let pruned = if is_deleted {
-            owner.prune_unlisted(&inventory, children).await?
-        } else {
-            owner.sync(&inventory, action, children).await?
-        };
-
-        let retired = self.services.sources.retired_read_caches(&self.runtime.name);
-        if !pruned.is_empty() || !retired.is_empty() {
-            let is_obsolete = |read: &Read| {
-                read.owned
-                    && (retired.contains(&read.informer)
-                        || pruned.contains(&(read.namespace.clone(), read.name.clone())))
-            };
-            self.reads.drop_unrepeated(&entry.reader(trigger.id()), is_obsolete)?;
-        }
-        Ok(())
-    }
 }
 
 impl Executor for LiveExecutor<'_> {
@@ -170,6 +132,7 @@ impl Executor for LiveExecutor<'_> {
             return;
         }
         let mut batch = Batch::default();
+        self.obsolete_keys.drain(..).for_each(|key| batch.delete(key));
         for write in writes {
             // After an error the store saves nothing more, so `flush` never returns and the host stops.
             let _ = self.add_to_batch(attempt, write, &mut batch);
@@ -203,7 +166,11 @@ impl Executor for LiveExecutor<'_> {
     }
 
     fn load_entry(&mut self, position: Position) -> Result<(Entry, Progress), Failure> {
-        Ok(self.journal().load(position)?)
+        let (mut entry, mut progress) = self.journal().load(position)?;
+        if let Some(rule) = self.runtime.rule() {
+            outdated::update(&mut entry, &mut progress, &rule, self.services);
+        }
+        Ok((entry, progress))
     }
 
     async fn object_exists(&mut self, rule: &Rule, entry: &Entry) -> Result<bool, Failure> {
@@ -212,6 +179,10 @@ impl Executor for LiveExecutor<'_> {
             Err(failure) if is_out_of_reach(rule, entry, &failure) => Ok(true),
             found => Ok(found?.is_some()),
         }
+    }
+
+    async fn fetch_watched(&mut self, rule: &Arc<Rule>, entry: &Entry) -> Result<Option<Object>, Failure> {
+        Lifecycle { services: self.services, runtime: self.runtime, rule, entry }.fetch_from_source().await
     }
 
     fn backend_for_filters(&mut self) -> QueryBackend {
@@ -252,7 +223,7 @@ impl Executor for LiveExecutor<'_> {
             }
             Request::BeginRequeue(trigger) => {
                 runtime.begin_requeue(&entry.reader(&trigger));
-                Input::RequeueBegun(if entry.is_gone() { None } else { lifecycle.fetch_from_source().await? })
+                Input::RequeueBegun(if entry.is_gone() { None } else { lifecycle.fetch_for_requeue().await? })
             }
             Request::FetchTerminating => {
                 let object = match fetch(services, entry).await {
@@ -264,6 +235,10 @@ impl Executor for LiveExecutor<'_> {
             }
             Request::Refetch => Input::Refetched(fetch(services, entry).await?),
             Request::AddFinalizer => Input::FinalizerAdded { added: lifecycle.add_finalizer().await? },
+            Request::RemoveFinalizer if entry.event.type_ == EventType::Left => {
+                lifecycle.release_unless_watched().await?;
+                Input::FinalizerRemoved
+            }
             Request::RemoveFinalizer => {
                 lifecycle.remove_finalizer().await?;
                 Input::FinalizerRemoved
@@ -275,48 +250,52 @@ impl Executor for LiveExecutor<'_> {
         })
     }
 
-    async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Option<SetState>, Failure> {
+    async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Effects, Failure> {
         let services = self.services;
         let event = attempt.event();
         let _inflight = services.loops.track_action(event);
-        let kubernetes = KubernetesActions::new(&services.cluster, event);
+        let own_object = &attempt.progress().history.own_object;
+        let kubernetes = KubernetesActions::new(services, attempt.entry(), own_object, in_doubt);
         let mut state = None;
-        let written = match &step.operation {
+        let Done { written, own_object } = match &step.operation {
             Operation::Create { action, target, has_generated_name } => {
-                kubernetes.create(target, action, *has_generated_name || in_doubt).await?
+                kubernetes.create(target, action, *has_generated_name, &step.key, &mut self.obsolete_keys).await?
             }
             Operation::Apply { action, target } => kubernetes.apply(target, action).await?,
             Operation::Patch { action, target } => kubernetes.patch(target, action).await?,
             Operation::Delete { action, target } => kubernetes.delete(target, action).await?,
             Operation::KubeEvent { action, involved } => {
-                action::create_kube_event(&services.cluster, event, involved, action, &step.key).await?
+                let written = action::create_kube_event(&services.cluster, event, involved, action, &step.key).await?;
+                Done { written, own_object: None }
             }
             Operation::Http(request) => {
                 let endpoint = action::check_http(attempt.rule(), request)?;
                 let response = services.http.act(endpoint, request, &step.key).await?;
                 state = super::state_for_response(request, &response)?;
-                None
+                Done::default()
             }
             // The rest log for themselves, or not at all.
-            Operation::Own { action, children } => {
-                self.own(attempt, action, children).await?;
-                return Ok(None);
+            Operation::Own { .. } => {
+                own::perform(services, self.runtime, &self.reads, attempt).await?;
+                return Ok(Effects::default());
             }
             Operation::Log(log) => {
                 log_for_rule(event, None, log.level, &text::clip(&log.message, MAX_LOG_ACTION_BYTES));
-                return Ok(None);
+                return Ok(Effects::default());
             }
             Operation::Metric(metric) => {
                 services.metrics.update(event, metric);
-                return Ok(None);
+                return Ok(Effects::default());
             }
             // The state machine writes rule state once all of the outcome's actions are done.
-            Operation::SetState(_) => return Ok(None),
+            Operation::SetState(_) => return Ok(Effects::default()),
         };
-        if let Some(written) = written {
-            services.record_write(event, &written)?;
+        if let Some(written) = &written {
+            services.record_write(event, written)?;
         }
-        log_event!(info, event, "{}: {step}", event.type_);
-        Ok(state)
+        if written.is_some() || matches!(step.operation, Operation::Http(_)) {
+            log_event!(info, event, "{}: {step}", event.type_);
+        }
+        Ok(Effects { state, own_object })
     }
 }

@@ -12,17 +12,21 @@
 mod dry_run;
 mod lifecycle;
 mod live;
+mod own;
 mod recording;
+
+use std::sync::Arc;
 
 pub use self::dry_run::DryRunExecutor;
 pub use self::live::LiveExecutor;
 pub use self::recording::{RecordingExecutor, SimulatedEffects};
 use super::action::Step;
 use super::backend::QueryBackend;
-use super::delivery::{Attempt, Input, Request, Write};
+use super::delivery::{Attempt, Effects, Input, Request, Write};
 use super::journal::{Entry, Position, Progress};
 use crate::model::contract::{Http, HttpResponse, Outcome, SetState};
 use crate::model::failure::Failure;
+use crate::model::object::Object;
 use crate::rule::{Rule, Trigger};
 use crate::store::rule_state;
 
@@ -48,6 +52,13 @@ pub trait Executor: Send {
     /// Returns whether the cluster still has the entry's object.
     fn object_exists(&mut self, rule: &Rule, entry: &Entry) -> impl Future<Output = Result<bool, Failure>> + Send;
 
+    /// Fetches the entry's object, if its source selects that now.
+    fn fetch_watched(
+        &mut self,
+        rule: &Arc<Rule>,
+        entry: &Entry,
+    ) -> impl Future<Output = Result<Option<Object>, Failure>> + Send;
+
     fn backend_for_filters(&mut self) -> QueryBackend;
 
     /// Reads through this backend become dependencies of `trigger`.
@@ -58,13 +69,13 @@ pub trait Executor: Send {
 
     fn respond(&mut self, attempt: &Attempt, request: Request) -> impl Future<Output = Result<Input, Failure>> + Send;
 
-    /// Performs one action. Returns the response as rule state, if `saveAs` asks for that.
+    /// Performs one action.
     fn perform(
         &mut self,
         attempt: &Attempt,
         step: &Step,
         in_doubt: bool,
-    ) -> impl Future<Output = Result<Option<SetState>, Failure>> + Send;
+    ) -> impl Future<Output = Result<Effects, Failure>> + Send;
 }
 
 /// Returns the rule state that the request's `saveAs` asks for.

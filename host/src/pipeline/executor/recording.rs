@@ -1,13 +1,16 @@
 //! The executor of offline runs. It has no journal, and takes every action to succeed.
 //! It records rule state, and the run's observer records the actions.
 
+use std::sync::Arc;
+
 use super::Executor;
 use crate::model::contract::{EventType, Http, HttpResponse, Outcome, SetState};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
+use crate::model::object::Object;
 use crate::pipeline::action::{Operation, Step};
 use crate::pipeline::backend::QueryBackend;
-use crate::pipeline::delivery::{Attempt, Input, Request, Write};
+use crate::pipeline::delivery::{Attempt, Effects, Input, Request, Write};
 use crate::pipeline::journal::{Entry, Position, Progress};
 use crate::rule::{Rule, Trigger};
 
@@ -25,9 +28,9 @@ pub struct RecordingExecutor<'a> {
 }
 
 impl Executor for RecordingExecutor<'_> {
-    async fn perform(&mut self, _: &Attempt, step: &Step, _: bool) -> Result<Option<SetState>, Failure> {
-        let Operation::Http(request) = &step.operation else { return Ok(None) };
-        super::state_for_response(request, &self.effects.response_to(request))
+    async fn perform(&mut self, _: &Attempt, step: &Step, _: bool) -> Result<Effects, Failure> {
+        let Operation::Http(request) = &step.operation else { return Ok(Effects::default()) };
+        Ok(Effects { state: super::state_for_response(request, &self.effects.response_to(request))?, own_object: None })
     }
 
     /// The event's own object stands for the cluster's, and nothing ever delays an attempt.
@@ -77,6 +80,10 @@ impl Executor for RecordingExecutor<'_> {
 
     async fn object_exists(&mut self, _: &Rule, entry: &Entry) -> Result<bool, Failure> {
         Ok(entry.event.type_ != EventType::Deleted)
+    }
+
+    async fn fetch_watched(&mut self, _: &Arc<Rule>, _: &Entry) -> Result<Option<Object>, Failure> {
+        Ok(None)
     }
 
     fn backend_for_filters(&mut self) -> QueryBackend {

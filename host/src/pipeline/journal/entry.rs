@@ -7,7 +7,7 @@ use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::event::{Event, ResyncReason};
 use crate::pipeline::source::{PendingRemoval, SourceEvent};
-use crate::rule::TriggerId;
+use crate::rule::{Rule, TriggerId};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -23,6 +23,10 @@ pub struct Entry {
     pub is_bulk: bool,
     /// No version of the rule ran when the event came, so the one that delivers it may not want it.
     pub queued_while_unloaded: bool,
+    /// The entry goes back to a `Left`, so its object may still exist.
+    pub follows_left: bool,
+    /// The epoch of the cluster that the event came from; see [`Epoch`](crate::pipeline::source::Epoch).
+    pub epoch: Option<Arc<str>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,11 +40,13 @@ pub enum Purpose {
     Cleanup,
     /// Runs no trigger. Adds the finalizer if the object passes the filters.
     Finalizer,
+    /// Runs no trigger. Prunes the children that one trigger no longer lists, and no other has taken over.
+    Prune,
 }
 
 impl Entry {
-    pub fn new(SourceEvent { event, origin, pending_removal, is_bulk }: SourceEvent, key: String) -> Self {
-        Self { key, origin, pending_removal, is_bulk, ..Self::detached(event) }
+    pub fn new(SourceEvent { event, origin, pending_removal, is_bulk }: SourceEvent, epoch: Arc<str>) -> Self {
+        Self { origin, pending_removal, is_bulk, epoch: Some(epoch), ..Self::detached(event) }
     }
 
     /// An entry that is in no journal and has no key, as in an offline run.
@@ -53,6 +59,8 @@ impl Entry {
             pending_removal: None,
             is_bulk: false,
             queued_while_unloaded: false,
+            follows_left: false,
+            epoch: None,
         }
     }
 
@@ -79,6 +87,17 @@ impl Entry {
         self.event.type_ == EventType::Deleted && self.pending_removal.is_none()
     }
 
+    /// Whether the entry is a deletion, or a requeue that one has asked for.
+    pub fn follows_deletion(&self) -> bool {
+        self.is_deletion() || (matches!(self.purpose, Purpose::Requeue { is_gone: true, .. }) && !self.follows_left)
+    }
+
+    /// Whether the entry's watch restricts the namespaces of a kind that has turned out to have none.
+    pub fn has_refused_source(&self, rule: &Rule) -> bool {
+        let Some(origin) = self.origin.as_ref().filter(|origin| !origin.resource.namespaced) else { return false };
+        rule.watch(&self.event.source).is_some_and(|watch| watch.check_scope(&origin.resource).is_err())
+    }
+
     pub fn class(&self) -> Class {
         if !self.is_bulk {
             Class::Live
@@ -103,6 +122,16 @@ impl Entry {
         self.follow_up(Purpose::Cleanup, type_)
     }
 
+    /// Returns the entry that prunes the same parent's unlisted children.
+    pub fn prune(&self) -> Self {
+        self.follow_up(Purpose::Prune, EventType::Resync)
+    }
+
+    /// Returns the `Deleting` for an object that no watch has any more.
+    pub fn deleting(&self) -> Self {
+        self.follow_up(Purpose::Event, EventType::Deleting)
+    }
+
     /// The event of a follow-up gets its id and time when it is queued.
     fn follow_up(&self, purpose: Purpose, type_: EventType) -> Self {
         let mut object = self.event.object.clone();
@@ -118,6 +147,13 @@ impl Entry {
             source: self.event.source.clone(),
             ..Event::default()
         };
-        Self { key: self.key.clone(), purpose, origin: self.origin.clone(), ..Self::detached(event) }
+        Self {
+            key: self.key.clone(),
+            purpose,
+            origin: self.origin.clone(),
+            follows_left: is_last_copy && !self.follows_deletion(),
+            epoch: self.epoch.clone(),
+            ..Self::detached(event)
+        }
     }
 }

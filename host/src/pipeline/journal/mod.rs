@@ -18,7 +18,7 @@ use tokio::sync::Notify;
 pub use self::dead_letters::DeadLetter;
 use self::dead_letters::FailedReaders;
 pub use self::entry::{Entry, Purpose};
-pub use self::progress::{ActionHistory, Phase, Progress, Retry};
+pub use self::progress::{ActionHistory, OwnObject, Phase, Progress, Retry};
 pub use self::queue::{Class, NextAttempt, Position, Queue, hash_key};
 use super::thread::{PipelineThread, ThreadBound};
 use crate::model::contract::Outcome;

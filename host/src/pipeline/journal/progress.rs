@@ -2,6 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use serde::{Deserialize, Serialize};
+
 use crate::rule::TriggerId;
 use crate::util::clock::Millis;
 
@@ -27,7 +29,7 @@ pub enum Phase {
     Ready { is_stale: bool },
     /// The outcome of this revision of the trigger is saved, and its actions before `next_action` are done.
     Acting { trigger: TriggerId, revision: String, next_action: usize },
-    /// Every trigger has handled a `Deleting`, and the finalizer is to be removed.
+    /// Every trigger has handled a `Deleting` or a `Left`, and the finalizer is to be removed.
     Releasing,
 }
 
@@ -43,6 +45,18 @@ pub struct ActionHistory {
     pub in_doubt: Option<String>,
     /// The last action that met a conflict.
     pub conflicted: Option<String>,
+    pub own_object: OwnObject,
+}
+
+/// What the event's actions have done to its own object, which later writes are pinned to. This type is **stored**.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum OwnObject {
+    #[default]
+    Original,
+    Deleted,
+    /// It has been made anew, with this UID.
+    Remade(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -141,6 +141,12 @@ impl Queue {
         self.entries.iter().copied().min_by_key(|position| position.number)
     }
 
+    pub fn in_order_of_arrival(&self) -> Vec<Position> {
+        let mut positions: Vec<_> = self.entries.iter().copied().collect();
+        positions.sort_by_key(|position| position.number);
+        positions
+    }
+
     /// Returns a key's entries, oldest first.
     pub fn entries_of(&self, key_hash: u64) -> impl DoubleEndedIterator<Item = Position> {
         let first = Position { key_hash, number: 0, class: Class::Live };

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{ActionHistory, DeadLetter, Entry, Phase, Progress, Purpose, Retry};
+use super::{ActionHistory, DeadLetter, Entry, OwnObject, Phase, Progress, Purpose, Retry};
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::event::Event;
@@ -32,6 +32,10 @@ struct EntryRecord {
     #[serde(rename = "unattended")]
     queued_while_unloaded: bool,
     purpose: PurposeRecord,
+    #[serde(rename = "afterLeft", default, skip_serializing_if = "std::ops::Not::not")]
+    follows_left: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    epoch: Option<Arc<str>>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -77,6 +81,8 @@ enum PurposeRecord {
     Cleanup,
     #[serde(rename = "finalizer")]
     Finalizer,
+    #[serde(rename = "prune")]
+    Prune,
 }
 
 /// The default stands for a fresh entry.
@@ -89,6 +95,7 @@ pub struct ProgressRecord {
     begun_by: Option<String>,
     in_doubt: Option<String>,
     conflicted: Option<String>,
+    own_object: OwnObject,
     stale: bool,
     /// Set where nothing else would tell the record from the default.
     #[serde(rename = "slowed")]
@@ -166,7 +173,10 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
             }
             Purpose::Cleanup => PurposeRecord::Cleanup,
             Purpose::Finalizer => PurposeRecord::Finalizer,
+            Purpose::Prune => PurposeRecord::Prune,
         },
+        follows_left: entry.follows_left,
+        epoch: entry.epoch.clone(),
     };
     let mut bytes = to_json(&record);
     for object in [&event.object, &event.old_object] {
@@ -189,6 +199,7 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         PurposeRecord::Requeue { trigger, gone, caused_by } => (Purpose::Requeue { trigger, is_gone: gone }, caused_by),
         PurposeRecord::Cleanup => (Purpose::Cleanup, None),
         PurposeRecord::Finalizer => (Purpose::Finalizer, None),
+        PurposeRecord::Prune => (Purpose::Prune, None),
     };
     let entry = Entry {
         event: Event {
@@ -210,6 +221,8 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         pending_removal: pending_removal.map(|RemovalRecord { deleted, left }| PendingRemoval { deleted, left }),
         is_bulk: bulk,
         queued_while_unloaded: record.queued_while_unloaded,
+        follows_left: record.follows_left,
+        epoch: record.epoch,
     };
     Some((entry, progress.into_progress(record.is_filtered)))
 }
@@ -258,6 +271,7 @@ impl From<&Progress> for ProgressRecord {
             begun_by: history.begun_by.clone(),
             in_doubt: history.in_doubt.clone(),
             conflicted: history.conflicted.clone(),
+            own_object: history.own_object.clone(),
             stale: matches!(phase, Phase::Ready { is_stale: true }),
             not_fresh: false,
             requeued: *has_requeue,
@@ -291,6 +305,7 @@ impl ProgressRecord {
                 begun_by: self.begun_by,
                 in_doubt: self.in_doubt,
                 conflicted: self.conflicted,
+                own_object: self.own_object,
             },
             retry: Retry {
                 failures: self.failures,

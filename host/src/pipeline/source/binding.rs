@@ -21,7 +21,23 @@ enum BindingState {
     Mismatch(String),
 }
 
+/// The epoch to put on new events, so that they are never delivered to a later cluster. It is empty while the state may
+/// be about to move to another.
+#[derive(Clone, Default)]
+pub struct Epoch(Arc<Mutex<Arc<str>>>);
+
+impl Epoch {
+    pub fn get(&self) -> Arc<str> {
+        self.0.lock().clone()
+    }
+
+    fn set(&self, epoch: &str) {
+        *self.0.lock() = epoch.into();
+    }
+}
+
 pub struct ClusterBinding {
+    pub epoch: Epoch,
     cluster: Arc<Cluster>,
     store: Arc<BufferedStore>,
     may_rebind: bool,
@@ -33,8 +49,13 @@ pub struct ClusterBinding {
 impl ClusterBinding {
     /// With `may_rebind`, the first check binds state from another cluster to this one.
     pub fn open(cluster: Arc<Cluster>, store: Arc<BufferedStore>, may_rebind: bool) -> Result<Arc<Self>, StoreError> {
-        let state = watch::Sender::new(BindingState::Unchecked(store.get_json(keys::CLUSTER)?));
-        Ok(Arc::new(Self { cluster, store, may_rebind, state, error: Mutex::default() }))
+        let saved: Option<StoredBinding> = store.get_json(keys::CLUSTER)?;
+        let epoch = Epoch::default();
+        if let Some(saved) = saved.as_ref().filter(|_| !may_rebind) {
+            epoch.set(&saved.epoch);
+        }
+        let state = watch::Sender::new(BindingState::Unchecked(saved));
+        Ok(Arc::new(Self { epoch, cluster, store, may_rebind, state, error: Mutex::default() }))
     }
 
     /// Checks that the server belongs to the bound cluster, and returns the binding's epoch. On a mismatch this never
@@ -49,7 +70,7 @@ impl ClusterBinding {
         };
         let record = match &saved {
             Some(saved) if !identity.differs_from(&saved.identity) => {
-                StoredBinding { identity: identity.completed_by(&saved.identity), epoch: saved.epoch.clone() }
+                StoredBinding { identity: identity.completed_by(&saved.identity), ..saved.clone() }
             }
             Some(saved) if !may_rebind => {
                 self.state.send_replace(BindingState::Mismatch(format!(
@@ -58,11 +79,16 @@ impl ClusterBinding {
                 )));
                 return std::future::pending().await;
             }
-            _ => StoredBinding { identity, epoch: digest::nonce() },
+            Some(saved) => {
+                let former_epochs = [&saved.former_epochs[..], std::slice::from_ref(&saved.epoch)].concat();
+                StoredBinding { identity, epoch: digest::nonce(), former_epochs }
+            }
+            None => StoredBinding { identity, epoch: digest::nonce(), former_epochs: Vec::new() },
         };
         if saved.as_ref() != Some(&record) {
             self.store.write(|batch| batch.put_json(keys::CLUSTER.to_owned(), &record));
         }
+        self.epoch.set(&record.epoch);
         self.state.send_replace(BindingState::Confirmed(record.clone()));
         Ok(record.epoch)
     }
@@ -80,6 +106,13 @@ impl ClusterBinding {
             failures += 1;
             tokio::time::sleep(retry_delay(failures, Some(&error))).await;
         }
+    }
+
+    /// Whether an event with this epoch comes from a cluster that the state has left. Events of format 1 have none, and
+    /// are older than any former epoch.
+    pub fn is_former(&self, epoch: Option<&str>) -> bool {
+        let BindingState::Confirmed(binding) = &*self.state.borrow() else { return false };
+        binding.former_epochs.iter().any(|former| epoch.is_none_or(|epoch| epoch == former))
     }
 
     pub(super) fn health(&self) -> Health {

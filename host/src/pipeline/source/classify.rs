@@ -47,15 +47,15 @@ pub fn classify(rule: &str, watch: &Watch, transition: Transition, object: &Obje
     }
 }
 
-fn only_gained_finalizer(rule: &str, old: &Object, new: &Object) -> bool {
+pub(super) fn only_gained_finalizer(rule: &str, old: &Object, new: &Object) -> bool {
     let other_fields = |object: &Object| {
         let mut json: Value = serde_json::from_str(object.json()).ok()?;
         json["metadata"].as_object_mut()?.retain(|name, _| name != "finalizers" && name != "resourceVersion");
         Some(json)
     };
-    let mut finalizers = old.finalizers();
-    finalizers.push(finalizer_of(rule));
-    new.finalizers() == finalizers && other_fields(old) == other_fields(new)
+    let mut others = new.finalizers();
+    let has_ours = others.extract_if(.., |name| *name == finalizer_of(rule)).count() > 0;
+    has_ours && others == old.finalizers() && other_fields(old) == other_fields(new)
 }
 
 impl Transition<'_> {

@@ -1,15 +1,20 @@
 //! Adds, changes and removes a rule's watch sources, and their subscriptions to informers.
 
+use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio_util::task::AbortOnDropHandle;
 
 use super::informer::Informer;
 use super::registry::{Registry, SourceId, Sources, WatchSource};
-use super::stored::{DueSweeps, StoredSource};
+use super::spec::scope_digest;
+use super::stored::{DueSweeps, Handover, StoredSource};
 use super::subscription::{Subscriber, Subscription};
-use super::{EventSink, InformerSpec, handover};
+use super::{EventSink, InformerSpec, handover, rename};
 use crate::model::contract::EventType;
+use crate::model::kinds;
 use crate::rule::Watch;
 use crate::store::{Batch, StoreError, keys};
 
@@ -34,6 +39,7 @@ impl Sources {
         sink: &Arc<dyn EventSink>,
     ) -> Result<(), StoreError> {
         self.edit(|registry, batch| {
+            let renamed = rename::follow_renames(registry, rule, wanted, &self.context.store);
             let is_removed = |id: &SourceId| id.rule == *rule && !wanted.iter().any(|(name, _)| *name == id.name);
             for (id, source) in registry.sources.extract_if(.., |id, _| is_removed(id)) {
                 handover::abandon(&id, source.unfinished_handover(&id), batch);
@@ -47,17 +53,37 @@ impl Sources {
                 let old = registry.sources.get(&id).map(|source| &source.stored);
                 let due = old.map(|old| sweeps_for_edit(&old.watch, watch)).unwrap_or_default();
                 let stored = match old {
-                    Some(old) if old.watch == *watch => continue,
-                    Some(old) if is_same_kind(&old.watch, watch) => {
-                        StoredSource { watch: watch.clone(), ..old.clone() }
-                    }
-                    _ => StoredSource { watch: watch.clone(), resource: None, awaits_crd: false, handover: None },
+                    Some(old) if old.watch == *watch && !renamed.contains(name) => continue,
+                    Some(old) if resolves_alike(old, watch) => StoredSource { watch: watch.clone(), ..old.clone() },
+                    _ => StoredSource {
+                        watch: watch.clone(),
+                        resource: None,
+                        awaits_crd: false,
+                        handover: None,
+                        former_names: old.map(|old| old.former_names.clone()).unwrap_or_default(),
+                    },
                 };
                 self.install(registry, id.clone(), stored, sink, batch)?;
                 schedule_sweeps(registry, &id, due, batch);
             }
             Ok(())
         })
+    }
+
+    /// Stops a rule's watches and read caches, and keeps what it knew. After [`Self::restore`] it hears of the
+    /// differences.
+    pub fn stop_watching(&self, rule: &str) -> Result<(), StoreError> {
+        self.edit(|registry, batch| {
+            for (id, source) in registry.sources.extract_if(.., |id, _| *id.rule == *rule) {
+                let handover = handover::begin(&id, &source, |_| false, &self.context.store, batch)?;
+                for informer in &source.informers {
+                    unsubscribe(informer, &id, batch);
+                }
+                batch.put_json(id.store_key(), &StoredSource { resource: None, handover, ..source.stored });
+            }
+            Ok(())
+        })?;
+        self.drop_read_caches(rule)
     }
 
     /// Schedules a `Resync` for each of the rule's objects, with the reason `reload`.
@@ -81,12 +107,7 @@ impl Sources {
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
         if let Some(old) = registry.sources.get(&id) {
-            if !old.stored.watch.has_same_selectors(&stored.watch) {
-                handover::abandon(&id, old.unfinished_handover(&id), batch);
-                stored.handover = None;
-            } else if old.stored.resource.is_none() || old.stored.resource != stored.resource {
-                stored.handover = handover::begin(&id, old, &self.context.store, batch)?;
-            }
+            stored.handover = self.hand_over(&id, old, &stored, batch)?;
         }
         if let Some(resource) = &stored.resource {
             handover::abandon(&id, stored.handover.take_if(|handover| !handover.resource.same_kind(resource)), batch);
@@ -110,6 +131,8 @@ impl Sources {
             namespace_informer: namespace_informer.clone(),
             predates_crd: stored.awaits_crd,
             store: self.context.store.clone(),
+            redactor: self.context.redactor.clone(),
+            handovers: AtomicUsize::new(0),
         });
         for informer in &informers {
             let subscription = Subscription::open(subscriber.clone(), informer, stored.handover.as_ref(), batch)?;
@@ -126,7 +149,8 @@ impl Sources {
         if stored.resource.is_some() {
             // The subscriptions have stored these. One that is added later takes an ordinary baseline.
             stored.awaits_crd = false;
-            stored.handover = None;
+            let unused = stored.handover.take().filter(|_| subscriber.handovers.load(Relaxed) == 0);
+            handover::abandon(&id, unused, batch);
         }
         batch.put_json(id.store_key(), &stored);
         let resolver = AbortOnDropHandle::new(tokio::spawn(self.clone().keep_resolved(id.clone())));
@@ -140,6 +164,35 @@ impl Sources {
         };
         registry.sources.insert(id, source);
         Ok(())
+    }
+
+    /// Returns what the subscriptions of `new` need in place of a baseline, if they cannot all go on as they are.
+    fn hand_over(
+        &self,
+        id: &SourceId,
+        old: &WatchSource,
+        new: &StoredSource,
+        batch: &mut Batch,
+    ) -> Result<Option<Handover>, StoreError> {
+        let builtin = kinds::builtin_named(new.watch.api_version(), &new.watch.kind);
+        if builtin.zip(old.stored.last_resource()).is_some_and(|(new, old)| !new.same_kind(old)) {
+            handover::abandon(id, old.unfinished_handover(id), batch);
+            return Ok(None);
+        }
+        if new.resource.is_some()
+            && new.resource == old.stored.resource
+            && new.watch.has_same_selectors(&old.stored.watch)
+        {
+            return Ok(None);
+        }
+        let specs = new.resource.iter().flat_map(|resource| InformerSpec::for_objects(&new.watch, resource));
+        let wanted: HashSet<_> = specs.map(|spec| spec.id()).collect();
+        let is_kept = |informer: &Informer| {
+            let selection = &informer.spec.selection;
+            wanted.contains(&informer.id)
+                && scope_digest(&new.watch, selection) == scope_digest(&old.stored.watch, selection)
+        };
+        handover::begin(id, old, is_kept, &self.context.store, batch)
     }
 }
 
@@ -165,8 +218,16 @@ fn schedule_sweeps(registry: &mut Registry, id: &SourceId, due: DueSweeps, batch
     }
 }
 
-fn is_same_kind(old: &Watch, new: &Watch) -> bool {
-    old.kind == new.kind && old.api_version() == new.api_version()
+/// Whether discovery would give `new` the resource that the source has, however the kind is now spelt.
+fn resolves_alike(old: &StoredSource, new: &Watch) -> bool {
+    if old.watch.kind == new.kind && old.watch.api_version() == new.api_version() {
+        return true;
+    }
+    let Some(resource) = old.resource.as_ref().filter(|resource| new.names_kind(resource)) else { return false };
+    match new.api_version() {
+        Some(api_version) => api_version == resource.api_version,
+        None => old.watch.api_version().is_none() || kinds::builtin_named(None, &new.kind).as_ref() == Some(resource),
+    }
 }
 
 fn unsubscribe(informer: &Informer, id: &SourceId, batch: &mut Batch) {

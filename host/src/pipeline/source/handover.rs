@@ -1,23 +1,29 @@
-//! Carries a source from one version of its kind to another with no change lost.
+//! Carries a source from one set of informers to another with no change lost: to another version of its kind, to other
+//! selectors, or through its rule's absence.
 //!
-//! Each version has its own informer, and the old one may go on for other rules. So the source takes a copy of the
-//! objects that it knew. Each new subscription then sweeps its informer's objects, reports how they differ from the
-//! copies, and at last reports the copies that are left as gone. A copy is deleted in the batch that reports it.
+//! The old informers may go on for other rules. So the source takes a copy of the objects that it knew. Each new
+//! subscription then sweeps its informer's objects, reports how they differ from the copies, and at last reports the
+//! copies that are left as gone. Only objects that both watches select give changes. A copy is deleted in the batch
+//! that reports it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::informer::{CHUNK_OBJECTS, object_key_of};
+use super::informer::{CHUNK_OBJECTS, Informer, object_key_of};
 use super::registry::{SourceId, WatchSource};
 use super::stored::{DueSweeps, Handover};
 use crate::model::object::Object;
+use crate::rule::Watch;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::digest;
 
-/// Copies the objects that `source` has told its rule of. They are kept only if `batch` is saved.
+/// Copies the objects that `source` has told its rule of. They are kept only if `batch` is saved. An informer whose
+/// subscription `is_kept` needs no copies.
 /// Returns `None` if the source has no baseline.
 pub fn begin(
     id: &SourceId,
     source: &WatchSource,
+    is_kept: impl Fn(&Informer) -> bool,
     store: &BufferedStore,
     batch: &mut Batch,
 ) -> Result<Option<Handover>, StoreError> {
@@ -29,6 +35,8 @@ pub fn begin(
         Handover {
             id: id_of_copies,
             resource,
+            watch: source.stored.watch.clone(),
+            namespaces: Default::default(),
             epoch: None,
             max_resource_version: 0,
             without_baseline: Default::default(),
@@ -37,6 +45,7 @@ pub fn begin(
     });
     let prefix = keys::handover(&id.rule, &handover.id);
     let mut has_baseline = false;
+    let mut keeps_pace = true;
     for informer in &source.informers {
         let state = informer.state.lock();
         let Some(subscription) = state.subscriptions.get(id).filter(|subscription| subscription.has_baseline()) else {
@@ -49,11 +58,17 @@ pub fn begin(
             continue;
         }
         handover.epoch.clone_from(&state.stored.binding_epoch);
+        handover.namespaces.extend(subscription.namespaces().iter().cloned());
+        if is_kept(informer) {
+            continue;
+        }
         store.for_each_record(&state.stored.objects_prefix(), true, |key, json| {
             let object = store.decoded(key, Object::decode(json.clone()))?;
             if subscription.has_reported(&object) {
                 handover.max_resource_version = handover.max_resource_version.max(object.resource_version_number());
                 store.write(|batch| batch.put(format!("{prefix}{key}"), json));
+                // No other task may run until the copy is whole, and it must not all be in memory at once.
+                keeps_pace = keeps_pace && store.block_until_flushed();
             }
             Ok(())
         })?;
@@ -80,6 +95,27 @@ impl WatchSource {
             .filter_map(|informer| informer.state.lock().subscriptions.get(id)?.handover().cloned());
         self.stored.handover.clone().or_else(|| of_subscriptions.next())
     }
+}
+
+impl Handover {
+    /// Whether the earlier watch would have reported `object`, which the `current` one selects.
+    pub fn covered(&self, object: &Object, current: &Watch) -> bool {
+        // Only the server knows every field. If the watch had had the object as it is now, there would be a copy.
+        self.watch.has_same_selectors(current)
+            || (selects(&self.watch, &self.namespaces, object, current)
+                && object.resource_version_number() > self.max_resource_version)
+    }
+}
+
+/// Whether `watch` selects an object that `other` does. `namespaces` are those that match its `namespaceSelector`.
+pub fn selects(watch: &Watch, namespaces: &BTreeSet<String>, object: &Object, other: &Watch) -> bool {
+    let is_in_namespaces = watch.namespace_selector.is_empty()
+        || watch.namespace_selector == other.namespace_selector
+        || namespaces.contains(&object.namespace);
+    is_in_namespaces
+        && watch.matches_name(object)
+        && watch.label_selector.matches(object)
+        && (watch.field_selector == other.field_selector || watch.field_selector.matches(object))
 }
 
 /// The copies of one handover.

@@ -15,7 +15,7 @@ use super::stored::StoredInformer;
 use super::subscription::Subscription;
 use super::{Change, Context, EventSink, Health, InformerSpec};
 use crate::model::object::Object;
-use crate::store::{Batch, StoreError, keys};
+use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::Millis;
 use crate::util::{clock, digest};
 
@@ -190,7 +190,10 @@ impl Informer {
             state.expected_deletions.remove(&object_key);
         }
         state.checksums.apply(change);
-        state.stored.max_resource_version = state.stored.max_resource_version.max(object.resource_version_number());
+        // An object that a list lacks may be from before a restore of etcd, and so have a version that is too high.
+        if change.present || !change.recovered {
+            state.stored.max_resource_version = state.stored.max_resource_version.max(object.resource_version_number());
+        }
         if !change.recovered {
             state.stored.cursor = Some(object.resource_version.clone());
         }
@@ -229,10 +232,30 @@ impl Informer {
         }
     }
 
+    /// Keeps the objects, and forgets their resource versions, which the server may now use a second time.
+    pub fn rewind(&self) {
+        self.state.lock().written_resource_version = 0;
+        self.update(|stored| {
+            stored.cursor = None;
+            stored.max_resource_version = 0;
+            stored.salt = digest::nonce();
+        });
+    }
+
     /// Removes the informer's record and objects from the store.
     pub fn discard(&self, batch: &mut Batch) {
         batch.put(keys::trash(&self.state.lock().stored.objects_prefix()), "");
         batch.delete(keys::informer(&self.id));
+    }
+
+    /// Logs the server's warnings about the watch, for each rule that uses it.
+    pub fn log_warnings(&self, warnings: &[String]) {
+        let state = self.state.lock();
+        for warning in warnings {
+            for rule in state.subscriptions.keys().map(|id| &id.rule).chain(state.readers.keys()) {
+                self.context.cluster.log_warning(rule, warning);
+            }
+        }
     }
 
     pub fn record_contact(&self) {
@@ -314,6 +337,10 @@ impl Informer {
         let mut guard = self.state.lock();
         let State { stored, subscriptions, synced, .. } = &mut *guard;
         let store = &self.context.store;
+        // The stored objects may be another cluster's.
+        if stored.binding_epoch.as_deref() != Some(&*self.context.binding.epoch.get()) {
+            return Ok(NextWork::None);
+        }
         if *synced {
             for subscription in subscriptions.values_mut() {
                 subscription.start_due_work(stored);
@@ -352,4 +379,14 @@ pub fn object_key(namespace: &str, name: &str) -> String {
 
 pub fn object_key_of(object: &Object) -> String {
     object_key(&object.namespace, &object.name)
+}
+
+/// Deletes the record and the objects of an informer that is not running.
+pub async fn delete_informer(store: &BufferedStore, id: &str) -> Result<(), StoreError> {
+    let Some(stored) = store.get_json::<StoredInformer>(&keys::informer(id))? else { return Ok(()) };
+    store.write(|batch| {
+        batch.put(keys::trash(&stored.objects_prefix()), "");
+        batch.delete(keys::informer(id));
+    });
+    store.clear(&stored.objects_prefix()).await
 }

@@ -44,7 +44,7 @@ enum ListWatchError {
     Store(#[from] StoreError),
     #[error("the API server ends the watch at once; check any proxy in front of it")]
     EmptyWatch,
-    #[error("the cluster's versions have gone backwards, as when etcd is restored from a backup")]
+    #[error("etcd has been restored")]
     Restored,
 }
 
@@ -60,7 +60,7 @@ enum ListWatchError {
 /// |                          +---+ | ^--------------------------+
 /// |                                | an error, here or in any other step
 /// +---------- back off <-----------+   404, 410 or stalled watches: drop the cursor
-///                                      etcd restored: reset the informer
+///                                      etcd restored: the same, and allow older versions
 /// ```
 pub async fn run(informer: Arc<Informer>) -> Result<(), StoreError> {
     let mut list_watch = ListWatch { informer, failures: 0, stalled_watches: 0 };
@@ -139,13 +139,7 @@ impl ListWatch {
                 self.recover_from_api_error(&error);
                 return Ok(retry_delay(self.failures, Some(&error)));
             }
-            ListWatchError::Restored => {
-                let selection = &self.informer.spec.selection;
-                tracing::warn!(
-                    "{error}; taking a new baseline of {selection}, and reporting no changes from before it"
-                );
-                self.informer.reset();
-            }
+            ListWatchError::Restored => self.rewind(),
             ListWatchError::EmptyWatch => {
                 if self.failures > MAX_UNREPORTED_FAILURES {
                     self.informer.set_failing(error.to_string());
@@ -153,6 +147,14 @@ impl ListWatch {
             }
         }
         Ok(retry_delay(self.failures, None))
+    }
+
+    fn rewind(&self) {
+        let selection = &self.informer.spec.selection;
+        tracing::warn!(
+            "the cluster's versions have gone backwards, as when etcd is restored from a backup; listing {selection} and comparing"
+        );
+        self.informer.rewind();
     }
 
     fn count_stalled_watch(&mut self) {
@@ -209,6 +211,7 @@ impl ListWatch {
         let store_was_empty = context.store.page(&prefix, "", 1, false)?.is_empty();
         let mut listed = ListedKeys::default();
         let mut resource_version = None;
+        let mut is_restored = false;
         let mut pager = context.cluster.list(&spec.selection, &context.redactor);
         while let Some(page) = pager.next_page().await? {
             if page.resource_version.is_empty() {
@@ -216,7 +219,10 @@ impl ListWatch {
             }
             self.informer.record_contact();
             if resource_version.is_none() {
-                self.check_not_restored(page.resource_version.parse().unwrap_or(0))?;
+                is_restored = self.check_not_restored(page.resource_version.parse().unwrap_or(0)).is_err();
+                if is_restored {
+                    self.rewind();
+                }
                 resource_version = Some(page.resource_version);
             }
             let mut items = page.items.into_iter();
@@ -230,7 +236,11 @@ impl ListWatch {
                             let is_unknown = listed.insert(&key) && store_was_empty;
                             if spec.keeps(&object) {
                                 let old = if is_unknown { None } else { self.informer.get(&key)? };
-                                self.record_listed(old, object)?;
+                                if !is_restored && old.as_ref().is_some_and(|old| is_later_version(old, &object)) {
+                                    is_restored = true;
+                                    self.rewind();
+                                }
+                                self.record_listed(old, object);
                             }
                         }
                         Err(unreadable) => {
@@ -258,20 +268,12 @@ impl ListWatch {
     }
 
     /// Records an object from a list, unless it equals the stored one.
-    fn record_listed(&self, old: Option<Arc<Object>>, object: Object) -> Result<(), ListWatchError> {
-        if let Some(old) = &old
-            && old.uid == object.uid
+    fn record_listed(&self, old: Option<Arc<Object>>, object: Object) {
+        if old.as_ref().is_some_and(|old| old.resource_version == object.resource_version && old.same_content(&object))
         {
-            if object.resource_version_number() < old.resource_version_number() {
-                return Err(ListWatchError::Restored);
-            }
-            if old.resource_version == object.resource_version && old.same_content(&object) {
-                self.informer.state.lock().checksums.insert(&object);
-                return Ok(());
-            }
+            return self.informer.state.lock().checksums.insert(&object);
         }
         self.informer.record(&Change::listed(old, Arc::new(object)));
-        Ok(())
     }
 
     /// After a complete list, records each stored object that was not in it as absent.
@@ -302,6 +304,7 @@ impl ListWatch {
         let Informer { context, spec, .. } = &*informer;
         let cursor = informer.stored().cursor.unwrap_or_default();
         let mut stream = context.cluster.watch(&spec.selection, &cursor, &context.redactor).await?;
+        informer.log_warnings(&stream.warnings);
         let opened_at = Instant::now();
         let mut received = 0usize;
         let mut is_replaying = true;
@@ -391,4 +394,8 @@ impl ListWatch {
         let object = format!("{kind} {}", text::clip(key.trim_start_matches('/'), 400));
         tracing::error!(%object, "skipping an object that cannot be read: {unreadable}");
     }
+}
+
+fn is_later_version(object: &Object, other: &Object) -> bool {
+    object.uid == other.uid && object.resource_version_number() > other.resource_version_number()
 }

@@ -28,9 +28,11 @@ mod configure;
 mod handover;
 mod informer;
 mod list_watch;
+mod missed_runs;
 mod origin;
 mod read_cache;
 mod registry;
+mod rename;
 mod resolve;
 mod schedule;
 mod spec;
@@ -43,9 +45,10 @@ use std::sync::Arc;
 
 use tokio::sync::watch;
 
-pub use self::binding::ClusterBinding;
+pub use self::binding::{ClusterBinding, Epoch};
 pub use self::change::Change;
 pub use self::classify::{Transition, classify};
+pub use self::informer::delete_informer;
 pub use self::origin::{OriginError, was_saved_in};
 pub use self::read_cache::ReadCache;
 pub use self::registry::Sources;
@@ -111,6 +114,11 @@ pub trait EventSink: Send + Sync {
 
     /// Called when the cluster stops serving the version of a kind that one of the rule's read caches has.
     fn on_cache_retired(self: Arc<Self>, _cache_id: &str, _batch: &mut Batch) {}
+
+    /// Whether the key of an event that was enqueued still has anything to deliver.
+    fn is_pending(&self, _event: &Event) -> bool {
+        false
+    }
 
     /// Whether the rule still needs the changes of a read cache, which keeps an idle cache running.
     fn depends_on(&self, _cache_id: &str) -> bool {

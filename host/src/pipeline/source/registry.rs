@@ -8,6 +8,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::informer::Informer;
+use super::missed_runs::MissedRuns;
 use super::read_cache::{CacheHandle, CacheId};
 use super::stored::StoredSource;
 use super::{ClusterBinding, Context, EventSink, InformerSpec, list_watch};
@@ -22,6 +23,7 @@ use crate::store::{Batch, BufferedStore, StoreError, keys};
 pub struct Sources {
     pub(super) context: Arc<Context>,
     pub(super) registry: Mutex<Registry>,
+    pub(super) missed_runs: MissedRuns,
     started: watch::Sender<bool>,
 }
 
@@ -95,13 +97,24 @@ impl Sources {
         binding: Arc<ClusterBinding>,
     ) -> Arc<Self> {
         let context = Arc::new(Context { cluster, store, redactor, binding, changes: watch::Sender::default() });
-        Arc::new(Self { context, registry: Mutex::default(), started: watch::Sender::new(false) })
+        Arc::new(Self {
+            context,
+            registry: Mutex::default(),
+            missed_runs: MissedRuns::default(),
+            started: watch::Sender::new(false),
+        })
     }
 
     /// Lets informers connect. Call this after every rule has been restored, or a shared cursor could move past
     /// changes that a rule has not received.
     pub fn start(&self) {
         self.started.send_replace(true);
+    }
+
+    /// Waits until the first versions of the rules have loaded.
+    pub(super) async fn started(&self) {
+        // The sender is in `self`, so the channel cannot close.
+        let _ = self.started.subscribe().wait_for(|started| *started).await;
     }
 
     /// Stops every source and informer, and leaves their records in the store.

@@ -65,11 +65,6 @@ impl Sources {
         match resolved {
             Ok(resource) if source.stored.resource.as_ref() == Some(&resource) => source.resolve_error = None,
             Ok(resource) => {
-                let watch = &source.stored.watch;
-                let selects_namespaces = !watch.namespaces.is_empty() || !watch.namespace_selector.is_empty();
-                if selects_namespaces && !resource.namespaced {
-                    tracing::warn!(%rule, "{} is cluster-scoped, so the source's `namespaces` and `namespaceSelector` are ignored", resource.kind);
-                }
                 let stored = StoredSource { resource: Some(resource), ..source.stored.clone() };
                 let sink = source.sink.clone();
                 self.install(registry, id.clone(), stored, &sink, batch)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Health;
 use super::informer::Informer;
 use super::registry::{SourceId, Sources, WatchSource};
-use crate::rule::Rule;
+use crate::rule::{Rule, Watch};
 
 impl Sources {
     /// Returns the worst health of the rule's watches, or that of the cluster binding if the rule has none.
@@ -19,6 +19,9 @@ impl Sources {
     fn source_health(&self, id: &SourceId, source: &WatchSource) -> Health {
         if let Some(error) = &source.resolve_error {
             return Health::Waiting(error.clone());
+        }
+        if let Some(Err(error)) = source.stored.resource.as_ref().map(|kind| source.stored.watch.check_scope(kind)) {
+            return Health::Waiting(error.to_string());
         }
         source.all_informers().map(|informer| self.informer_health(id, informer)).max().unwrap_or(Health::Starting)
     }
@@ -34,19 +37,24 @@ impl Sources {
         }
     }
 
-    /// Whether a source that this version of the rule would change or remove is still catching up on missed changes.
-    /// A source whose watch is failing counts only with `include_failing`.
-    pub fn is_behind(&self, rule: &Rule, include_failing: bool) -> bool {
+    /// Whether a source is still receiving the changes that it missed, and this version of the rule only gives it
+    /// other names or labels. A handover would show no more than the sum of those changes.
+    pub fn is_behind(&self, rule: &Rule) -> bool {
         for (id, source) in self.registry.lock().sources_of(&rule.name) {
-            if rule.watch(&id.name) == Some(&source.stored.watch) {
+            let old = &source.stored.watch;
+            let is_reselected = |new: &Watch| {
+                !new.has_same_selectors(old)
+                    && new.differs_only_in_names_and_labels(old)
+                    && source.stored.resource.as_ref().is_some_and(|resource| new.names_kind(resource))
+            };
+            if !rule.watch(&id.name).is_some_and(is_reselected) {
                 continue;
             }
             for informer in &source.informers {
                 let state = informer.state.lock();
                 let has_baseline =
                     state.subscriptions.get(id).is_some_and(|own| own.has_saved_baseline(&self.context.store));
-                let is_failing = matches!(state.health, Health::Waiting(_));
-                if has_baseline && !state.synced && (include_failing || !is_failing) {
+                if has_baseline && !state.synced && !matches!(state.health, Health::Waiting(_)) {
                     return true;
                 }
             }

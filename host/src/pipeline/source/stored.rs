@@ -23,6 +23,9 @@ pub struct StoredBinding {
     /// A nonce that changes when the state moves to another cluster, which makes each informer take a new baseline.
     #[serde(rename = "tenure")]
     pub epoch: String,
+    /// The epochs of the clusters that the state belonged to before.
+    #[serde(rename = "formerTenures", default, skip_serializing_if = "Vec::is_empty")]
+    pub former_epochs: Vec<String>,
 }
 
 /// A rule's watch source. It is stored so that a rule that no longer loads goes on collecting its events.
@@ -35,18 +38,33 @@ pub struct StoredSource {
     /// The cluster did not have the kind when the source started, so the first list gives `Added`, not `Existing`.
     #[serde(rename = "awaited")]
     pub awaits_crd: bool,
-    /// Set while the source has left one version of its kind, and not yet resolved the next.
+    /// Set while the source has left its informers, and not yet resolved its kind for the next.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handover: Option<Handover>,
+    /// The names under which it may still have events, timers and dead letters.
+    #[serde(rename = "formerNames", default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_names: BTreeSet<Arc<str>>,
 }
 
-/// Describes the objects that a source last knew in another version of its kind; see [`super::handover`].
+impl StoredSource {
+    /// Returns the kind of the objects that the source has reported.
+    pub fn last_resource(&self) -> Option<&Arc<Resource>> {
+        self.resource.as_ref().or(self.handover.as_ref().map(|handover| &handover.resource))
+    }
+}
+
+/// Describes the objects that a source last knew through other informers or selectors; see [`super::handover`].
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Handover {
     /// A nonce in the store keys of those objects.
     pub id: String,
     pub resource: Arc<Resource>,
+    /// The watch that selected them.
+    #[serde(serialize_with = "serialize_watch", deserialize_with = "deserialize_watch")]
+    pub watch: Watch,
+    /// The namespaces that matched its `namespaceSelector`.
+    pub namespaces: BTreeSet<String>,
     /// The [`StoredBinding::epoch`] in which they were seen.
     pub epoch: Option<String>,
     /// The highest resource version among them.
@@ -120,7 +138,12 @@ fn deserialize_watch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Watch
     let mut stored = StoredWatch::deserialize(deserializer)?;
     // The user's schema has no such field.
     let adds_finalizer_alone = std::mem::take(&mut stored.adds_finalizer_alone);
-    let mut watch: Watch = serde_json::to_value(stored).and_then(serde_json::from_value).map_err(de::Error::custom)?;
+    let mut fields = serde_json::to_value(stored).map_err(de::Error::custom)?;
+    // Nor does it take an empty list of names.
+    if let Some(fields) = fields.as_object_mut() {
+        fields.retain(|name, value| name == "events" || value.as_array().is_none_or(|items| !items.is_empty()));
+    }
+    let mut watch: Watch = serde_json::from_value(fields).map_err(de::Error::custom)?;
     watch.adds_finalizer_alone = adds_finalizer_alone;
     Ok(watch)
 }
@@ -241,7 +264,13 @@ mod tests {
     /// A field that `StoredWatch` lacks would be lost at each restart.
     #[test]
     fn every_field_of_a_watch_is_stored() {
-        let source = StoredSource { watch: Watch::default(), resource: None, awaits_crd: false, handover: None };
+        let source = StoredSource {
+            watch: Watch::default(),
+            resource: None,
+            awaits_crd: false,
+            handover: None,
+            former_names: BTreeSet::new(),
+        };
         assert_eq!(serde_json::to_value(&source).unwrap()["watch"], serde_json::to_value(&source.watch).unwrap());
     }
 }

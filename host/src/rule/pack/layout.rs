@@ -5,6 +5,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::contents::CONTENTS_SUFFIX;
 use super::index::{INDEX_SUFFIX, MAX_CONFIGMAP_BYTES};
 use super::{ConfigMap, Index, Packed};
 use crate::plugin::PluginFile;
@@ -27,6 +28,7 @@ pub fn lay_out(pack: &str, files: &BTreeMap<String, RuleFile>) -> anyhow::Result
     let mut rules_map = ConfigMap::new(pack, pack.to_owned());
     let mut packed: BTreeMap<&str, Packed> = BTreeMap::new();
     let mut parts: Vec<(String, Bytes)> = Vec::new();
+    let mut contents = String::new();
     for (path, file) in files {
         let mut plugins = BTreeMap::new();
         for (written, plugin) in &file.plugins {
@@ -42,8 +44,10 @@ pub fn lay_out(pack: &str, files: &BTreeMap<String, RuleFile>) -> anyhow::Result
             let index = serde_json::to_string_pretty(&Index::new(plugins))? + "\n";
             rules_map.files.insert(format!("{key}{INDEX_SUFFIX}"), index.into());
         }
+        contents += &format!("{key}\n");
         rules_map.files.insert(key, file.contents.clone());
     }
+    rules_map.files.insert(format!("{pack}{CONTENTS_SUFFIX}"), contents.into());
     anyhow::ensure!(
         rules_map.size() <= MAX_CONFIGMAP_BYTES,
         "the rules' text is larger than the 1Mi that a ConfigMap holds; divide the directory, and pack each share under a name of its own"
@@ -142,7 +146,8 @@ mod tests {
         let paths = ["a/b.yaml", "a_b.yaml", "a b.yaml", "test.yaml", "a/test.YML", "日本.json", "中国.json", "plain"];
         let paths = paths.map(str::to_owned).into_iter().chain(["1", "2"].map(|end| format!("{long}{end}.yaml")));
         let files: BTreeMap<_, _> = paths.map(|path| (path, rule_file(&[]))).collect();
-        let keys = &lay_out(&"p".repeat(63), &files).unwrap()[0].files;
+        let mut keys = lay_out(&"p".repeat(63), &files).unwrap().remove(0).files;
+        keys.retain(|key, _| !key.ends_with(CONTENTS_SUFFIX));
         assert_eq!(keys.len(), files.len());
         for key in keys.keys() {
             assert!(is_rule_file(Path::new(key)) && key.is_ascii() && key.len() + INDEX_SUFFIX.len() <= 253, "{key}");

@@ -4,10 +4,17 @@
 //! names. A part is named after its content, so old and new parts never mix. Every file name starts with the
 //! pack's name, so packs can share a directory.
 
+mod contents;
 mod index;
 mod layout;
 mod manifest;
 
+pub use self::contents::PackContents;
 pub use self::index::{Index, Packed, is_part};
 pub use self::layout::{RuleFile, lay_out};
 pub use self::manifest::ConfigMap;
+
+/// Whether a file of this name is one that a pack has besides its rule files.
+pub fn is_pack_file(name: &str) -> bool {
+    is_part(name) || name.ends_with(index::INDEX_SUFFIX) || name.ends_with(contents::CONTENTS_SUFFIX)
+}

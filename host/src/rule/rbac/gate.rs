@@ -14,7 +14,10 @@ use tokio::sync::{Notify, watch};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::missing::namespace_advice;
-use super::{Kinds, MissingPermissions, Permissions, Reviewer, kinds_of, required_by, required_with_events};
+use super::review::ago;
+use super::{
+    Kinds, MissingPermissions, Permissions, Reviewer, check_scopes, kinds_of, required_by, required_with_events,
+};
 use crate::k8s::{ApiError, KindError};
 use crate::model::failure::{Failure, FailureKind};
 use crate::rule::Rule;
@@ -269,6 +272,9 @@ impl ReviewTask {
                 Err(_) => has_unresolved_kinds = true,
             }
         }
+        if let Err(error) = check_scopes(&self.rule, &kinds) {
+            return Ok(PermissionState::Missing(Arc::new(MissingPermissions::ungrantable(error.to_string()))));
+        }
         let is_first_review = self.shared.status.borrow().reviewed_at.is_none();
         let plugin_records_events = self.shared.status.borrow().plugin_records_events;
         let mut required = if plugin_records_events {
@@ -332,9 +338,4 @@ impl ReviewTask {
         });
         self.reviewed.notify_one();
     }
-}
-
-fn ago(duration: Duration) -> Instant {
-    let now = Instant::now();
-    now.checked_sub(duration).unwrap_or(now)
 }

@@ -26,6 +26,17 @@ pub struct MissingPermissions {
 }
 
 impl MissingPermissions {
+    /// For a rule that asks for what no role can express.
+    pub(super) fn ungrantable(message: String) -> Self {
+        Self {
+            message,
+            manifest: None,
+            is_cluster_wide: true,
+            namespaces: BTreeSet::new(),
+            unwritable_namespaces: BTreeSet::new(),
+        }
+    }
+
     pub fn new(rule: &str, subject: Option<&Subject>, required: &Permissions, missing: &Permissions) -> Self {
         let who = subject.map_or_else(|| "the current user".to_owned(), Subject::to_string);
         let mut message = format!("{} may not {}", text::one_line(&who), list(missing));

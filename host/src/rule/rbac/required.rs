@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::permission::{Permissions, ResourceScope, minimize};
 use crate::model::kinds::Resource;
-use crate::rule::{Allow, Literal, Rule, Trigger, TriggerKind, Verb, Watch};
+use crate::rule::{Allow, Literal, Rule, RuleError, Trigger, TriggerKind, Verb, Watch};
 
 const LIST_AND_WATCH: &[&str] = &["list", "watch"];
 
@@ -37,6 +37,17 @@ fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
 /// Returns the kinds to resolve for [`required_by`].
 pub fn kinds_of(rule: &Rule) -> BTreeSet<KindName<'_>> {
     rule.watches().map(watched_kind).chain(rule.allow.iter().map(allowed_kind)).collect()
+}
+
+/// Fails if the rule restricts the namespaces of a kind that has turned out to be cluster-scoped.
+pub fn check_scopes(rule: &Rule, kinds: &Kinds) -> Result<(), RuleError> {
+    for watch in rule.watches() {
+        kinds.get(&watched_kind(watch)).map_or(Ok(()), |resource| watch.check_scope(resource))?;
+    }
+    for entry in &rule.allow {
+        kinds.get(&allowed_kind(entry)).map_or(Ok(()), |resource| entry.check_scope(resource))?;
+    }
+    Ok(())
 }
 
 /// Returns the least permissions with which `rule` can do all that its text shows.

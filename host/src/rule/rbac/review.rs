@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use http::Method;
@@ -24,6 +24,7 @@ use crate::util::bounded;
 
 const MAX_CONCURRENT_REVIEWS: usize = 8;
 const MAX_CACHED_REVIEWS: usize = 10_000;
+const OPTIONAL_REVIEW_TTL: Duration = Duration::from_secs(300);
 
 struct Cached<T> {
     at: Instant,
@@ -90,6 +91,30 @@ impl Reviewer {
             ..ResourceAttributes::default()
         };
         Ok(self.review(attributes).await?.value)
+    }
+
+    /// Whether a permission that no rule requires was allowed within [`OPTIONAL_REVIEW_TTL`]. It counts as denied if
+    /// the API server refuses reviews.
+    pub async fn recently_allowed(
+        &self,
+        verb: &'static str,
+        resource: &Resource,
+        namespace: Option<&str>,
+    ) -> Result<bool, ApiError> {
+        let permission = Permission {
+            namespace: namespace.map(str::to_owned),
+            group: resource.group().to_owned(),
+            plural: resource.plural.clone(),
+            subresource: String::new(),
+            name: None,
+            verb,
+            namespaced: resource.namespaced,
+        };
+        let since = ago(OPTIONAL_REVIEW_TTL);
+        match self.cached_review(&permission, since, since).await {
+            Err(error) if matches!(error.code(), Some(403..=405)) => Ok(false),
+            allowed => allowed,
+        }
     }
 
     /// Returns whose permissions are reviewed. A cached response is reused if it is from `since` or later.
@@ -173,6 +198,11 @@ impl Reviewer {
         let url = Url::api(R::API_VERSION).join(R::URL_PATH_SEGMENT);
         self.cluster.fetch_json(Request::new(Method::POST, url).json(&serde_json::json!(review))).await
     }
+}
+
+pub(super) fn ago(duration: Duration) -> Instant {
+    let now = Instant::now();
+    now.checked_sub(duration).unwrap_or(now)
 }
 
 fn attributes_of(permission: &Permission) -> ResourceAttributes {

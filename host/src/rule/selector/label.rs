@@ -59,20 +59,31 @@ impl LabelSelector {
     }
 
     pub fn matches_labels(&self, labels: &BTreeMap<String, String>) -> bool {
-        self.0.iter().all(|requirement| {
-            let label = labels.get(&requirement.key);
-            let listed = label.is_some_and(|value| requirement.values.contains(value));
-            match requirement.operator {
-                Operator::In => listed,
-                Operator::NotIn => !listed,
-                Operator::Exists => label.is_some(),
-                Operator::DoesNotExist => label.is_none(),
-            }
-        })
+        self.0.iter().all(|requirement| requirement.is_met_by(labels.get(&requirement.key).map(String::as_str)))
+    }
+
+    /// `value` is `None` for a label that is absent.
+    pub fn has_requirement_met_by(&self, key: &str, value: Option<&str>) -> bool {
+        self.0.iter().any(|requirement| requirement.key == key && requirement.is_met_by(value))
+    }
+
+    /// Whether an object can begin to match by losing a label.
+    pub fn excludes_any_label(&self) -> bool {
+        self.0.iter().any(|requirement| requirement.is_met_by(None))
     }
 }
 
 impl Requirement {
+    fn is_met_by(&self, label: Option<&str>) -> bool {
+        let is_listed = label.is_some_and(|value| self.values.contains(value));
+        match self.operator {
+            Operator::In => is_listed,
+            Operator::NotIn => !is_listed,
+            Operator::Exists => label.is_some(),
+            Operator::DoesNotExist => label.is_none(),
+        }
+    }
+
     fn parse(text: &str) -> Option<Self> {
         let new = |key: &str, operator, values: &[&str]| {
             let values = values.iter().map(|value| value.trim().to_owned()).collect();

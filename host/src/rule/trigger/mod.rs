@@ -83,6 +83,13 @@ impl Trigger {
         digest::id(&[first, second, set.unwrap_or_default()])
     }
 
+    pub fn may_own(&self) -> bool {
+        match &self.kind {
+            TriggerKind::Actions(literals) => literals.iter().any(|literal| literal.written().get("own").is_some()),
+            TriggerKind::Plugin(_) => true,
+        }
+    }
+
     fn plugin_path(&self) -> Option<&str> {
         if let TriggerKind::Plugin(used) = &self.kind { Some(&used.path) } else { None }
     }

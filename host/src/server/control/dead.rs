@@ -9,9 +9,10 @@ use serde_json::value::RawValue;
 use super::server::ResponseWriter;
 use crate::model::contract::EventType;
 use crate::pipeline::journal::{DeadLetter, records};
+use crate::pipeline::worker::FROM_FORMER_CLUSTER;
 use crate::server::supervisor::Host;
 use crate::store::{Batch, BufferedStore, keys};
-use crate::util::clock;
+use crate::util::{clock, text};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
@@ -90,10 +91,18 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
             rule_of(key)
         );
     }
+    let mut refused = 0;
     for key in chosen {
         let Some(letter) = load(store, &key)? else {
             continue;
         };
+        if task == Task::Retry
+            && letter.entry.event.object.is_some()
+            && host.services.binding.is_former(letter.entry.epoch.as_deref())
+        {
+            refused += 1;
+            continue;
+        }
         let summary = summarise(&letter);
         let mut batch = Batch::default();
         match (task, host.rule_runtime(&summary.rule)) {
@@ -114,6 +123,11 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
     if matches!(task, Task::Retry | Task::Drop) {
         store.wait_until_saved(store.stage(Batch::default())).await;
     }
+    anyhow::ensure!(
+        refused == 0,
+        "{} not retried: {FROM_FORMER_CLUSTER}; drop such dead letters",
+        text::count(refused, "event")
+    );
     Ok(())
 }
 

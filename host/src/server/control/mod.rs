@@ -33,6 +33,8 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub enum Request {
     Status,
     Dead(Task, Choice),
+    /// Deletes a removed rule's state. The response is the number of its dead letters.
+    Forget(String),
     /// A webhook call that another replica received.
     Webhook(WebhookCall),
     /// Follows these rules, or all rules if none is named.

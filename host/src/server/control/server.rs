@@ -67,6 +67,7 @@ impl ControlHandler for Host {
         match request {
             Request::Status => writer.send_item(&self.status()).await,
             Request::Dead(task, choice) => dead::handle(self, &choice, task, writer).await,
+            Request::Forget(rule) => writer.send_item(&self.forget(&rule).await?).await,
             Request::Tap(rules) => tap::follow(self, rules, writer).await,
             Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
         }

@@ -7,6 +7,7 @@ pub mod configmaps;
 mod mounts;
 mod notifications;
 mod sources;
+mod unfinished;
 
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -14,7 +15,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-pub use self::mounts::warn_of_sub_paths;
+pub use self::mounts::refuse_sub_paths;
 use self::notifications::{Notifications, Wakeup};
 pub use self::sources::RuleSources;
 use crate::rule::{RuleDirectory, RuleFiles, Scan};
@@ -45,6 +46,8 @@ pub fn watch_all(sources: RuleSources) -> anyhow::Result<Scans> {
         });
     }
     let mut watcher = Watcher { sources, notifications, requested_files: BTreeSet::new(), last_scan: None };
+    watcher.update_watches(&directory);
+    watcher.notifications.find_earlier_writers();
     let first = watcher.scan(directory).scan;
     let (sender, later) = mpsc::channel(1);
     std::thread::Builder::new().name("reload".into()).stack_size(STACK_BYTES).spawn(move || watcher.run(&sender))?;
@@ -64,6 +67,7 @@ struct LastScan {
     fingerprint: Fingerprint,
     /// [`Fingerprint::is_reliable`] at that time.
     was_reliable: bool,
+    unfinished_files: BTreeSet<PathBuf>,
 }
 
 struct CheckedScan {
@@ -110,7 +114,10 @@ impl Watcher {
         let Some(last) = &self.last_scan else { return true };
         // An unreliable fingerprint may hide a change, so the next poll scans regardless.
         let may_hide_change = !last.was_reliable && wakeup == Wakeup::TimedOut;
-        may_hide_change || last.fingerprint != self.fingerprint(directory) || self.sources.configmaps_have_changed()
+        may_hide_change
+            || last.fingerprint != self.fingerprint(directory)
+            || self.sources.configmaps_have_changed()
+            || last.unfinished_files != self.notifications.unfinished_files()
     }
 
     fn fingerprint(&self, directory: &RuleDirectory) -> Fingerprint {
@@ -120,11 +127,14 @@ impl Watcher {
     fn scan(&mut self, mut directory: RuleDirectory) -> CheckedScan {
         self.update_watches(&directory);
         let before = self.fingerprint(&directory);
+        directory.unfinished_files = self.notifications.unfinished_files();
         let scan = self.sources.scan(&mut directory);
         let is_consistent = before == self.fingerprint(&directory) && !self.notifications.is_write_in_progress();
         self.requested_files = std::mem::take(&mut directory.requested_files);
         self.update_watches(&directory);
-        self.last_scan = Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before });
+        self.notifications.record_read(&self.requested_files);
+        let unfinished_files = directory.unfinished_files;
+        self.last_scan = Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before, unfinished_files });
         CheckedScan { scan, is_consistent }
     }
 

@@ -1,17 +1,21 @@
-//! Warns of rules that are mounted with `subPath`, which the kubelet never updates.
+//! Refuses rules that are mounted with `subPath`. The kubelet never updates those, so a removed rule would run on.
 
 use std::path::{Path, PathBuf};
 
-pub fn warn_of_sub_paths(rules: &Path) {
-    let Ok(table) = std::fs::read("/proc/self/mountinfo") else { return };
-    let Ok(rules) = rules.canonicalize() else { return };
+use crate::plugin::has_plugin_extension;
+use crate::rule::is_rule_file;
+
+pub fn refuse_sub_paths(rules: &Path) -> anyhow::Result<()> {
+    let (Ok(table), Ok(rules)) = (std::fs::read("/proc/self/mountinfo"), rules.canonicalize()) else { return Ok(()) };
     // The table has paths as raw bytes, and an unrelated mount's path need not be UTF-8.
     for mount in sub_paths(&String::from_utf8_lossy(&table), &rules) {
-        tracing::warn!(
-            "{} is mounted with subPath, so changes to it will never arrive; mount the whole volume, or use --configmaps",
+        anyhow::ensure!(
+            !(mount.is_dir() || mount == rules || is_rule_file(&mount) || has_plugin_extension(&mount)),
+            "{} is mounted with subPath, so changes to it would never arrive; mount the whole volume, or use --configmaps",
             mount.display()
         );
     }
+    Ok(())
 }
 
 /// Returns the `subPath` mount points that overlap `rules`.

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -10,13 +10,14 @@ use notify::event::{AccessKind, AccessMode, ModifyKind};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 use parking_lot::{Condvar, Mutex};
 
+use super::unfinished::UnfinishedFiles;
 use crate::plugin::has_plugin_extension;
 use crate::rule::is_rule_file;
 
 /// A save often has several steps. It counts as complete after this long without a notification.
 const DEBOUNCE_DELAY: Duration = Duration::from_millis(25);
 const MAX_DEBOUNCE_DELAY: Duration = Duration::from_millis(200);
-/// How long after its last write a file that is still open delays a scan.
+/// How long after its last write a file that is still open delays a scan. After that, the scan leaves it out.
 const OPEN_FILE_TTL: Duration = Duration::from_secs(2);
 /// A file that is written for longer than this is probably a log, and no longer delays scans.
 const MAX_WRITE_DURATION: Duration = Duration::from_secs(10);
@@ -47,12 +48,17 @@ struct Activity {
     burst: Option<TimeSpan>,
     /// The writes to each file that has not been closed yet.
     open_files: HashMap<PathBuf, TimeSpan>,
+    unfinished: UnfinishedFiles,
 }
 
 #[derive(Clone, Copy)]
 struct TimeSpan {
     first: Instant,
     last: Instant,
+}
+
+fn is_loadable(path: &Path) -> bool {
+    is_rule_file(path) || has_plugin_extension(path)
 }
 
 impl Shared {
@@ -64,8 +70,12 @@ impl Shared {
 
 impl Activity {
     fn record(&mut self, event: Event) {
+        // A close may be among the notifications that were lost.
+        if event.need_rescan() {
+            self.unfinished = UnfinishedFiles::default();
+        }
         let mut relevant = event.paths;
-        relevant.retain(|path| is_rule_file(path) || has_plugin_extension(path));
+        relevant.retain(|path| is_loadable(path));
         let now = Instant::now();
         let just_now = TimeSpan { first: now, last: now };
         match event.kind {
@@ -77,6 +87,7 @@ impl Activity {
             // Only Linux reports that a file was closed. Setting a file's time looks like a write with no close.
             EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => {
                 for path in relevant {
+                    self.unfinished.record_write(&path);
                     self.open_files.entry(path).or_insert(just_now).last = now;
                 }
             }
@@ -84,6 +95,7 @@ impl Activity {
             | EventKind::Remove(_)
             | EventKind::Modify(ModifyKind::Name(_)) => {
                 self.open_files.retain(|path, _| !relevant.contains(path));
+                relevant.iter().for_each(|path| self.unfinished.record_close(path));
             }
             // A scan's own reads cause these events.
             EventKind::Access(_) => return,
@@ -142,6 +154,22 @@ impl Notifications {
         move || shared.record(Event::default())
     }
 
+    /// Call this once the directories are watched, so that the close of each file that it finds is reported.
+    pub fn find_earlier_writers(&self) {
+        let is_watched =
+            |path: &Path| is_loadable(path) && path.parent().is_some_and(|parent| self.watched.contains_key(parent));
+        self.shared.activity.lock().unfinished.record_earlier_writers(is_watched);
+    }
+
+    pub fn unfinished_files(&self) -> BTreeSet<PathBuf> {
+        self.shared.activity.lock().unfinished.paths()
+    }
+
+    pub fn record_read(&self, files: &BTreeSet<PathBuf>) {
+        let real_paths = files.iter().filter_map(|file| file.canonicalize().ok()).collect();
+        self.shared.activity.lock().unfinished.record_read(&real_paths);
+    }
+
     pub fn is_write_in_progress(&self) -> bool {
         self.shared.activity.lock().writes_deadline().is_some()
     }
@@ -174,7 +202,7 @@ mod tests {
     fn a_file_that_is_never_closed_does_not_delay_reloads_for_ever() {
         let now = Instant::now();
         let writes = TimeSpan { first: now, last: now + MAX_WRITE_DURATION };
-        let mut activity = Activity { open_files: [("new.yaml".into(), writes)].into(), burst: None };
+        let mut activity = Activity { open_files: [("new.yaml".into(), writes)].into(), ..Activity::default() };
         assert_eq!(activity.writes_deadline(), Some(now + MAX_WRITE_DURATION));
         activity.open_files = [("log.json".into(), TimeSpan { first: now - MAX_WRITE_DURATION, last: now })].into();
         assert_eq!(activity.writes_deadline(), None);

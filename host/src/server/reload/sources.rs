@@ -3,11 +3,13 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use tokio::sync::watch;
 
 use crate::model::names::Instance;
+use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::rule;
 use crate::rule::{RuleDirectory, RuleFiles, Scan};
 use crate::server::reload::configmaps::Snapshot;
@@ -18,6 +20,8 @@ pub struct RuleSources {
     pub configmaps: Option<watch::Receiver<Option<Snapshot>>>,
     /// `None` selects the rules of every instance.
     pub instance: Option<Instance>,
+    /// Is told what each scan finds mounted.
+    pub rule_config_maps: Arc<RuleConfigMaps>,
 }
 
 impl RuleSources {
@@ -33,6 +37,7 @@ impl RuleSources {
     }
 
     pub(super) fn scan(&mut self, directory: &mut RuleDirectory) -> Scan {
+        self.rule_config_maps.set_volume_files(directory.volume_files());
         let configmaps = self.configmaps.as_mut().and_then(|snapshots| snapshots.borrow_and_update().clone());
         let mut files = CombinedFiles { directory, configmaps: configmaps.unwrap_or_default() };
         let mut scan = rule::scan_for(self.instance.as_ref(), &mut files);
@@ -49,6 +54,10 @@ struct CombinedFiles<'a> {
 impl RuleFiles for CombinedFiles<'_> {
     fn rule_files(&self) -> Vec<PathBuf> {
         [self.directory.rule_files(), self.configmaps.rule_files()].concat()
+    }
+
+    fn forbidden_directories(&self) -> &[PathBuf] {
+        self.directory.forbidden_directories()
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {

@@ -1,4 +1,4 @@
-//! Handles `kreflex dead` and `kreflex tap` for all shards, by combining their leaders' responses.
+//! Handles `kreflex dead`, `tap` and `state forget` for all shards, by combining their leaders' responses.
 
 use std::collections::BTreeMap;
 
@@ -12,6 +12,7 @@ use crate::model::names::Shard;
 use crate::server::control::{self, Choice, ControlHandler, Request, Response, ResponseWriter, Summary, TapLine, Task};
 use crate::server::http::Monitored;
 use crate::server::http::webhooks::WebhookReceiver;
+use crate::server::supervisor::no_state;
 
 #[async_trait::async_trait]
 impl ControlHandler for Replica {
@@ -19,6 +20,7 @@ impl ControlHandler for Replica {
         match request {
             Request::Status => writer.send_item(&self.status().await).await,
             Request::Dead(task, choice) => dead_letters(self, task, choice, writer).await,
+            Request::Forget(rule) => forget(self, rule, writer).await,
             Request::Tap(rules) => tap(self, rules, writer).await,
             Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
         }
@@ -28,6 +30,13 @@ impl ControlHandler for Replica {
 async fn send_to_leader(replica: &Replica, shard: &Shard, request: &Request) -> anyhow::Result<Response> {
     let connection = routing::connect(replica, shard).await;
     control::send(connection.map_err(|error| anyhow!("{error}; `kreflex status` says why"))?, request).await
+}
+
+async fn forget(replica: &Replica, rule: String, writer: &mut ResponseWriter) -> anyhow::Result<()> {
+    let catalog = Catalog::read(&replica.connection.nats()?).await?;
+    let shard = catalog.rules.get(&rule).with_context(|| no_state(&rule))?;
+    let dead_letters: usize = send_to_leader(replica, shard, &Request::Forget(rule)).await?.one().await?;
+    writer.send_item(&dead_letters).await
 }
 
 /// Every shard is searched before any is changed, so a wrong id changes nothing.

@@ -69,9 +69,9 @@ fn serve_on_pipeline_thread(running: &RunningShard, connection: Connection) {
 impl ControlHandler for RunningShard {
     async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
         let Request::Status = request else { return ControlHandler::handle(&*self.host, request, writer).await };
-        let mut rules = Host::status(&self.host).rules;
+        let Status { mut rules, removed, .. } = Host::status(&self.host);
         // Errors that belong to no rule are the same in every shard, so the requesting replica adds them once.
         rules.retain(|rule| self.host.rule_runtime(&rule.name).is_some());
-        writer.send_item(&Status { replica: Some(self.replica.clone()), rules }).await
+        writer.send_item(&Status { replica: Some(self.replica.clone()), rules, removed }).await
     }
 }

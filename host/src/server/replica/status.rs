@@ -13,7 +13,7 @@ use crate::model::names::Shard;
 use crate::rule::Diagnostic;
 use crate::server::control::{self, Request};
 use crate::server::http::{Membership, Monitored};
-use crate::server::supervisor::{Host, RuleMetrics, RuleStatus, State, Status};
+use crate::server::supervisor::{Host, RemovedRule, RuleMetrics, RuleStatus, State, Status};
 
 const LEADER_STATUS_TIMEOUT: Duration = Duration::from_secs(3);
 
@@ -24,7 +24,8 @@ impl Monitored for Replica {
         let shards: BTreeSet<_> =
             self.connection.catalog().shards.iter().chain(local_rules.values()).cloned().collect();
         let by_shard = join_all(shards.iter().map(|shard| shard_status(self, shard, &local_rules))).await;
-        let mut rules: Vec<_> = by_shard.into_iter().flatten().collect();
+        let (rules, removed): (Vec<_>, Vec<_>) = by_shard.into_iter().unzip();
+        let mut rules: Vec<_> = rules.into_iter().flatten().collect();
         let mut listed = Vec::new();
         for error in self.rules.unnamed_errors() {
             if !listed.contains(&error) && !is_reported_by_a_leader(&error, &rules) {
@@ -34,7 +35,7 @@ impl Monitored for Replica {
         rules.extend(listed.iter().map(RuleStatus::of_unnamed));
         rules.extend(self.rules.configmaps_status());
         rules.sort_by(|a, b| a.name.cmp(&b.name));
-        Status { replica: Some(self.name.clone()), rules }
+        Status { replica: Some(self.name.clone()), rules, removed: removed.into_iter().flatten().collect() }
     }
 
     /// A replica that has been ready stays ready: taking over a shard must not remove it from a Service.
@@ -106,10 +107,15 @@ fn pending_startup(replica: &Replica) -> Vec<String> {
     pending
 }
 
-/// Returns the rules that the shard's leader reports, and those of `local_rules` that the leader lacks.
-async fn shard_status(replica: &Replica, shard: &Shard, local_rules: &BTreeMap<String, Shard>) -> Vec<RuleStatus> {
+/// Returns the rules that the shard's leader reports, and those of `local_rules` that the leader lacks. Also returns
+/// the shard's removed rules.
+async fn shard_status(
+    replica: &Replica,
+    shard: &Shard,
+    local_rules: &BTreeMap<String, Shard>,
+) -> (Vec<RuleStatus>, Vec<RemovedRule>) {
     let status = tokio::time::timeout(LEADER_STATUS_TIMEOUT, leader_status(replica, shard)).await.ok().flatten();
-    let Status { replica: leader, mut rules } = status.unwrap_or(Status { replica: None, rules: Vec::new() });
+    let Status { replica: leader, mut rules, removed } = status.unwrap_or_default();
     let outage = replica.connection.outage();
 
     let why_missing = match (&leader, &outage) {
@@ -135,7 +141,7 @@ async fn shard_status(replica: &Replica, shard: &Shard, local_rules: &BTreeMap<S
             rule.message.clone_from(&outage.cause);
         }
     }
-    rules
+    (rules, removed)
 }
 
 /// Returns `None` if the shard has no leader or the request fails.

@@ -34,7 +34,7 @@ pub async fn collect_garbage(store: &BufferedStore) -> Result<Infallible, StoreE
     }
 }
 
-/// Removes the finalizers of removed rules from their objects, and retries until that has worked.
+/// Removes the finalizers of stopped and removed rules from their objects, and retries until that has worked.
 pub async fn remove_orphaned_finalizers(services: &Services, rules: &RuleSet) -> Result<Infallible, StoreError> {
     services.binding.confirmed().await;
     let mut failures = 0;
@@ -53,21 +53,29 @@ pub async fn remove_orphaned_finalizers(services: &Services, rules: &RuleSet) ->
 }
 
 /// Goes through the finalizer records once. Returns the last failure, with its rule's name.
-async fn remove_each(services: &Services, rules: &RuleSet) -> Result<Option<(Arc<str>, Failure)>, StoreError> {
+pub async fn remove_each(services: &Services, rules: &RuleSet) -> Result<Option<(Arc<str>, Failure)>, StoreError> {
     let store = &services.store;
     let mut after = String::new();
     let mut last_failure = None;
     while let Some((key, record)) = store.page(keys::FINALIZERS, &after, 1, true)?.pop() {
         let entry = store.decoded(&key, records::decode_entry(&record))?;
         let rule = &entry.event.rule;
-        if rules.runtime(rule).is_some() {
+        if rules.unstopped(rule).is_some() {
             // The rule still exists, so all of its records are skipped.
             after = format!("{}{}", keys::finalizer(rule, ""), char::MAX);
             continue;
         }
         match remove_one(services, &entry).await {
             Ok(()) => {
-                store.write(|batch| batch.delete(key.clone()));
+                store.write(|batch| match (rules.unstopped(rule), rules.runtime(rule)) {
+                    // The rule has come back meanwhile, and its cleanup adds the finalizer again.
+                    (Some(runtime), _) => runtime.enqueue_follow_up(entry.clone(), batch),
+                    (None, Some(_)) => {
+                        batch.delete(key.clone());
+                        batch.put(keys::released(rule, entry.parent()), record);
+                    }
+                    (None, None) => batch.delete(key.clone()),
+                });
             }
             Err(failure) => last_failure = Some((rule.clone(), failure)),
         }

@@ -2,6 +2,7 @@
 
 mod housekeeping;
 mod loads;
+mod removal;
 mod results;
 mod rule_set;
 mod rule_tasks;
@@ -16,14 +17,16 @@ use std::time::Duration;
 use anyhow::anyhow;
 use tokio::sync::{mpsc, watch};
 
+pub use self::removal::{forget_in, no_state};
 pub use self::results::{LoadOutcome, LoadResult, Loader};
 use self::rule_set::RuleSet;
-pub use self::status::{RuleMetrics, RuleStatus, State, Status};
+pub use self::status::{RemovedRule, RuleMetrics, RuleStatus, State, Status};
 use self::webhooks::WebhookIntake;
 use super::http::webhooks::{WebhookCall, WebhookReceiver, WebhookResponse};
 use crate::k8s::Cluster;
 use crate::model::object::Redactor;
 use crate::pipeline::observer::PipelineObserver;
+use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::plugin::Runtime;
@@ -32,6 +35,8 @@ use crate::store::{BufferedStore, HALF_IMPORTED, keys};
 
 /// When the host stops, this is how long actions that have begun get to finish, and then the last commit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a host with a temporary store then takes to remove its finalizers.
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Options {
@@ -43,9 +48,9 @@ pub struct Options {
     pub forget_after: Duration,
     /// Whether a port is open for webhook sources.
     pub takes_webhooks: bool,
-    /// Lets a rule's saved watches report what they missed before a version with other selectors replaces
-    /// them. Without this, changes during a failover in a rollout would become part of the new baseline.
-    pub catches_up: bool,
+    /// The store ends with the process, so the host removes its finalizers when it stops.
+    pub is_temporary: bool,
+    pub rule_config_maps: Arc<RuleConfigMaps>,
     /// Is told what becomes of every event.
     pub observer: Arc<dyn PipelineObserver>,
 }
@@ -68,7 +73,14 @@ impl Host {
     ) -> anyhow::Result<Arc<Self>> {
         anyhow::ensure!(store.get(keys::IMPORTING)?.is_none(), HALF_IMPORTED);
         let redactor = open_redactor(&store)?;
-        let services = Services::open(cluster, store, redactor, options.rebaseline)?;
+        let services = Services::open(
+            cluster,
+            store,
+            redactor,
+            options.rule_config_maps.clone(),
+            options.rebaseline,
+            options.is_temporary,
+        )?;
         let rules = RuleSet::restore(services.clone(), options)?;
         Ok(Arc::new(Self { webhooks: WebhookIntake::new(services.store.clone()), services, plugins, rules }))
     }
@@ -97,11 +109,30 @@ impl Host {
             tracing::warn!("some actions have not finished; they resume at the next start");
         }
         self.rules.lock().slots.clear();
+        if self.services.is_temporary {
+            self.release_finalizers().await?;
+        }
         if tokio::time::timeout(SHUTDOWN_TIMEOUT, store.close()).await.is_err() {
             let cause = store.intake_error().unwrap_or("the disk is too slow".into());
             anyhow::bail!("the latest changes were not saved ({cause}); the next start picks up from before them");
         }
         Ok(())
+    }
+
+    async fn release_finalizers(&self) -> anyhow::Result<()> {
+        let released = tokio::time::timeout(RELEASE_TIMEOUT, housekeeping::remove_each(&self.services, &self.rules));
+        let cause = match released.await {
+            Ok(result) => result?.map(|(rule, failure)| format!("rule `{rule}`: {failure}")),
+            Err(_) => Some("it takes too long".to_owned()),
+        };
+        cause.map_or(Ok(()), |cause| {
+            Err(anyhow!("some finalizers are left ({cause}); `kreflex release` takes them off"))
+        })
+    }
+
+    /// Deletes a removed rule's state at once. Returns the number of its dead letters, which stay.
+    pub async fn forget(&self, rule: &str) -> anyhow::Result<usize> {
+        self.rules.forget(rule).await
     }
 
     pub fn rule_runtime(&self, rule: &str) -> Option<Arc<RuleRuntime>> {
@@ -114,7 +145,7 @@ impl Host {
     }
 
     pub fn status(&self) -> Status {
-        status::of_host(&self.rules.lock(), &self.services)
+        status::of_host(&self.rules.lock(), &self.services, self.rules.forget_after())
     }
 
     /// Covers the same rules as `status`.

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::{Notify, mpsc, watch};
 use tokio_util::sync::CancellationToken;
@@ -13,7 +14,7 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::loads::{Loaded, Loads};
 use super::slot::{RuleRecord, Slot};
-use super::{Options, rule_tasks};
+use super::{Options, removal, rule_tasks};
 use crate::pipeline::observer::RuleObserver;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::{LoadedRules, Services};
@@ -26,15 +27,19 @@ use crate::util::clock::{self, Millis};
 use crate::util::units::Period;
 
 const CATCH_UP_INTERVAL: Duration = Duration::from_millis(50);
+/// A rule that is missing for this long no longer costs watches, and no longer holds up deletions.
+const STOP_AFTER: Duration = Duration::from_secs(300);
 
 pub struct RuleSet {
     /// Signals that the load results may have changed.
     pub load_changes: watch::Sender<()>,
-    /// Signals that a rule has been removed.
+    /// Signals that a rule has been stopped or removed.
     pub removals: Notify,
     services: Arc<Services>,
     options: Options,
     rules: Mutex<Rules>,
+    /// Keeps a scan from bringing a rule back while its state is being deleted.
+    changing: tokio::sync::Mutex<()>,
     stopping: CancellationToken,
     workers: TaskTracker,
 }
@@ -59,12 +64,15 @@ impl RuleSet {
             services,
             options,
             rules: Mutex::default(),
+            changing: tokio::sync::Mutex::default(),
             stopping: CancellationToken::new(),
             workers: TaskTracker::new(),
         };
         for (name, record) in set.services.store.all_json(keys::RULES)? {
             let slot = set.open_slot(name.into(), record)?;
-            set.services.sources.restore(&slot.runtime.name, &slot.sink())?;
+            if !slot.record().is_stopped {
+                set.services.sources.restore(&slot.runtime.name, &slot.sink())?;
+            }
             set.lock().slots.insert(slot.runtime.name.clone(), slot);
         }
         Ok(set)
@@ -76,6 +84,15 @@ impl RuleSet {
 
     pub fn runtime(&self, rule: &str) -> Option<Arc<RuleRuntime>> {
         self.lock().slots.get(rule).map(|slot| slot.runtime.clone())
+    }
+
+    /// Returns the rule unless it has been stopped or removed.
+    pub fn unstopped(&self, rule: &str) -> Option<Arc<RuleRuntime>> {
+        self.lock().slots.get(rule).filter(|slot| !slot.record().is_stopped).map(|slot| slot.runtime.clone())
+    }
+
+    pub fn forget_after(&self) -> Duration {
+        self.options.forget_after
     }
 
     /// No attempt starts after this call. The returned future waits for those that have begun.
@@ -93,7 +110,9 @@ impl RuleSet {
         plugins: Arc<Runtime>,
     ) -> Result<(), StoreError> {
         let mut loads = Loads::new(plugins);
+        let changing = self.changing.lock().await;
         self.apply_scan(first, &mut loads)?;
+        drop(changing);
         self.lock().is_scanned = true;
         loop {
             self.load_changes.send_replace(());
@@ -101,14 +120,17 @@ impl RuleSet {
             if loads.is_empty() {
                 self.services.sources.start();
             }
-            let is_catching_up = self.lock().slots.values().any(|slot| slot.catching_up_since.is_some());
-            let (due, vanished) = self.next_removal().unzip();
+            let is_catching_up = self.lock().slots.values().any(|slot| slot.is_catching_up);
+            let (due, vanished) = self.next_expiry().unzip();
             tokio::select! {
-                Some(scan) = scans.recv() => self.apply_scan(scan, &mut loads)?,
+                Some(scan) = scans.recv() => {
+                    let _changing = self.changing.lock().await;
+                    self.apply_scan(scan, &mut loads)?;
+                }
                 loaded = loads.next() => self.apply_version(loaded)?,
                 () = tokio::time::sleep(CATCH_UP_INTERVAL), if is_catching_up => self.continue_catching_up()?,
                 () = tokio::time::sleep(clock::until(due.unwrap_or_default())), if due.is_some() => {
-                    self.remove(&vanished.unwrap_or_default()).await?;
+                    self.expire(&vanished.unwrap_or_default()).await?;
                 }
             }
         }
@@ -195,6 +217,9 @@ impl RuleSet {
             record.file = file.to_string_lossy().into_owned();
             record.vanished = None;
         });
+        if slot.record().is_stopped {
+            slot.resume()?;
+        }
         Ok(slot)
     }
 
@@ -202,7 +227,7 @@ impl RuleSet {
         let services = &self.services;
         let key = record.key.as_deref().and_then(|source| Expression::on_event(source).ok()).map(Arc::new);
         let observer = RuleObserver::new(services.tap.clone(), self.options.observer.clone());
-        let runtime = RuleRuntime::open(name, &services.store, key, observer)?;
+        let runtime = RuleRuntime::open(name, &services.store, key, observer, services.binding.epoch.clone())?;
 
         let worker = Worker::new(runtime.clone(), services.clone(), self.options.dry_run);
         let binding = services.binding.clone();
@@ -235,9 +260,12 @@ impl RuleSet {
             slot.runtime.observer.counters.reloads.inc();
         }
         slot.error = None;
-        slot.update_record(|record| record.key.clone_from(&rule.delivery.key));
         let rule = slot.runtime.activate(rule)?;
-        slot.configure_sources(self.options.catches_up)?;
+        slot.update_record(|record| {
+            record.key.clone_from(&rule.delivery.key);
+            record.webhook_paths = rule.webhook_paths().map(str::to_owned).collect();
+        });
+        slot.configure_sources()?;
         tracing::info!(rule = %name, "rule {}", if is_reload { "reloaded" } else { "loaded" });
         self.log_warnings(&rule);
         Ok(())
@@ -260,46 +288,63 @@ impl RuleSet {
     }
 
     fn continue_catching_up(&self) -> Result<(), StoreError> {
-        for slot in self.lock().slots.values_mut() {
-            if slot.catching_up_since.is_some() {
-                slot.configure_sources(true)?;
-            }
-        }
-        Ok(())
+        self.lock().slots.values_mut().filter(|slot| slot.is_catching_up).try_for_each(Slot::configure_sources)
     }
 
-    /// Returns the vanished rule whose state expires first, and when.
-    fn next_removal(&self) -> Option<(Millis, Arc<str>)> {
+    /// Returns the vanished rule that is to be stopped or forgotten first, and when.
+    fn next_expiry(&self) -> Option<(Millis, Arc<str>)> {
+        let forget_after = self.options.forget_after;
         let expiry = |slot: &Slot| {
-            Some((clock::add(slot.record().vanished?, self.options.forget_after), slot.runtime.name.clone()))
+            let wait = if slot.record().is_stopped { forget_after } else { forget_after.min(STOP_AFTER) };
+            Some((clock::add(slot.record().vanished?, wait), slot.runtime.name.clone()))
         };
         self.lock().slots.values().filter_map(expiry).min()
     }
 
-    /// Deletes all that a rule has stored, except its dead letters, inventories and finalizer records, and the
-    /// identities of its triggers if any of those refer to them.
-    async fn remove(&self, name: &Arc<str>) -> Result<(), StoreError> {
+    async fn expire(&self, name: &Arc<str>) -> Result<(), StoreError> {
+        if let Some(slot) = self.lock().slots.get_mut(name)
+            && let Some(vanished) = slot.record().vanished
+            && clock::now() < clock::add(vanished, self.options.forget_after)
+        {
+            tracing::info!(rule = %name, "rule is still missing, so its watches stop and its finalizers are released");
+            self.removals.notify_one();
+            return slot.stop();
+        }
+        self.remove(name).await.map(drop)
+    }
+
+    /// Deletes a removed rule's state at once. Returns the number of its dead letters, which stay.
+    pub async fn forget(&self, name: &str) -> anyhow::Result<usize> {
+        let _changing = self.changing.lock().await;
+        let name = {
+            let mut rules = self.lock();
+            let slot = rules.slots.get_mut(name).with_context(|| removal::no_state(name))?;
+            anyhow::ensure!(slot.record().vanished.is_some(), "the rule `{name}` is loaded; remove it first");
+            // If this is interrupted, the next start finishes it.
+            slot.update_record(|record| record.vanished = Some(0));
+            slot.runtime.name.clone()
+        };
+        let dead_letters = self.remove(&name).await?;
+        self.load_changes.send_replace(());
+        self.services.store.verify_writer().await;
+        Ok(dead_letters)
+    }
+
+    async fn remove(&self, name: &Arc<str>) -> Result<usize, StoreError> {
         let Services { store, sources, metrics, .. } = &*self.services;
         let Some(slot) = self.lock().slots.remove(name) else {
-            return Ok(());
+            return Ok(0);
         };
         sources.configure(name, &[], &slot.sink())?;
+        sources.drop_read_caches(name)?;
         let journal = slot.runtime.journal.clone();
         // This ends the rule's tasks.
         drop(slot);
         metrics.forget(name);
-        journal.drain().await?;
-        sources.drop_read_caches(name)?;
-        store.clear(&keys::rule_meta(name, "")).await?;
         self.removals.notify_one();
-        store.clear(&keys::rule_state(name, "")).await?;
-        store.clear(&keys::handovers(name)).await?;
-        if journal.dead_letters() == 0 && store.page(&keys::children(name), "", 1, false)?.is_empty() {
-            store.write(|batch| batch.delete(keys::triggers(name)));
-        }
-        store.write(|batch| batch.delete(keys::rule(name)));
+        let dead_letters = removal::delete_state(store, name, &journal).await?;
         tracing::info!(rule = %name, "rule removed");
-        Ok(())
+        Ok(dead_letters)
     }
 }
 

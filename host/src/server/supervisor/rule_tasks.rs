@@ -47,7 +47,7 @@ pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
         for source in &rule.sources {
             match &source.kind {
                 SourceKind::Schedule(schedule) => {
-                    schedules.push(source::run_schedule(&rule.name, source, schedule, sink.clone(), &services.store));
+                    schedules.push(source::run_schedule(&rule.name, source, schedule, sink.clone(), &services.sources));
                 }
                 SourceKind::Startup => {
                     if started.insert(source.name.clone()) {
@@ -102,6 +102,15 @@ async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) 
             store.rewrite(&prefix, true, queue_cleanup).await?;
         }
     }
+    // The finalizers that were released while the rule was away are added again by a cleanup.
+    let take_back = |key: &str, record: &[u8], batch: &mut Batch| {
+        let cleanup = store.decoded(key, records::decode_entry(record))?;
+        batch.delete(key.to_owned());
+        batch.put(keys::finalizer(&rule.name, cleanup.parent()), record.to_vec());
+        runtime.enqueue_follow_up(cleanup, batch);
+        Ok(())
+    };
+    store.rewrite(&keys::released(&rule.name, ""), true, take_back).await?;
     store.write(|batch| batch.put_json(key, &version));
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use tokio_util::task::AbortOnDropHandle;
@@ -15,9 +14,6 @@ use crate::rule::Diagnostic;
 use crate::store::{StoreError, keys};
 use crate::util::clock::Millis;
 
-/// How long catching up waits for a watch that fails. That failure may be the very reason for the new version.
-const FAILING_WATCH_TIMEOUT: Duration = Duration::from_secs(30);
-
 pub struct Slot {
     pub runtime: Arc<RuleRuntime>,
     /// The fingerprint of the latest version, if its text is valid.
@@ -26,8 +22,8 @@ pub struct Slot {
     pub wanted_paths: Vec<String>,
     /// Why the latest version does not run.
     pub error: Option<Diagnostic>,
-    /// Set while the running version waits for the saved watches; see `Options::catches_up`.
-    pub catching_up_since: Option<Instant>,
+    /// The running version waits for the saved watches; see [`Self::configure_sources`].
+    pub is_catching_up: bool,
     record: RuleRecord,
     services: Arc<Services>,
     _tasks: [AbortOnDropHandle<()>; 2],
@@ -41,6 +37,12 @@ pub struct RuleRecord {
     pub key: Option<String>,
     /// When the rule was first missing from a scan.
     pub vanished: Option<Millis>,
+    /// It has been missing for so long that its watches have stopped and its finalizers are released.
+    #[serde(rename = "stopped", default)]
+    pub is_stopped: bool,
+    /// The paths of its last version's webhooks, whose callers are told to try again while it is stopped.
+    #[serde(rename = "webhookPaths", default)]
+    pub webhook_paths: Vec<String>,
     /// The shard that its label asks for, which is where an import puts it.
     #[serde(default)]
     pub shard: Shard,
@@ -59,7 +61,7 @@ impl Slot {
             wanted: None,
             wanted_paths: Vec::new(),
             error: None,
-            catching_up_since: None,
+            is_catching_up: false,
             record,
             services,
             _tasks: tasks,
@@ -82,8 +84,9 @@ impl Slot {
         }
     }
 
-    pub fn came_from(&self, file: &Path) -> bool {
-        self.record.file == file.to_string_lossy()
+    /// `path` is a file or a directory.
+    pub fn came_from(&self, path: &Path) -> bool {
+        Path::new(&self.record.file).starts_with(&*path.to_string_lossy())
     }
 
     /// Whether a first version is on its way.
@@ -112,20 +115,31 @@ impl Slot {
         self.error = Some(error);
     }
 
-    /// Switches to the watches of the running version. With `catch_up`, that is put off while the
-    /// saved watches are behind. The version delivers meanwhile, so that a full store can drain.
-    pub fn configure_sources(&mut self, catch_up: bool) -> Result<(), StoreError> {
+    /// Switches to the watches of the running version, unless the saved ones have yet to report what they missed. The
+    /// version delivers meanwhile, so that a full store can drain.
+    pub fn configure_sources(&mut self) -> Result<(), StoreError> {
         let sources = &self.services.sources;
-        let since = self.catching_up_since.take().unwrap_or_else(Instant::now);
         let rule = self.runtime.rule();
-        let is_behind = catch_up
-            && rule.as_ref().is_some_and(|rule| sources.is_behind(rule, since.elapsed() < FAILING_WATCH_TIMEOUT));
-        self.runtime.set_outdated_sources(is_behind);
-        if is_behind {
-            self.catching_up_since = Some(since);
-        } else if let Some(rule) = rule {
+        self.is_catching_up = rule.as_ref().is_some_and(|rule| sources.is_behind(rule));
+        self.runtime.set_outdated_sources(self.is_catching_up);
+        if let Some(rule) = rule.filter(|_| !self.is_catching_up) {
             sources.configure(&rule.name, &rule.named_watches(), &self.sink())?;
         }
         Ok(())
+    }
+
+    /// Stops the watches of a rule that has vanished.
+    pub fn stop(&mut self) -> Result<(), StoreError> {
+        self.services.sources.stop_watching(&self.runtime.name)?;
+        self.services.metrics.forget(&self.runtime.name);
+        self.update_record(|record| record.is_stopped = true);
+        Ok(())
+    }
+
+    /// Undoes [`Self::stop`], for a rule that has come back.
+    pub fn resume(&mut self) -> Result<(), StoreError> {
+        self.runtime.requeue_all_readers()?;
+        self.update_record(|record| record.is_stopped = false);
+        self.services.sources.restore(&self.runtime.name, &self.sink())
     }
 }

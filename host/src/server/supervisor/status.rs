@@ -13,13 +13,27 @@ use crate::pipeline::services::Services;
 use crate::pipeline::source::Health;
 use crate::rule::rbac::PermissionState;
 use crate::rule::{Diagnostic, Rule};
+use crate::util::clock;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Status {
     /// The replica that responds, if there are replicas.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replica: Option<String>,
     pub rules: Vec<RuleStatus>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed: Vec<RemovedRule>,
+}
+
+/// A rule that is no longer in any file, and whose state is kept.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RemovedRule {
+    pub name: String,
+    pub removed_at: String,
+    pub kept_until: String,
+    pub queued: usize,
+    pub dead_letters: usize,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -98,12 +112,24 @@ pub struct RuleMetrics {
     pub watch_silences: Vec<(Arc<str>, Duration)>,
 }
 
-pub(super) fn of_host(rules: &Rules, services: &Services) -> Status {
+pub(super) fn of_host(rules: &Rules, services: &Services, forget_after: Duration) -> Status {
     let present = rules.slots.values().filter(|slot| slot.record().vanished.is_none());
     let named = present.map(|slot| of_slot(slot, services));
     let unnamed = rules.unnamed_errors.iter().map(RuleStatus::of_unnamed);
     let configmaps = RuleStatus::of_configmaps(rules.configmaps_error.clone(), rules.is_scanned);
-    Status { replica: None, rules: named.chain(unnamed).chain(configmaps).collect() }
+    let removed = rules.slots.values().filter_map(|slot| of_removed(slot, forget_after)).collect();
+    Status { replica: None, rules: named.chain(unnamed).chain(configmaps).collect(), removed }
+}
+
+fn of_removed(slot: &Slot, forget_after: Duration) -> Option<RemovedRule> {
+    let vanished = slot.record().vanished?;
+    Some(RemovedRule {
+        name: slot.runtime.name.to_string(),
+        removed_at: clock::rfc3339(vanished),
+        kept_until: clock::rfc3339(clock::add(vanished, forget_after)),
+        queued: slot.runtime.journal.depth(),
+        dead_letters: slot.runtime.journal.dead_letters(),
+    })
 }
 
 fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
@@ -142,7 +168,7 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
 
 fn health_of_sources(slot: &Slot, services: &Services) -> Health {
     let health = services.sources.health(&slot.runtime.name);
-    if slot.catching_up_since.is_some() { health.max(Health::Starting) } else { health }
+    if slot.is_catching_up { health.max(Health::Starting) } else { health }
 }
 
 /// Lists a plugin once, however often the rule uses it.

@@ -16,7 +16,7 @@ use crate::pipeline::source::{self, EventSink};
 use crate::pipeline::thread::{PipelineThread, ThreadBound};
 use crate::rule::{Rule, Source, Webhook};
 use crate::server::http::webhooks::{WebhookCall, WebhookResponse};
-use crate::store::{Batch, BufferedStore, rule_state};
+use crate::store::{Batch, BufferedStore, keys, rule_state};
 use crate::util::units::Rate;
 use crate::util::{clock, digest};
 
@@ -100,8 +100,7 @@ impl WebhookIntake {
         let occurrence = delivery_id.map_or_else(digest::nonce, |id| digest::sha256(id.as_bytes()));
         let source_event = source::event_without_object(rule, route.source, &occurrence, data);
         if delivery_id.is_some() {
-            // The ids are kept as the rule state of a name that no rule can have, out of any plugin's reach.
-            let owner = format!("{rule}:deliveries");
+            let owner = keys::webhook_ids_of(rule);
             let key = source_event.event.id.clone();
             if rule_state::get(&self.store, &owner, &key).is_ok_and(|seen| !seen.is_null()) {
                 return false;
@@ -126,6 +125,9 @@ fn rules_with_path(rules: &RuleSet, path: &str) -> Result<Vec<RunningRule>, Webh
             // One response acknowledges the call for every rule with its path, so all must be ready.
             None if slot.is_loading() && slot.wanted_paths.iter().any(|own| own == path) => {
                 return Err(WebhookResponse::busy("a rule with this path is loading"));
+            }
+            None if slot.record().is_stopped => {
+                is_any_rule_down |= slot.record().webhook_paths.iter().any(|own| own == path);
             }
             None => is_any_rule_down = true,
         }

@@ -1,6 +1,7 @@
 use super::*;
 
 const SELECTOR: &str = "kreflex.dev/replicate-to";
+const NAMES: &str = "kreflex.dev/replicate-to-namespaces";
 
 #[test]
 fn copies_follow_their_original_and_the_namespaces() {
@@ -10,7 +11,9 @@ fn copies_follow_their_original_and_the_namespaces() {
     let set_tier = |api: &Api, tier: &str| admin.patch(&namespace(api.namespace()), label("tier", tier));
     let [blue, green, taken] = ["blue", "green", "taken"].map(|suffix| example.other_namespace(suffix));
     let share = |object: Value| {
-        shared.create(object.with(label("kreflex.dev/replicate", "true")).with(annotation(SELECTOR, "tier=gold")))
+        let names = [&blue, &green, &taken].map(Api::namespace).join(",");
+        let object = object.with(annotation(SELECTOR, "tier=gold")).with(annotation(NAMES, names));
+        shared.create(object.with(label("kreflex.dev/replicate", "true")))
     };
     let login = secret("login", "one");
     let settings = config_map("settings").with(data(1));

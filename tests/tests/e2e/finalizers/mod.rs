@@ -1,6 +1,7 @@
 //! `finalizer: true` and the `Deleting` event.
 
 mod cleanup;
+mod leaving;
 mod removal;
 
 use kreflex_e2e::*;

@@ -3,114 +3,6 @@
 use super::*;
 
 #[test]
-fn leaving_the_selector_removes_the_finalizer_with_no_cleanup() {
-    let env = TestEnv::new();
-    env.add_rule(finalizing_rule(&env));
-    let host = env.start();
-    let [live, missed] = ["live", "missed"].map(|name| create_with_finalizer(&env, &host, selected(name)));
-
-    env.api.patch(&live, label("on", ()));
-    wait_for_finalizer_removal(&env, &live);
-    host.stop();
-    env.api.patch(&missed, label("on", ()));
-    env.api.delete(&missed);
-    let host = env.start();
-
-    env.api.wait_until_gone(&missed);
-    env.expect(&host, "guard", &["Added live", "Added missed"]);
-}
-
-#[test]
-fn removal_is_retried_however_few_attempts_the_rule_allows() {
-    let env = TestEnv::new();
-    let proxy = env.proxy();
-    env.add_rule(finalizing_rule(&env).delivery(json!({"attempts": 1})));
-    let host = env.start();
-    let a = create_with_finalizer(&env, &host, selected("a"));
-
-    proxy.inject(2, |request| request.method == "PATCH", Fault::status(500, "InternalError"));
-    env.api.patch(&a, label("on", ()));
-
-    wait_for_finalizer_removal(&env, &a);
-}
-
-#[test]
-fn a_source_whose_kind_is_missing_does_not_block_removal() {
-    let env = TestEnv::new();
-    let a = env.api.create(selected("a"));
-    let sources = json!([
-        {"watch": {"kind": "ConfigMap", "namespaces": [env.namespace], "labelSelector": "on", "events": ["Existing"]}},
-        {"watch": {"apiVersion": format!("{}/v1", env.group()), "kind": "Missing"}},
-    ]);
-    env.add_rule(finalizing_rule(&env).spec(json!({"sources": sources})));
-    let _host = env.launch().ready();
-    env.endpoint.wait_for("guard", "Existing a");
-
-    env.api.patch(&a, label("on", ()));
-
-    wait_for_finalizer_removal(&env, &a);
-}
-
-#[test]
-fn changed_selectors_remove_the_finalizer_only_from_what_they_no_longer_match() {
-    let env = TestEnv::new();
-    env.add_rule(finalizing_rule(&env));
-    let host = env.start();
-    let kept = create_with_finalizer(&env, &host, selected("kept"));
-    let by_label = create_with_finalizer(&env, &host, selected("by-label").with(label("off", "")));
-    let by_name = create_with_finalizer(&env, &host, selected("by-name"));
-
-    let narrower = finalizing_rule(&env).watch(json!({"labelSelector": "on,!off"}));
-    env.add_rule(narrower.clone());
-    wait_for_finalizer_removal(&env, &by_label);
-    host.stop();
-    env.add_rule(narrower.watch(json!({"names": ["k*"]})));
-    let host = env.start();
-    wait_for_finalizer_removal(&env, &by_name);
-
-    host.wait_for_queued("guard", 0);
-    assert_eq!(finalizers(&env, &kept), json!([FINALIZER]));
-}
-
-#[test]
-fn a_namespace_that_stops_matching_removes_the_finalizer() {
-    let env = TestEnv::new();
-    let own_namespace = env.api.patch(&namespace(&env.namespace), label("stage", "prod"));
-    env.add_rule(finalizing_rule(&env).watch(json!({"namespaceSelector": "stage=prod"})));
-    let host = env.start();
-    let a = create_with_finalizer(&env, &host, selected("a"));
-
-    env.api.patch(&own_namespace, label("stage", ()));
-
-    wait_for_finalizer_removal(&env, &a);
-}
-
-#[test]
-fn narrowing_the_namespace_selector_removes_the_finalizer() {
-    let env = TestEnv::new();
-    env.add_rule(finalizing_rule(&env));
-    let host = env.start();
-    let a = create_with_finalizer(&env, &host, selected("a"));
-
-    env.add_rule(finalizing_rule(&env).watch(json!({"namespaceSelector": "stage=prod"})));
-
-    wait_for_finalizer_removal(&env, &a);
-}
-
-#[test]
-fn narrowing_the_field_selector_of_a_metadata_watch_removes_the_finalizer() {
-    let env = TestEnv::new();
-    let rule = finalizing_rule(&env).watch(json!({"metadataOnly": true}));
-    env.add_rule(rule.clone());
-    let host = env.start();
-    let a = create_with_finalizer(&env, &host, selected("a"));
-
-    env.add_rule(rule.watch(json!({"fieldSelector": "metadata.name!=a"})));
-
-    wait_for_finalizer_removal(&env, &a);
-}
-
-#[test]
 fn turning_the_setting_off_removes_the_finalizer() {
     let env = TestEnv::new();
     env.add_rule(finalizing_rule(&env));
@@ -172,23 +64,6 @@ fn a_removed_rules_finalizer_is_removed_though_the_server_fails_at_first() {
     for object in &objects {
         wait_for_finalizer_removal(&env, object);
     }
-}
-
-#[test]
-fn retrying_a_dead_letter_leaves_no_finalizer_on_an_object_that_has_left() {
-    let env = TestEnv::new();
-    env.endpoint.respond_in_order([Response::status(400)]);
-    env.add_rule(finalizing_rule(&env));
-    let host = env.start();
-    let a = env.api.create(selected("a"));
-    env.wait_for_dead_letters("guard", 1);
-    env.api.patch(&a, label("on", ()));
-    wait_for_finalizer_removal(&env, &a);
-
-    env.control(&["dead", "retry", "--all"]).succeeds();
-
-    host.wait_for_queued("guard", 0);
-    wait_for_finalizer_removal(&env, &a);
 }
 
 #[test]

@@ -5,16 +5,13 @@ use serde_json::{Value, json};
 
 use super::inventory::Child;
 use super::managed_fields::ManagedFields;
-use super::{Owner, drift, metadata_of};
-use crate::k8s::{ApiError, MANAGER_PREFIX, Selection};
+use super::{Owner, drift};
+use crate::k8s::{ApiError, MANAGER_PREFIX, NO_RESOURCE_VERSION, Selection, metadata_of};
 use crate::model::contract::{Own, OwnMode, PatchType};
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
 use crate::pipeline::action::Written;
 use crate::util::clock;
-
-/// No object has this resource version, so an apply that names it can create an object but not change one.
-const NO_RESOURCE_VERSION: &str = "1";
 
 impl Owner<'_> {
     /// Returns the child as the inventory is to have it now, or `None` if its namespace is terminating or gone.
@@ -22,7 +19,7 @@ impl Owner<'_> {
         // A set can be long, and a leader that wakes from a pause must not work through the rest of it.
         self.services.store.verify_writer().await;
         if child.has_unmanaged_keys {
-            let metadata = self.fetch_metadata(child).await?;
+            let metadata = self.services.cluster.list_metadata(&child.target()).await?;
             self.claim(child, &metadata, ManagedFields::take_string_data).await.map_err(failure)?;
         }
         let mut response = match self.send(child, manifest).await {

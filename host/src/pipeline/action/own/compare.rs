@@ -106,7 +106,8 @@ impl Owner<'_> {
             return Ok(());
         }
         // The inventories of other shards are out of sight, so their rules are known by their field managers.
-        let fields = ManagedFields::of(&self.fetch_metadata(child).await?, self.writer().field_manager(), "");
+        let metadata = self.services.cluster.list_metadata(&child.target()).await?;
+        let fields = ManagedFields::of(&metadata, self.writer().field_manager(), "");
         let loaded = self.services.loaded_rules.lock();
         let mut rules = fields.other_appliers().filter_map(|manager| manager.strip_prefix(MANAGER_PREFIX));
         rules.find(|rule| loaded.elsewhere.contains(*rule)).map_or(Ok(()), |rule| Err(owned_by(rule)))

@@ -9,6 +9,7 @@ use super::drift::ListKeys;
 use crate::k8s::ObjectRef;
 use crate::model::kinds::Resource;
 use crate::model::object;
+use crate::rule::TriggerId;
 use crate::store::{Batch, BufferedStore, CommitSeq, StoreError, keys};
 use crate::util::clock::Millis;
 
@@ -36,6 +37,12 @@ pub struct Child {
     /// It is a Secret whose keys were applied as `stringData`, and so belong to no field manager.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub has_unmanaged_keys: bool,
+    /// The trigger that last listed it in this inventory.
+    #[serde(default)]
+    pub trigger: Option<TriggerId>,
+    /// That trigger has dropped it, and it is pruned unless another trigger lists it first.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_unlisted: bool,
 }
 
 /// By [`Child::id`].
@@ -55,6 +62,8 @@ impl Child {
             created_at: 0,
             recreations: 0,
             has_unmanaged_keys: false,
+            trigger: None,
+            is_unlisted: false,
         }
     }
 
@@ -88,24 +97,45 @@ impl<'a> Inventories<'a> {
         Ok(self.store.all_json(&keys::inventories(self.rule, self.parent))?.into_iter().collect())
     }
 
-    /// Returns the inventory `id`, after moving into it the `listed` objects that other inventories have.
-    /// So an object can change its set, and a trigger its position, with nothing pruned.
-    pub fn load_and_take_over(&self, id: &str, listed: &HashSet<String>) -> Result<Inventory, StoreError> {
+    /// Returns the ids of the children in all inventories but `id`.
+    pub fn children_outside(&self, id: &str) -> Result<HashSet<String>, StoreError> {
         let mut others = self.load_all()?;
-        let mut inventory = others.remove(id).unwrap_or_default();
-        let mut batch = Batch::default();
-        let size_before = inventory.len();
-        for (other_id, other) in &mut others {
-            let moved: Vec<_> = other.extract_if(.., |child, _| listed.contains(child)).collect();
-            if !moved.is_empty() {
-                inventory.extend(moved);
-                self.put(other_id, other, &mut batch)?;
+        others.remove(id);
+        Ok(others.into_values().flat_map(Inventory::into_keys).collect())
+    }
+
+    /// Returns the inventory `id`, after adding to it the `listed` objects that other inventories have. So an object
+    /// can change its set with nothing pruned. It also stays in the inventory of another trigger that still lists it.
+    pub fn load_and_take_over(
+        &self,
+        id: &str,
+        listed: &HashSet<String>,
+        trigger: &TriggerId,
+        is_other_trigger: impl Fn(&TriggerId) -> bool,
+    ) -> Result<Inventory, StoreError> {
+        let mut others = self.load_all()?;
+        let before = others.remove(id).unwrap_or_default();
+        let mut inventory = before.clone();
+        let is_still_listed =
+            |child: &Child| !child.is_unlisted && child.trigger.as_ref().is_some_and(&is_other_trigger);
+        for (name, child) in others.values().flatten().filter(|(name, _)| listed.contains(*name)) {
+            if inventory.get(name).is_none_or(|ours| ours.created_at < child.created_at) {
+                inventory.insert(name.clone(), child.clone());
             }
         }
-        if inventory.len() > size_before {
-            self.put(id, &inventory, &mut batch)?;
+        for (_, child) in inventory.iter_mut().filter(|(name, _)| listed.contains(*name)) {
+            child.trigger = Some(trigger.clone());
+            child.is_unlisted = false;
         }
-        self.store.stage(batch);
+        // This inventory is saved first, so that no crash leaves a child in none.
+        if inventory != before {
+            self.save(id, &inventory)?;
+        }
+        for (other_id, other) in &mut others {
+            if other.extract_if(.., |name, child| listed.contains(name) && !is_still_listed(child)).count() > 0 {
+                self.save(other_id, other)?;
+            }
+        }
         Ok(inventory)
     }
 
@@ -129,8 +159,12 @@ impl<'a> Inventories<'a> {
     fn put(&self, id: &str, inventory: &Inventory, batch: &mut Batch) -> Result<(), StoreError> {
         let key = keys::inventories(self.rule, self.parent) + id;
         let before: Inventory = self.store.get_json(&key)?.unwrap_or_default();
-        for child in before.keys().filter(|child| !inventory.contains_key(*child)) {
-            batch.delete(keys::child(self.rule, child, self.parent));
+        let removed: Vec<_> = before.keys().filter(|child| !inventory.contains_key(*child)).collect();
+        if !removed.is_empty() {
+            let elsewhere = self.children_outside(id)?;
+            for child in removed.into_iter().filter(|child| !elsewhere.contains(*child)) {
+                batch.delete(keys::child(self.rule, child, self.parent));
+            }
         }
         for child in inventory.keys().filter(|child| !before.contains_key(*child)) {
             batch.put(keys::child(self.rule, child, self.parent), "");

@@ -12,22 +12,31 @@ mod prune;
 
 use std::collections::HashSet;
 
-use serde_json::Value;
-
 use self::compare::PendingApply;
 use self::inventory::{Child, Inventories};
+pub use self::prune::Pruning;
 use super::ListedChild;
-use crate::k8s::{ApiError, Selection, Writer};
+use crate::k8s::{ApiError, Writer};
 use crate::model::contract::Own;
 use crate::model::failure::{Failure, FailureKind};
 use crate::pipeline::context::EventContext;
 use crate::pipeline::services::Services;
 use crate::pipeline::tracked_reads::TrackedReads;
-use crate::rule::{AccessRequest, Allow, Verb};
+use crate::rule::{AccessRequest, Allow, TriggerId, Verb};
 use crate::util::text;
 
 /// The namespaces and names of objects.
 pub type Names = HashSet<(String, String)>;
+
+type FailedChild = (Child, Failure);
+
+/// One `own` action of an outcome.
+pub struct OwnSet<'a> {
+    pub trigger: &'a TriggerId,
+    pub inventory: String,
+    pub action: &'a Own,
+    pub children: &'a [ListedChild],
+}
 
 /// Acts on the objects that one rule owns for one parent.
 pub struct Owner<'a> {
@@ -38,17 +47,17 @@ pub struct Owner<'a> {
 }
 
 impl Owner<'_> {
-    /// Brings the objects of one inventory in line with `action`. A failure with one object does not stop the others.
-    /// Returns those that were pruned.
-    pub async fn sync(&self, id: &str, action: &Own, children: &[ListedChild]) -> Result<Names, Failure> {
-        let listed = ids_of(children);
+    /// Applies the objects of one set, and returns those that have failed. A failure does not stop the others.
+    pub async fn apply_set(&self, set: &OwnSet<'_>) -> Result<Vec<FailedChild>, Failure> {
+        let OwnSet { trigger, inventory: id, action, children } = set;
         let inventories = self.inventories();
-        let before = inventories.load_and_take_over(id, &listed)?;
-        let mut failed: Vec<(Child, Failure)> = Vec::new();
+        let is_other_trigger = |other: &TriggerId| other != *trigger && self.context.rule.trigger(other).is_some();
+        let before = inventories.load_and_take_over(id, &ids_of(children), trigger, is_other_trigger)?;
+        let mut failed: Vec<FailedChild> = Vec::new();
 
         // First, find what must be applied.
         let mut compared = Vec::new();
-        for listed in children {
+        for listed in *children {
             let child = Child::new(&listed.target);
             match self.compare(listed, before.get(&child.id()), action).await {
                 Ok(pending) => compared.extend(pending),
@@ -59,7 +68,8 @@ impl Owner<'_> {
         // Second, save the names. Nothing waits until they are staged, so two parents cannot adopt one object.
         let mut inventory = before.clone();
         let mut pending = Vec::new();
-        for apply in compared {
+        for mut apply in compared {
+            apply.child.trigger = Some((*trigger).clone());
             if apply.is_adoption
                 && let Err(failure) = self.take_from_owners(&apply.child)
             {
@@ -73,7 +83,7 @@ impl Owner<'_> {
             self.services.store.wait_until_saved(inventories.save(id, &inventory)?).await;
         }
 
-        // Third, apply. Namespaces go first, since other children may be in them.
+        // Last, apply. Namespaces go first, since other children may be in them.
         pending.sort_by_key(|apply| apply.child.resource.qualified_plural() != "namespaces");
         for PendingApply { child, listed, is_adoption } in pending {
             let applied = self.apply(&child, &listed.manifest(action), action).await;
@@ -92,14 +102,13 @@ impl Owner<'_> {
             failed.extend(applied.err().map(|failure| (child, failure)));
         }
 
-        // Last, prune. An object stays if what may be its replacement has failed.
-        let has_failures: HashSet<_> = failed.iter().map(|(child, _)| child.collection()).collect();
-        let is_obsolete = |child: &Child| !listed.contains(&child.id()) && !has_failures.contains(&child.collection());
-        let mut failures: Vec<_> = failed.into_iter().map(|(child, failure)| failure.at(child.target())).collect();
-        let pruned = self.prune_each(is_obsolete, &mut inventory, &mut failures).await;
         inventories.save(id, &inventory)?;
-        combine(failures)?;
-        Ok(pruned)
+        Ok(failed)
+    }
+
+    /// Makes one failure of all that went wrong in applying and in pruning.
+    pub fn report(failed: Vec<FailedChild>, prune_failures: Vec<Failure>) -> Result<(), Failure> {
+        combine(failed.into_iter().map(|(child, failure)| failure.at(child.target())).chain(prune_failures).collect())
     }
 
     fn inventories(&self) -> Inventories<'_> {
@@ -122,34 +131,15 @@ impl Owner<'_> {
         Ok(self.context.check_allowed(access).await?[0])
     }
 
-    /// Returns the metadata of the object that has the child's name, or null. Unlike any cache, it has `managedFields`.
-    async fn fetch_metadata(&self, child: &Child) -> Result<Value, ApiError> {
-        let named = Selection::all(child.resource.clone(), child.namespace.as_deref()).named(&child.name);
-        let page = self.services.cluster.list_page(&Selection { metadata_only: true, ..named }, "").await?;
-        page.items.first().map_or(Ok(Value::Null), |item| metadata_of(item))
-    }
-
     /// If the creation was never confirmed, the object of that name is ours only if we are among its field managers.
     async fn uid_of(&self, child: &Child) -> Result<Option<String>, ApiError> {
         if child.uid.is_some() {
             return Ok(child.uid.clone());
         }
-        let metadata = self.fetch_metadata(child).await?;
-        let writer = self.writer();
-        let is_ours = match metadata["managedFields"].as_array() {
-            Some(entries) => entries.iter().any(|entry| entry["manager"] == writer.field_manager()),
-            None => child.bare,
-        };
+        let metadata = self.services.cluster.list_metadata(&child.target()).await?;
+        let is_ours = self.writer().has_written(&metadata).unwrap_or(child.bare);
         Ok(metadata["uid"].as_str().filter(|_| is_ours).map(str::to_owned))
     }
-}
-
-fn metadata_of(object: &[u8]) -> Result<Value, ApiError> {
-    #[derive(serde::Deserialize)]
-    struct PartialObject {
-        metadata: Value,
-    }
-    Ok(serde_json::from_slice::<PartialObject>(object).map_err(ApiError::garbled)?.metadata)
 }
 
 fn ids_of(children: &[ListedChild]) -> HashSet<String> {

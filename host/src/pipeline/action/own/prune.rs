@@ -1,64 +1,109 @@
 //! Deletes the children that are no longer wanted.
 
+use std::collections::HashSet;
+
 use super::inventory::{Child, Inventory};
-use super::{Names, Owner, combine, ids_of};
+use super::{FailedChild, Names, OwnSet, Owner, combine, ids_of};
 use crate::k8s::{ApiError, KindError};
 use crate::model::contract::Propagation;
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
-use crate::pipeline::action::{ListedChild, Written};
+use crate::pipeline::action::Written;
+use crate::store::StoreError;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Pruning {
+    Now,
+    /// Only marks the children, for [`Owner::prune_unlisted`].
+    Later,
+}
 
 impl Owner<'_> {
     /// Prunes every object of every inventory, once the parent is gone. Returns whether none is left.
     pub async fn prune_all(&self) -> Result<bool, Failure> {
-        let mut failures = Vec::new();
-        for id in self.inventories().load_all()?.keys() {
-            failures.extend(self.prune_unlisted(id, &[]).await.err());
-        }
-        combine(failures)?;
+        self.prune_everywhere(|_| true).await?;
         Ok(self.inventories().load_all()?.is_empty())
     }
 
-    /// Prunes as [`Self::sync`] does, and applies nothing.
-    pub async fn prune_unlisted(&self, id: &str, children: &[ListedChild]) -> Result<Names, Failure> {
-        let listed = ids_of(children);
-        let mut inventory = self.inventories().load_and_take_over(id, &listed)?;
-        let mut failures = Vec::new();
-        let pruned = self.prune_each(|child| !listed.contains(&child.id()), &mut inventory, &mut failures).await;
-        self.inventories().save(id, &inventory)?;
-        combine(failures)?;
-        Ok(pruned)
+    pub async fn prune_unlisted(&self) -> Result<(), Failure> {
+        self.prune_everywhere(|child| child.is_unlisted).await
     }
 
-    /// Returns the namespaces and names that the inventory no longer has.
-    pub(super) async fn prune_each(
+    pub fn has_unlisted(&self) -> Result<bool, StoreError> {
+        Ok(self.inventories().load_all()?.values().flat_map(Inventory::values).any(|child| child.is_unlisted))
+    }
+
+    async fn prune_everywhere(&self, is_obsolete: fn(&Child) -> bool) -> Result<(), Failure> {
+        let mut failures = Vec::new();
+        for (id, mut inventory) in self.inventories().load_all()? {
+            self.prune_each(&id, &mut inventory, is_obsolete, &mut failures).await?;
+        }
+        combine(failures)
+    }
+
+    /// Prunes from an outcome's sets what none of them lists. An object stays if what may be its replacement has
+    /// `failed`. Returns the names that the sets have lost, and the failures.
+    pub async fn prune_sets(
         &self,
-        is_obsolete: impl Fn(&Child) -> bool,
-        inventory: &mut Inventory,
-        failures: &mut Vec<Failure>,
-    ) -> Names {
+        sets: &[OwnSet<'_>],
+        failed: &[FailedChild],
+        pruning: Pruning,
+    ) -> Result<(Names, Vec<Failure>), Failure> {
+        let listed: HashSet<_> = sets.iter().flat_map(|set| ids_of(set.children)).collect();
+        let has_failures: HashSet<_> = failed.iter().map(|(child, _)| child.collection()).collect();
+        let is_obsolete = |child: &Child| !listed.contains(&child.id()) && !has_failures.contains(&child.collection());
         let name_of = |child: &Child| (child.namespace.clone().unwrap_or_default(), child.name.clone());
+
+        let mut inventories = self.inventories().load_all()?;
+        inventories.retain(|id, _| sets.iter().any(|set| set.inventory == *id));
+        let mut lost = Names::new();
+        let mut failures = Vec::new();
+        for (id, inventory) in &mut inventories {
+            lost.extend(inventory.values().filter(|child| is_obsolete(child)).map(name_of));
+            if pruning == Pruning::Now {
+                self.prune_each(id, inventory, is_obsolete, &mut failures).await?;
+            } else if inventory.values().any(is_obsolete) {
+                inventory.values_mut().for_each(|child| child.is_unlisted |= is_obsolete(child));
+                self.inventories().save(id, inventory)?;
+            }
+        }
+        // An object of another kind may have the same name, and is still a dependency.
+        for child in inventories.values().flat_map(Inventory::values).filter(|child| !child.is_unlisted) {
+            lost.remove(&name_of(child));
+        }
+        Ok((lost, failures))
+    }
+
+    /// Prunes one inventory, and saves it.
+    async fn prune_each(
+        &self,
+        id: &str,
+        inventory: &mut Inventory,
+        is_obsolete: impl Fn(&Child) -> bool,
+        failures: &mut Vec<Failure>,
+    ) -> Result<(), StoreError> {
         let obsolete: Vec<_> = inventory.values().filter(|child| is_obsolete(child)).cloned().collect();
-        let mut pruned = Names::new();
+        if obsolete.is_empty() {
+            return Ok(());
+        }
+        // The last inventory to drop a child deletes it.
+        let elsewhere = self.inventories().children_outside(id)?;
         for child in obsolete {
-            let result = match self.prune(&child).await {
+            let result = if elsewhere.contains(&child.id()) { Ok(true) } else { self.prune(&child).await };
+            let result = match result {
                 Err(failure) if self.is_for_deleted_namespace(&failure).await => Ok(true),
                 result => result,
             };
             match result {
                 Ok(true) => {
                     inventory.remove(&child.id());
-                    pruned.insert(name_of(&child));
                 }
                 Ok(false) => {}
                 Err(failure) => failures.push(failure.at(format_args!("pruning {}", child.target()))),
             }
         }
-        // An object of another kind may have the same name, and is still a dependency.
-        for child in inventory.values() {
-            pruned.remove(&name_of(child));
-        }
-        pruned
+        self.inventories().save(id, inventory)?;
+        Ok(())
     }
 
     /// Returns whether the child is gone. That stays unknown while its kind may or may not have been deleted.

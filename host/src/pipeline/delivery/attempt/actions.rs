@@ -49,7 +49,9 @@ impl Attempt {
         let Some(plan) = self.plan.take() else { return self.run_trigger() };
         let history = &mut self.progress.history;
         let mut remaining = plan.steps.iter().enumerate().skip(first);
-        let Some((index, step)) = remaining.find(|(_, step)| !history.done.contains(&step.key)) else {
+        // An `own` is safe to repeat, and the last one of an outcome prunes for all of them.
+        let is_due = |step: &Step| step.is_own() || !history.done.contains(&step.key);
+        let Some((index, step)) = remaining.find(|(_, step)| is_due(step)) else {
             return self.end_trigger(plan);
         };
         // Migrated progress does not name the actions of a done trigger, which may now be running again.
@@ -110,7 +112,13 @@ impl Attempt {
         done.dedup();
     }
 
-    pub(super) fn next_action(&self) -> usize {
+    /// Returns the steps of the outcome that is being performed.
+    pub fn steps(&self) -> &[Step] {
+        self.plan.as_ref().map_or(&[], |plan| &plan.steps)
+    }
+
+    /// Returns the index of the step that is being performed.
+    pub fn next_action(&self) -> usize {
         if let Phase::Acting { next_action, .. } = self.progress.phase { next_action } else { 0 }
     }
 }

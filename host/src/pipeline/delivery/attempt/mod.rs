@@ -9,7 +9,7 @@ use std::sync::Arc;
 use serde_json::Value;
 
 use self::actions::Plan;
-use super::{Command, End, Input, Output, Request, Write, debounce};
+use super::{Command, Effects, End, Input, Output, Request, Write, debounce};
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::object::Object;
@@ -42,7 +42,7 @@ use crate::util::clock::{self, Millis};
 /// - an outcome is saved before its first action, so a retry performs the same actions with the same keys;
 /// - an action begins only once the end of the one before is saved, so a crash repeats at most one;
 /// - a trigger's rule state and timer are saved in one batch with its end;
-/// - a finalizer is removed only after every trigger has handled `Deleting`.
+/// - a finalizer is removed only after every trigger has handled `Deleting` or `Left`.
 pub struct Attempt {
     rule: Arc<Rule>,
     entry: Entry,
@@ -151,8 +151,11 @@ impl Attempt {
             }
 
             Input::Planned { outcome, steps } => self.begin_actions(outcome, steps),
-            Input::Performed { state } => {
+            Input::Performed(Effects { state, own_object }) => {
                 self.progress.history.begun_by = None;
+                if let Some(own_object) = own_object {
+                    self.progress.history.own_object = own_object;
+                }
                 if let Some(change) = state {
                     self.writes.push(Write::RuleState(change));
                 }
@@ -226,7 +229,7 @@ impl Attempt {
 
     fn check_rate(&mut self) -> Command {
         match self.entry.purpose {
-            Purpose::Cleanup => Request::CleanUp.into(),
+            Purpose::Cleanup | Purpose::Prune => Request::CleanUp.into(),
             Purpose::Finalizer if self.rule.finalizer => Request::AddFinalizer.into(),
             Purpose::Finalizer => self.finish(End::Done),
             Purpose::Event | Purpose::Requeue { .. } => Request::CheckRate.into(),
@@ -307,7 +310,7 @@ impl Attempt {
     fn trigger_position(&self) -> Option<usize> {
         let mut triggers = self.rule.triggers.iter();
         match (&self.progress.phase, &self.entry.purpose) {
-            (Phase::Unfiltered, _) | (_, Purpose::Cleanup | Purpose::Finalizer) => None,
+            (Phase::Unfiltered, _) | (_, Purpose::Cleanup | Purpose::Finalizer | Purpose::Prune) => None,
             (Phase::Acting { trigger: id, .. }, _) | (_, Purpose::Requeue { trigger: id, .. }) => {
                 triggers.position(|trigger| trigger.id() == id)
             }
@@ -323,7 +326,12 @@ impl Attempt {
     }
 
     fn after_last_trigger(&mut self) -> Command {
-        if self.event().type_ != EventType::Deleting || self.progress.has_requeue {
+        let releases_object = match self.event().type_ {
+            EventType::Deleting => !self.progress.has_requeue,
+            EventType::Left => self.rule.finalizer,
+            _ => false,
+        };
+        if !releases_object {
             return self.finish(End::Delivered);
         }
         self.progress.phase = Phase::Releasing;

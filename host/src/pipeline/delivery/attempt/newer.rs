@@ -31,7 +31,7 @@ impl Attempt {
             Purpose::Requeue { trigger, is_gone: false } if self.trigger()?.id() == trigger => {
                 Some(Newer::Requeue { position, caused_by: later.event.caused_by.clone() })
             }
-            Purpose::Requeue { .. } | Purpose::Finalizer => None,
+            Purpose::Requeue { .. } | Purpose::Finalizer | Purpose::Prune => None,
             // The finalizer waits for this very entry.
             _ if self.event().type_ == EventType::Deleting => None,
             _ if later.event.is_removal() && !later.is_deletion() => Some(Newer::Removal),

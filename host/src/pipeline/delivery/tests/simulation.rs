@@ -352,7 +352,7 @@ impl Simulation {
             });
             result?;
         }
-        Ok(Input::Performed { state: None })
+        Ok(Input::Performed(Default::default()))
     }
 
     fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {

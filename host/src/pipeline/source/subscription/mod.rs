@@ -1,8 +1,12 @@
 //! One source's subscription to one informer, which turns the informer's objects and changes into events.
 
+mod compare;
 mod sweep;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::informer::Informer;
 use super::registry::SourceId;
@@ -12,7 +16,7 @@ use super::{Change, EventSink, PendingRemoval, SourceEvent, Transition, classify
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::event::Event;
-use crate::model::object::{Object, finalizer_of};
+use crate::model::object::{Object, Redactor, finalizer_of};
 use crate::rule::Watch;
 use crate::store::{Batch, BufferedStore, CommitSeq, StoreError, keys};
 use crate::util::clock::Millis;
@@ -28,6 +32,9 @@ pub struct Subscriber {
     /// The CRD was installed after the source started.
     pub predates_crd: bool,
     pub store: Arc<BufferedStore>,
+    pub redactor: Redactor,
+    /// How many of the subscriptions have yet to finish the source's handover.
+    pub handovers: AtomicUsize,
 }
 
 /// A subscription *joins* by taking its informer's objects as its baseline, and receives changes from then on.
@@ -81,6 +88,9 @@ impl Subscription {
                 }
             }
         };
+        if stored.handover.is_some() {
+            subscriber.handovers.fetch_add(1, Relaxed);
+        }
         // Neither a restart nor a longer period postpones a resync that is already scheduled.
         let scheduled = stored.next_resync.unwrap_or(Millis::MAX);
         stored.next_resync = subscriber.watch.resync.map(|period| clock::after(period.0).min(scheduled));
@@ -105,8 +115,20 @@ impl Subscription {
         batch.delete(self.store_key);
     }
 
+    /// Moves the stored subscription to another name of its source.
+    pub fn rename(&mut self, id: &SourceId, informer: &Informer, batch: &mut Batch) {
+        batch.delete(std::mem::replace(&mut self.store_key, keys::subscription(&id.rule, &id.name, &informer.id)));
+        self.save(batch);
+    }
+
+    /// With a `namespaceSelector`, the namespaces whose objects the source has been given.
+    pub fn namespaces(&self) -> &BTreeSet<String> {
+        &self.stored.namespaces
+    }
+
     /// Drops the baseline, so that the subscription joins again.
     pub fn reset(&mut self, batch: &mut Batch) {
+        self.end_handover(batch);
         self.stored = StoredSubscription {
             scope: std::mem::take(&mut self.stored.scope),
             next_resync: self.stored.next_resync,

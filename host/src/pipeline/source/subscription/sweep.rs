@@ -9,7 +9,6 @@ use super::{Subscriber, Subscription};
 use crate::model::contract::EventType;
 use crate::model::event::ResyncReason;
 use crate::model::object::Object;
-use crate::pipeline::source::handover::Copies;
 use crate::pipeline::source::informer::{object_key, object_key_of};
 use crate::pipeline::source::stored::{DueSweeps, StoredInformer, Sweep};
 use crate::pipeline::source::{Change, Transition, classify};
@@ -99,8 +98,10 @@ impl Subscription {
             if (namespace_informer.is_some() && matching.is_none()) || self.is_ahead_of(informer) {
                 return;
             }
-            self.join(matching.as_deref().cloned().unwrap_or_default(), informer);
-            self.join_commit = store.write(|batch| self.save(batch));
+            self.join_commit = store.write(|batch| {
+                self.join(matching.as_deref().cloned().unwrap_or_default(), informer, batch);
+                self.save(batch);
+            });
             store.flush_now();
         } else if let Some(sweep) = self.take_due_sweep(matching.as_deref(), informer.max_resource_version) {
             self.stored.sweep = Some(sweep);
@@ -113,12 +114,13 @@ impl Subscription {
             && clock::now() < self.opened_at + CATCH_UP_MILLIS
     }
 
-    fn join(&mut self, namespaces: BTreeSet<String>, informer: &StoredInformer) {
-        let watch = &self.subscriber.watch;
+    fn join(&mut self, namespaces: BTreeSet<String>, informer: &StoredInformer, batch: &mut Batch) {
         // Copies from another cluster say nothing of this one.
-        if self.stored.handover.take_if(|handover| handover.epoch != informer.binding_epoch).is_some() {
+        if self.handover().is_some_and(|handover| handover.epoch != informer.binding_epoch) {
+            self.end_handover(batch);
             self.stored.due = DueSweeps::default();
         }
+        let watch = &self.subscriber.watch;
         let type_ = if self.stored.handover.is_some() {
             COMPARISON
         } else if self.stored.predates_crd {
@@ -181,7 +183,7 @@ impl Subscription {
             sweep.after = object_key_of(last);
         } else if !self.report_remaining_copies(informer, batch)? {
             self.stored.sweep = None;
-            self.stored.handover = None;
+            self.end_handover(batch);
         }
         self.chunks_swept += 1;
         self.save(batch);
@@ -193,10 +195,28 @@ impl Subscription {
         let Some(sweep) = self.sweep().filter(|sweep| sweep.type_ != EventType::Resync) else { return };
         if let Some(old) = change.old() {
             self.sweep_object(old, batch);
-        } else if let Some(copy) = self.copies().and_then(|copies| copies.take(&change.object, batch)) {
-            let transition = if copy.uid == change.object.uid { Transition::Unselected } else { Transition::Deleted };
-            self.report(transition, None, &copy, &sweep.nonce, true, batch);
+        } else {
+            self.report_replaced_copy(&change.object, &sweep.nonce, batch);
         }
+    }
+
+    pub(super) fn report_swept(
+        &self,
+        transition: Transition,
+        object: &Arc<Object>,
+        salt: &str,
+        reason: Option<ResyncReason>,
+        batch: &mut Batch,
+    ) {
+        let Subscriber { id, watch, .. } = &*self.subscriber;
+        let Some(type_) = classify(&id.rule, watch, transition, object) else { return };
+        let mut swept = self.new_event(type_, object, salt);
+        swept.is_bulk = true;
+        swept.event.data = match reason {
+            Some(reason) if type_ == EventType::Resync => reason.to_data(),
+            _ => Value::Null,
+        };
+        self.emit(swept, batch);
     }
 
     fn sweep_object(&self, object: &Arc<Object>, batch: &mut Batch) {
@@ -204,60 +224,17 @@ impl Subscription {
         if sweep.type_ == COMPARISON {
             return self.compare(object, &sweep.nonce, batch);
         }
-        let Subscriber { id, watch, .. } = &*self.subscriber;
+        let watch = &self.subscriber.watch;
         // The namespace of a `Left` sweep is already out of scope.
         let in_scope = if sweep.type_ == EventType::Left { watch.matches_name(object) } else { self.in_scope(object) };
         if !in_scope {
             return;
         }
-        if let Some(transition) = Transition::reported_by(sweep.type_, None)
-            && let Some(type_) = classify(&id.rule, watch, transition, object)
-        {
-            let mut swept = self.new_event(type_, object, &sweep.nonce);
-            swept.is_bulk = true;
-            swept.event.data = match sweep.reason {
-                Some(reason) if type_ == EventType::Resync => reason.to_data(),
-                _ => Value::Null,
-            };
-            self.emit(swept, batch);
+        if let Some(transition) = Transition::reported_by(sweep.type_, None) {
+            self.report_swept(transition, object, &sweep.nonce, sweep.reason, batch);
         }
         if sweep.type_ != EventType::Left {
             self.request_finalizer(object, batch);
         }
-    }
-
-    fn copies(&self) -> Option<Copies<'_>> {
-        Some(Copies::new(&self.subscriber.store, &self.subscriber.id.rule, self.handover()?))
-    }
-
-    /// Reports how an object differs from the handover's copy.
-    fn compare(&self, object: &Arc<Object>, salt: &str, batch: &mut Batch) {
-        let copy = self.copies().and_then(|copies| copies.take(object, batch));
-        if !self.in_scope(object) {
-            if let Some(copy) = copy {
-                self.report(Transition::Unselected, None, &copy, salt, true, batch);
-            }
-            return;
-        }
-        // Two versions of an unchanged object can differ in any field, but not in these.
-        let is_unchanged = copy
-            .as_ref()
-            .is_some_and(|copy| copy.uid == object.uid && copy.resource_version == object.resource_version);
-        if !is_unchanged {
-            self.report_present(copy.as_ref(), object, salt, true, batch);
-        }
-    }
-
-    /// Reports some of the copies that the informer has no object for. Returns whether there were any left.
-    fn report_remaining_copies(&self, informer: &StoredInformer, batch: &mut Batch) -> Result<bool, StoreError> {
-        let (Some(copies), Some(sweep)) = (self.copies(), self.sweep()) else { return Ok(false) };
-        let remaining = copies.take_chunk(self.selection.namespace.as_deref(), batch)?;
-        for copy in &remaining {
-            // A handover that a crash interrupted can have copied an object that was compared already.
-            if self.subscriber.store.get(&informer.store_key(&object_key_of(copy)))?.is_none() {
-                self.report(self.absence(), None, copy, &sweep.nonce, true, batch);
-            }
-        }
-        Ok(!remaining.is_empty())
     }
 }

@@ -16,6 +16,7 @@ use super::snapshot::{Entry, Snapshot};
 use crate::k8s::{ApiError, Cluster, Selection, WatchEvent};
 use crate::model::kinds::Resource;
 use crate::model::object::Redactor;
+use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::rule::LabelSelector;
 use crate::server::supervisor::Loader;
 use crate::util::clock;
@@ -35,6 +36,7 @@ pub struct ConfigMapWatcher {
     cluster: Arc<Cluster>,
     host: Arc<dyn Loader>,
     selection: Selection,
+    rule_config_maps: Arc<RuleConfigMaps>,
     published: watch::Sender<Option<Snapshot>>,
     /// The error that was last logged, until a watch opens again.
     error: Option<String>,
@@ -48,11 +50,24 @@ enum FollowError {
 }
 
 impl ConfigMapWatcher {
-    pub fn new(cluster: Arc<Cluster>, host: Arc<dyn Loader>, selector: &LabelSelector) -> Self {
+    pub fn new(
+        cluster: Arc<Cluster>,
+        host: Arc<dyn Loader>,
+        selector: &LabelSelector,
+        rule_config_maps: Arc<RuleConfigMaps>,
+    ) -> Self {
         let all = Selection::all(Resource::assume("v1", "ConfigMap", true), Some(cluster.default_namespace()));
         let selection = Selection { labels: selector.to_string(), ..all };
         host.set_configmaps_error(Some("reading them".to_owned()));
-        Self { cluster, host, selection, published: watch::Sender::new(None), error: None, failures: 0 }
+        Self {
+            cluster,
+            host,
+            selection,
+            rule_config_maps,
+            published: watch::Sender::new(None),
+            error: None,
+            failures: 0,
+        }
     }
 
     /// Returns the snapshots, which are `None` until the first list is complete.
@@ -140,6 +155,7 @@ impl ConfigMapWatcher {
                     snapshot.0.remove(&entry.name);
                 }
                 if can_wait {
+                    self.protect(&snapshot);
                     publish_at = Some(Instant::now() + PARTS_PUBLISH_DELAY);
                 } else {
                     publish_at = None;
@@ -167,7 +183,12 @@ impl ConfigMapWatcher {
         Ok(resource_version)
     }
 
+    fn protect(&self, snapshot: &Snapshot) {
+        self.rule_config_maps.set_selected(snapshot.0.keys().cloned().collect());
+    }
+
     fn publish(&self, snapshot: &Snapshot) {
+        self.protect(snapshot);
         if self.published.borrow().is_none() && snapshot.0.is_empty() {
             let namespace = self.cluster.default_namespace();
             let labels = &self.selection.labels;

@@ -1,0 +1,30 @@
+//! Reads one object's metadata from the server. Unlike any cache, that has `managedFields`.
+
+use serde_json::Value;
+
+use super::{ACCEPT_METADATA, ApiError, Cluster, ObjectRef, Request, Selection};
+
+impl Cluster {
+    /// Returns null if there is no such object. This needs the verb `list`, which every watch has.
+    pub async fn list_metadata(&self, target: &ObjectRef) -> Result<Value, ApiError> {
+        let named = Selection::all(target.resource.clone(), target.namespace.as_deref()).named(&target.name);
+        let page = self.list_page(&Selection { metadata_only: true, ..named }, "").await?;
+        page.items.first().map_or(Ok(Value::Null), |item| metadata_of(item))
+    }
+
+    /// The same, with the verb `get`.
+    pub async fn get_metadata(&self, target: &ObjectRef) -> Result<Value, ApiError> {
+        match self.fetch(Request::get(target.url(None)).accept(ACCEPT_METADATA)).await {
+            Err(error) if error.object_missing() => Ok(Value::Null),
+            response => metadata_of(response?.body()),
+        }
+    }
+}
+
+pub fn metadata_of(object: &[u8]) -> Result<Value, ApiError> {
+    #[derive(serde::Deserialize)]
+    struct PartialObject {
+        metadata: Value,
+    }
+    Ok(serde_json::from_slice::<PartialObject>(object).map_err(ApiError::garbled)?.metadata)
+}
