@@ -100,6 +100,11 @@ impl ApiError {
         if self.code() == Some(403) && !plural.is_empty() { Some((group, plural)) } else { None }
     }
 
+    /// Whether this is a 500 with no `reason`, which the server sends for any error that it has not classified.
+    pub(super) fn has_unknown_cause(&self) -> bool {
+        self.status().is_some_and(|status| status.code == 500 && status.reason.is_empty())
+    }
+
     pub fn already_exists(&self) -> bool {
         self.status().is_some_and(Status::is_already_exists)
     }

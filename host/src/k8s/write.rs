@@ -81,6 +81,27 @@ impl<'a> Writer<'a> {
 
     /// Server-side apply.
     pub async fn apply(&self, target: &ObjectRef, object: &Value, force: bool) -> WriteResult {
+        match self.send_apply(target, object, force).await {
+            Err(error) if error.has_unknown_cause() && self.breaks_schema(target, object).await => {
+                Err(ApiError::refused(400, error.to_string()))
+            }
+            response => response,
+        }
+    }
+
+    /// An apply that does not fit the kind's schema gets the same status as one that meets a failing etcd. Other sorts
+    /// of write are refused as invalid, so a dry run of one tells the two apart.
+    async fn breaks_schema(&self, target: &ObjectRef, object: &Value) -> bool {
+        let probe = Self { cluster: self.cluster, field_manager: self.field_manager.clone(), is_dry_run: true };
+        let response = match probe.patch(target, None, PatchType::Merge, object).await {
+            Err(error) if error.object_missing() => probe.create(target, object).await,
+            response => response,
+        };
+        response.is_err_and(|error| matches!(error.code(), Some(400 | 422)))
+            && probe.send_apply(target, object, true).await.is_err_and(|error| error.has_unknown_cause())
+    }
+
+    async fn send_apply(&self, target: &ObjectRef, object: &Value, force: bool) -> WriteResult {
         let mut url = target.url(None);
         if force {
             url = url.with("force", "true");

@@ -41,7 +41,7 @@ fn create_puts_the_object_in_the_events_namespace_unless_it_names_one() {
 #[test]
 fn create_for_a_namespace_puts_the_object_inside_it() {
     let env = TestEnv::new();
-    let watch = json!({"kind": "Namespace", "names": [format!("{}-*", env.namespace)]});
+    let watch = json!({"kind": "Namespace", "namespaces": null, "names": [format!("{}-*", env.namespace)]});
     let create = json!([{"create": {"object": config_map("welcome")}}]);
     env.add_rule(acting(&env, "maker", create).watch(watch));
     let _host = env.start();

@@ -29,16 +29,15 @@ fn a_kind_goes_by_its_name_plural_or_short_name_in_any_case() {
 }
 
 #[test]
-fn a_cluster_scoped_kind_is_watched_though_the_rule_names_a_namespace() {
+fn a_cluster_scoped_kind_is_restricted_by_names() {
     let env = TestEnv::new();
-    let watch = json!({"kind": "Namespace", "names": [format!("{}-*", env.namespace)]});
+    let watch = json!({"kind": "Namespace", "namespaces": null, "names": [format!("{}-*", env.namespace)]});
     env.add_rule(env.rule("namespaces").watch(watch));
     let host = env.start();
 
     let new = env.other_namespace("new");
 
     env.expect(&host, "namespaces", &[format!("Added {}", new.namespace())]);
-    assert_eq!(host.wait_for_log("cluster-scoped")["rule"], "namespaces");
 }
 
 #[test]
@@ -50,7 +49,7 @@ fn the_plural_and_scope_of_a_custom_kind_come_from_discovery() {
     let goose = object(&api_version, kind, "${object.metadata.name}");
     let maker = env.rule("maker").actions(json!([{"create": {"object": goose}}]));
     env.add_rule(maker.allow(json!({"apiVersion": api_version, "kind": kind, "verbs": ["create"]})));
-    env.add_rule(env.rule("geese").watch(json!({"kind": "geese"})));
+    env.add_rule(env.rule("geese").watch(json!({"kind": "geese", "namespaces": null})));
     let host = env.start();
 
     env.api.create(config_map("a"));

@@ -73,10 +73,10 @@ fn downtime_is_made_up_for_by_one_run() {
         sleep(Duration::from_millis(100));
     }
 
-    for _ in 0..2 {
-        let before = env.endpoint.accepted();
+    // The first start has a `Startup` and the missed run, and the second only a `Startup`.
+    for events in [3, 4] {
         let host = env.start();
-        wait_for_events(&env, "clock", before + 1);
+        wait_for_events(&env, "clock", events);
         host.wait_for_queued("clock", 0);
         host.stop();
     }

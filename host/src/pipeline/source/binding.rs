@@ -21,8 +21,8 @@ enum BindingState {
     Mismatch(String),
 }
 
-/// The epoch to put on new events, so that they are never delivered to a later cluster. It is empty while the state may
-/// be about to move to another.
+/// The epoch to put on new events, so that they are never delivered to a later cluster. While it is not known which
+/// cluster the state will belong to, it is a new one, which the first check then records.
 #[derive(Clone, Default)]
 pub struct Epoch(Arc<Mutex<Arc<str>>>);
 
@@ -51,8 +51,9 @@ impl ClusterBinding {
     pub fn open(cluster: Arc<Cluster>, store: Arc<BufferedStore>, may_rebind: bool) -> Result<Arc<Self>, StoreError> {
         let saved: Option<StoredBinding> = store.get_json(keys::CLUSTER)?;
         let epoch = Epoch::default();
-        if let Some(saved) = saved.as_ref().filter(|_| !may_rebind) {
-            epoch.set(&saved.epoch);
+        match &saved {
+            Some(saved) if !may_rebind => epoch.set(&saved.epoch),
+            _ => epoch.set(&digest::nonce()),
         }
         let state = watch::Sender::new(BindingState::Unchecked(saved));
         Ok(Arc::new(Self { epoch, cluster, store, may_rebind, state, error: Mutex::default() }))
@@ -68,9 +69,14 @@ impl ClusterBinding {
             BindingState::Confirmed(saved) => (Some(saved), false),
             BindingState::Mismatch(_) => return std::future::pending().await,
         };
+        let epoch = self.epoch.get().to_string();
         let record = match &saved {
             Some(saved) if !identity.differs_from(&saved.identity) => {
-                StoredBinding { identity: identity.completed_by(&saved.identity), ..saved.clone() }
+                let mut record = StoredBinding { identity: identity.completed_by(&saved.identity), ..saved.clone() };
+                if epoch != record.epoch {
+                    record.other_epochs.push(epoch);
+                }
+                record
             }
             Some(saved) if !may_rebind => {
                 self.state.send_replace(BindingState::Mismatch(format!(
@@ -80,10 +86,11 @@ impl ClusterBinding {
                 return std::future::pending().await;
             }
             Some(saved) => {
-                let former_epochs = [&saved.former_epochs[..], std::slice::from_ref(&saved.epoch)].concat();
-                StoredBinding { identity, epoch: digest::nonce(), former_epochs }
+                let former_epochs =
+                    [&saved.former_epochs, &saved.other_epochs, std::slice::from_ref(&saved.epoch)].concat();
+                StoredBinding { identity, epoch, other_epochs: Vec::new(), former_epochs }
             }
-            None => StoredBinding { identity, epoch: digest::nonce(), former_epochs: Vec::new() },
+            None => StoredBinding { identity, epoch, other_epochs: Vec::new(), former_epochs: Vec::new() },
         };
         if saved.as_ref() != Some(&record) {
             self.store.write(|batch| batch.put_json(keys::CLUSTER.to_owned(), &record));

@@ -23,6 +23,9 @@ pub struct StoredBinding {
     /// A nonce that changes when the state moves to another cluster, which makes each informer take a new baseline.
     #[serde(rename = "tenure")]
     pub epoch: String,
+    /// Further epochs that events of this cluster may have, such as those of the shards that an import has merged.
+    #[serde(rename = "otherTenures", default, skip_serializing_if = "Vec::is_empty")]
+    pub other_epochs: Vec<String>,
     /// The epochs of the clusters that the state belonged to before.
     #[serde(rename = "formerTenures", default, skip_serializing_if = "Vec::is_empty")]
     pub former_epochs: Vec<String>,

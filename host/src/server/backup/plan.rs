@@ -31,10 +31,17 @@ struct StoredSubscription {
 }
 
 /// What an import needs of the store's binding to a cluster, stored at [`keys::CLUSTER`].
-#[derive(Deserialize)]
+#[derive(Serialize, Deserialize)]
 struct StoredBinding {
     #[serde(rename = "tenure")]
     epoch: Option<String>,
+    #[serde(rename = "otherTenures", default, skip_serializing_if = "Vec::is_empty")]
+    other_epochs: Vec<String>,
+    #[serde(rename = "formerTenures", default, skip_serializing_if = "Vec::is_empty")]
+    former_epochs: Vec<String>,
+    /// Written back unchanged.
+    #[serde(flatten)]
+    other_fields: Map<String, Value>,
 }
 
 /// An informer's record, stored at [`keys::informer`].
@@ -164,6 +171,11 @@ impl ShardPlan {
                 writer.put(key, value)
             })?;
         }
+        if self.routes_by_source.len() > 1
+            && let Some(binding) = shared.get_mut(keys::CLUSTER)
+        {
+            *binding = self.merge_bindings(binding)?;
+        }
         let epoch = binding_epoch(shared.get(keys::CLUSTER))?;
         for (key, uses) in &informers {
             self.copy_informer(key, uses, epoch.as_deref(), writer)?;
@@ -172,6 +184,20 @@ impl ShardPlan {
             writer.put(&key, value)?;
         }
         Ok(())
+    }
+
+    /// Adds the epochs of every source to `record`, since events keep the epoch of the shard that they come from.
+    fn merge_bindings(&self, record: &[u8]) -> anyhow::Result<Bytes> {
+        let mut merged: StoredBinding = parse(keys::CLUSTER, record)?;
+        for &index in self.routes_by_source.keys() {
+            let Some(record) = self.sources[index].get(keys::CLUSTER)? else { continue };
+            let binding: StoredBinding = parse(keys::CLUSTER, &record)?;
+            if binding.epoch != merged.epoch {
+                merged.other_epochs.extend(binding.epoch.into_iter().chain(binding.other_epochs));
+                merged.former_epochs.extend(binding.former_epochs);
+            }
+        }
+        Ok(serde_json::to_vec(&merged)?.into())
     }
 
     /// Copies an informer and its objects. If several sources have the informer, the copy that is
@@ -240,6 +266,28 @@ mod tests {
         Plan::new(sources, false).unwrap().by_shard()[&Shard::default()].copy(&mut writer).unwrap();
         writer.flush().unwrap();
         target.scan(keys::OBJECTS, "p", 10, false).unwrap().into_iter().map(|(key, _)| key).collect()
+    }
+
+    #[test]
+    fn merged_shards_keep_the_epochs_that_their_events_have() {
+        let scratch = Scratch::new().unwrap();
+        let source = |name: &str| {
+            let binding = json!({"identity": {}, "tenure": name, "formerTenures": [format!("before-{name}")]});
+            let records = [(keys::rule(name), json!({})), (keys::CLUSTER.to_owned(), binding)];
+            let (store, directory) = scratch.store().unwrap();
+            store.commit(&records.map(|(key, value)| (key, Some(value.to_string().into()))).into()).unwrap();
+            (store, directory)
+        };
+        let (sources, _directories): (Vec<_>, Vec<_>) = ["a", "b"].map(source).into_iter().unzip();
+        let (target, _directory) = scratch.store().unwrap();
+        let mut writer = BatchWriter::new(&target);
+        Plan::new(sources, false).unwrap().by_shard()[&Shard::default()].copy(&mut writer).unwrap();
+        writer.flush().unwrap();
+
+        assert_eq!(
+            parse::<Value>("", &target.get(keys::CLUSTER).unwrap().unwrap()).unwrap(),
+            json!({"identity": {}, "tenure": "a", "otherTenures": ["b"], "formerTenures": ["before-a", "before-b"]})
+        );
     }
 
     #[test]

@@ -194,7 +194,7 @@ fn a_read_of_a_retired_version_fails_and_names_the_new_one() {
 fn a_crd_that_comes_back_in_another_shape_reports_the_old_objects_as_deleted() {
     let env = env_with_widgets();
     let own = json!({"own": {"objects": [service_account("${object.metadata.name}").with(json!({"metadata": {"namespace": env.namespace}}))]}});
-    let rule = watching(&env, "all", OLD).actions(json!([own, forward_event()]));
+    let rule = watching(&env, "all", OLD).watch(json!({"namespaces": null})).actions(json!([own, forward_event()]));
     env.add_rule(rule.allow(allow(&env, "ServiceAccount", "own")));
     let host = env.start();
     env.api.create(widget(&env, OLD, "old"));

@@ -82,9 +82,9 @@ fn each_verb_of_allow_gets_what_it_takes() {
         json!({"kind": "Deployment", "verbs": ["patch"], "subresources": ["", "scale"]}),
         json!({"kind": "Pod", "verbs": ["patch"], "subresources": ["status"]}),
         json!({"kind": "Lease", "verbs": ["own"]}),
-        json!({"kind": "Node", "verbs": ["patch"]}),
+        json!({"kind": "Node", "verbs": ["patch"], "namespaces": null}),
     ];
-    let narrowed = entries.map(|entry| entry.with(json!({"namespaces": ["shop"], "names": ["b", "a"]})));
+    let narrowed = entries.map(|entry| json!({"namespaces": ["shop"], "names": ["b", "a"]}).with(entry));
 
     assert_eq!(
         permissions_for([narrowed.into_iter().fold(in_shop("all"), Rule::allow)]),
@@ -180,9 +180,12 @@ fn a_custom_kind_is_looked_up_or_else_guessed_with_a_warning() {
     let env = TestEnv::new();
     let group = env.group();
     env.api.install(crd(&group, "Mouse", "mice").with(json!({"spec": {"scope": "Cluster"}})));
-    env.add_rule(in_shop("mice").watch(json!({"apiVersion": format!("{group}/v1"), "kind": "Mouse"})));
-
+    let watch = json!({"apiVersion": format!("{group}/v1"), "kind": "Mouse"});
+    env.add_rule(Rule::new("mice").watch(watch.clone()));
     assert_eq!(permissions(rbac(&env, &[])), [format!("- {group}/mice[] list,watch")]);
+
+    env.add_rule(in_shop("mice").watch(watch));
+    rbac(&env, &[]).fails_with_line(&["rule `mice`", "cluster-scoped"]);
     let guessed = rbac(&env, &["--offline"]).prints(&["WARN", &format!("namespaced resource mouses.{group}")]);
     assert_eq!(permissions(guessed), [format!("shop {group}/mouses[] list,watch")]);
 

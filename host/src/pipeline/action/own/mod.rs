@@ -22,7 +22,7 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::pipeline::context::EventContext;
 use crate::pipeline::services::Services;
 use crate::pipeline::tracked_reads::TrackedReads;
-use crate::rule::{AccessRequest, Allow, TriggerId, Verb};
+use crate::rule::{AccessRequest, Allow, Trigger, TriggerId, Verb};
 use crate::util::text;
 
 /// The namespaces and names of objects.
@@ -51,7 +51,8 @@ impl Owner<'_> {
     pub async fn apply_set(&self, set: &OwnSet<'_>) -> Result<Vec<FailedChild>, Failure> {
         let OwnSet { trigger, inventory: id, action, children } = set;
         let inventories = self.inventories();
-        let is_other_trigger = |other: &TriggerId| other != *trigger && self.context.rule.trigger(other).is_some();
+        let is_other_trigger =
+            |other: &TriggerId| other != *trigger && self.context.rule.trigger(other).is_some_and(Trigger::may_own);
         let before = inventories.load_and_take_over(id, &ids_of(children), trigger, is_other_trigger)?;
         let mut failed: Vec<FailedChild> = Vec::new();
 
