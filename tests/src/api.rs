@@ -78,11 +78,6 @@ impl Api {
     }
 
     #[track_caller]
-    pub fn create_as(&self, field_manager: &str, object: Value) -> Value {
-        self.request("POST", &format!("{}?fieldManager={field_manager}", self.collection(&object)), Some(&object))
-    }
-
-    #[track_caller]
     pub fn get(&self, object: &Value) -> Option<Value> {
         let (status, found) = self.send("GET", &self.path(object), None).unwrap();
         assert!(matches!(status, 200 | 404), "{found}");

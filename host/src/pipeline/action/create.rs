@@ -57,7 +57,7 @@ impl KubernetesActions<'_> {
             match self.look_at_name(target, action).await.map_err(unsent)? {
                 Name::Free => store.wait_until_saved(store.write(|batch| batch.put(claim.to_owned(), STANDING))).await,
                 // A try that is older than claims, or than the trigger's identity, has none.
-                Name::Taken(Some(metadata)) if self.in_doubt && self.writer.has_written(&metadata) == Some(true) => {
+                Name::Taken(Some(metadata)) if self.in_doubt && self.writer.has_written(&metadata) != Some(false) => {
                     return Ok(Done { written: None, own_object: self.remade(target, &metadata) });
                 }
                 Name::Taken(_) => return Err(already_exists(target)),

@@ -338,7 +338,7 @@ mod tests {
 
     #[test]
     fn every_field_is_read_and_written_back() {
-        let progress = r#"{"doneTriggers":{"0":"r"},"acting":null,"finished":["a"],"begunBy":"b","inDoubt":"c","conflicted":"d","stale":true,"slowed":false,"requeued":true,"failures":4,"faults":2,"failingSince":5,"notBefore":6,"delay":1,"waitingWith":"e"}"#;
+        let progress = r#"{"doneTriggers":{"0":"r"},"acting":null,"finished":["a"],"begunBy":"b","inDoubt":"c","conflicted":"d","ownObject":"original","stale":true,"slowed":false,"requeued":true,"failures":4,"faults":2,"failingSince":5,"notBefore":6,"delay":1,"waitingWith":"e"}"#;
         for purpose in [r#""event""#, r#""farewell""#, r#"{"recall":{"trigger":"1","gone":true,"because":"w"}}"#] {
             let stored = format!(
                 "{{\"error\":\"e\",\"time\":7,\"number\":8,\"trigger\":\"1\",\"progress\":{progress}}}\n{}",

@@ -69,10 +69,7 @@ fn restore(setup: &Setup) {
     }
     let mut resource_version = String::new();
     for recorded in recording["objects"].as_array().unwrap() {
-        let object = recorded.clone().with(json!({"metadata": {"uid": null}}));
-        // A `create` that is in doubt knows its object by the field manager, which the recording does not have.
-        let manager = if object.name().starts_with("copy-of-half-") { "kreflex/half-done" } else { "test" };
-        let created = setup.api.create_as(manager, object);
+        let created = setup.api.create(recorded.clone().with(json!({"metadata": {"uid": null}})));
         uids.insert(recorded.text("/metadata/uid"), created.text("/metadata/uid").to_owned());
         resource_version = created.text("/metadata/resourceVersion").to_owned();
     }
