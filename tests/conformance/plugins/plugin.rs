@@ -116,7 +116,13 @@ fn every_action(widget: &Value) -> Result<Outcome> {
         .with(Delete::new(target()).propagation(Propagation::Orphan))
         .with(Own::new([]))
         .with(Own::new([child()]).set("children").once())
-        .with(Own::new([child()]).set("copies").exact().adopt().namespaces(["a", "b"]))
+        .with(
+            Own::new([child()])
+                .set("copies")
+                .exact()
+                .adopt()
+                .namespaces(["a", "b"]),
+        )
         .with(Own::new([child()]).set("none").namespaces([""; 0]))
         .with(KubeEvent::normal("Seen", "fine"))
         .with(KubeEvent::warning("Seen", "odd"))

@@ -83,7 +83,7 @@ fn carry_on(setup: &Setup) {
     let unchanged_child = setup.api.wait_for(&config_map("child-of-parent-same"));
     change_objects_during_downtime(setup);
 
-    let host = setup.launch().ready();
+    let host = setup.launch().args(&["--forget-after", "1h"]).ready();
 
     check_informers(setup, &host);
     check_secrets(setup, &host);
