@@ -46,7 +46,15 @@ impl Launch {
 
     /// Makes writes fail, as on a full disk, once a file has this many bytes.
     pub fn file_size_limit(self, bytes: u64) -> Self {
-        let script = format!(r#"trap '' XFSZ; ulimit -S -f {}; exec "$@""#, bytes / 512);
+        self.after_shell(&format!("trap '' XFSZ; ulimit -S -f {}", bytes / 512))
+    }
+
+    pub fn open_files_limit(self, soft: u64, hard: u64) -> Self {
+        self.after_shell(&format!("ulimit -S -n {soft}; ulimit -H -n {hard}"))
+    }
+
+    fn after_shell(self, commands: &str) -> Self {
+        let script = format!(r#"{commands}; exec "$@""#);
         let mut shell = Command::new("/bin/sh");
         shell
             .args(["-c", &script, "sh"])

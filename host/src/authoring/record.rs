@@ -78,7 +78,7 @@ impl Recorder {
             sources.configure(&rule, &watches, &sink)?;
             names.push(rule);
         }
-        sources.start();
+        sources.start(Default::default());
         Ok(Self { cluster, store, binding, redactor, sources, rules: names, inbox, _scratch: scratch })
     }
 

@@ -1,7 +1,6 @@
 //! `kreflex dead`: lists, shows, retries and drops the dead letters of a running host.
 
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use super::args::state_location::StateLocationArgs;
 use super::{CommandResult, Exit, print_table};
@@ -70,8 +69,9 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
             }
         }
         Command::Show { id } => {
-            let letter: Box<RawValue> = send(Task::Show, None, vec![id]).await?.one().await?;
-            match serde_json::from_str::<Value>(letter.get()) {
+            let letter = send(Task::Show, None, vec![id]).await?.next_json().await?;
+            let letter = letter.ok_or_else(|| anyhow::anyhow!("the host's response was empty"))?;
+            match serde_json::from_str::<Value>(&letter) {
                 Ok(parsed) => print(format_args!("{parsed:#}")),
                 // The event's object is nested too deeply to parse, so it cannot be indented.
                 Err(_) => print(letter),

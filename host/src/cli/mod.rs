@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::server::logging::LogOptions;
-use crate::util::{output, text};
+use crate::util::{open_files, output, panics, text};
 
 /// React to Kubernetes events with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -96,6 +96,8 @@ impl Exit {
 pub fn main() -> ExitCode {
     let Cli { command, logs } = Cli::parse();
     logs.install();
+    panics::exit_unless_contained();
+    open_files::raise_limit();
     // Installing fails only if a provider is installed already.
     #[allow(deprecated, reason = "kube uses ring too, and the other provider needs more build tools")]
     let _ = rustls::crypto::ring::default_provider().install_default();

@@ -21,6 +21,7 @@ use crate::server::state_location::StateLocation;
 use crate::server::supervisor::{Host, Loader, Options};
 use crate::server::{control, http, reload, replica};
 use crate::store::{BufferedStore, Sqlite, migrate, nats};
+use crate::util::memory;
 use crate::util::units::{Period, Size};
 
 #[derive(clap::Args)]
@@ -44,9 +45,12 @@ pub struct Args {
     /// Where state is saved: a directory, or NATS for several replicas [default: a directory under ~/.local/state/kreflex]
     #[arg(long, env = "KREFLEX_STATE", hide_env_values = true, value_name = "DIR|nats://…")]
     state: Option<PathBuf>,
-    /// Take no new events while the saved state is larger than this
+    /// The size of the saved state, of which a rule that is behind gets a share
     #[arg(long, env = "KREFLEX_STATE_LIMIT", value_name = "SIZE", default_value = "2Gi")]
     state_limit: Size,
+    /// The memory for plugin instances, their queries, list pages and webhook bodies together [default: 3/4 of the cgroup's limit, or 768Mi]
+    #[arg(long, env = "KREFLEX_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_memory_limit)]
+    memory_limit: Option<usize>,
     /// Accept state that was saved for another cluster: take a new baseline, and make its pending events dead letters
     #[arg(long, env = "KREFLEX_REBASELINE", value_parser = BoolishValueParser::new())]
     rebaseline: bool,
@@ -74,7 +78,18 @@ fn parse_watch_timeout(text: &str) -> Result<Duration, String> {
     Ok(timeout)
 }
 
+fn parse_memory_limit(text: &str) -> Result<usize, String> {
+    const MIN: Size = Size(16 << 20);
+    match text.parse::<Size>()?.0 {
+        bytes if bytes < MIN.0 => Err(format!("it must be {MIN} or more")),
+        bytes => Ok(bytes.try_into().unwrap_or(usize::MAX)),
+    }
+}
+
 pub async fn run(args: Args) -> CommandResult {
+    if let Some(limit) = args.memory_limit {
+        memory::set_limit(limit);
+    }
     let runtime = args.cache.runtime(args.rules.directory())?;
     if let Some(events) = &args.events {
         return replay::run(args.rules.directory(), &args.rules.instance(), events, &runtime).await;

@@ -2,20 +2,23 @@
 
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ListMeta;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::selection::skimmer_of;
-use super::{ApiError, Cluster, JSON, NamespaceState, Request, Selection, UnreadableObject};
+use super::{ApiError, Cluster, JSON, MAX_RESPONSE_BYTES, NamespaceState, Request, Selection, UnreadableObject};
 use crate::model::failure::Failure;
 use crate::model::object::{Object, Redactor};
-use crate::util::json::Malformed;
+use crate::util::json::{self, Malformed};
+use crate::util::memory;
 
+/// Few enough to fit even if each object has the most that etcd takes.
+const FIRST_PAGE_ITEMS: usize = 8;
 const MAX_PAGE_ITEMS: usize = 500;
+/// How many times more items a page may ask for than the last, and how many times too large it may turn out to be.
+const PAGE_GROWTH: usize = 8;
 const ACCEPT_METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,application/json";
 
-/// One page of a list. By default, each item is an object's JSON.
-pub struct Page<T = Bytes> {
+/// One page of a list.
+pub struct Page<T> {
     pub resource_version: String,
     /// The token that requests the next page. Empty on the last page.
     pub continue_token: String,
@@ -32,36 +35,58 @@ pub struct Pager<'a> {
     redactor: &'a Redactor,
     /// Empty before the first page, and `None` after the last.
     continue_token: Option<String>,
+    limit: usize,
 }
 
 impl Pager<'_> {
     /// Fetches the next page. Returns `None` once the list is complete.
+    ///
+    /// The API limits a page only by its number of items, so that number follows the size of the last page.
     pub async fn next_page(&mut self) -> Result<Option<ObjectPage>, ApiError> {
         let Some(token) = &self.continue_token else { return Ok(None) };
-        let body = self.cluster.fetch_page(self.selection, token).await?;
+        let body = loop {
+            // A server may ignore the limit, and then there is nothing smaller to ask for.
+            let max_bytes = if self.limit > 1 { memory::for_a_page() * PAGE_GROWTH } else { MAX_RESPONSE_BYTES };
+            let request = list_request(self.selection, token, self.limit).max_response_bytes(max_bytes);
+            match self.cluster.fetch(request).await {
+                Err(ApiError::TooLarge(_)) if self.limit > 1 => self.limit = self.limit.div_ceil(PAGE_GROWTH),
+                response => break response?.into_body(),
+            }
+        };
         let page = parse_objects(&body, self.selection, self.redactor)?;
+        self.limit = next_limit(self.limit, page.items.len(), body.len(), memory::for_a_page());
         self.continue_token = if page.continue_token.is_empty() { None } else { Some(page.continue_token.clone()) };
         Ok(Some(page))
     }
 }
 
+fn next_limit(limit: usize, items: usize, bytes: usize, wanted_bytes: usize) -> usize {
+    let fitting = wanted_bytes * items.max(1) / bytes.max(1);
+    fitting.clamp(1, MAX_PAGE_ITEMS.min(limit * PAGE_GROWTH))
+}
+
+fn list_request(selection: &Selection, continue_token: &str, limit: usize) -> Request {
+    let url = selection.url().with("limit", &limit.to_string()).with("continue", continue_token);
+    Request::get(url).accept(if selection.metadata_only { ACCEPT_METADATA_LIST } else { JSON })
+}
+
 impl Cluster {
     /// Prepares to list the objects of `selection`. Nothing is sent until the first page is asked for.
     pub fn list<'a>(&'a self, selection: &'a Selection, redactor: &'a Redactor) -> Pager<'a> {
-        Pager { cluster: self, selection, redactor, continue_token: Some(String::new()) }
+        Pager { cluster: self, selection, redactor, continue_token: Some(String::new()), limit: FIRST_PAGE_ITEMS }
     }
 
-    /// Fetches one page and leaves its items as JSON. An empty `continue_token` requests the first page.
-    pub async fn list_page(&self, selection: &Selection, continue_token: &str) -> Result<Page, ApiError> {
-        let body = self.fetch_page(selection, continue_token).await?;
-        parse_with_serde(&body, |item| body.slice_ref(item.as_bytes()))
+    /// Returns the JSON of the objects of a selection that names one.
+    pub(super) async fn list_named(&self, selection: &Selection) -> Result<Vec<Bytes>, ApiError> {
+        let body = self.fetch_items(selection, MAX_PAGE_ITEMS).await?;
+        Ok(parse_with_serde(&body, |item| body.slice_ref(item.as_bytes()))?.items)
     }
 
     /// Returns the server's latest resource version, or 0 if its resource versions are not numbers.
     pub async fn latest_resource_version(&self, selection: &Selection) -> Result<u64, ApiError> {
         // Permissions can depend on the field selector, but never on the label selector, which is slow to match.
         let any = Selection { labels: String::new(), metadata_only: true, ..selection.clone() };
-        let body = self.fetch_items(&any, "", 1).await?;
+        let body = self.fetch_items(&any, 1).await?;
         Ok(parse_with_serde(&body, |_| ())?.resource_version.parse().unwrap_or(0))
     }
 
@@ -74,11 +99,11 @@ impl Cluster {
         redactor: &Redactor,
     ) -> Result<Option<Object>, Failure> {
         let mut named = Selection { namespace: object.namespace().map(str::to_owned), ..selection.named(&object.name) };
-        let mut response = self.fetch_items(&named, "", MAX_PAGE_ITEMS).await;
+        let mut response = self.fetch_items(&named, MAX_PAGE_ITEMS).await;
         if response.as_ref().is_err_and(ApiError::kind_missing) {
             let Some(served) = self.served_version(&named.resource).await? else { return Ok(None) };
             named.resource = served;
-            response = self.fetch_items(&named, "", MAX_PAGE_ITEMS).await;
+            response = self.fetch_items(&named, MAX_PAGE_ITEMS).await;
         }
         let is_forbidden = response.as_ref().is_err_and(|error| error.forbidden().is_some());
         if is_forbidden && self.namespace_state(object.namespace()).await == NamespaceState::Gone {
@@ -88,21 +113,8 @@ impl Cluster {
         Ok(page.items.into_iter().next().transpose().map_err(ApiError::garbled)?)
     }
 
-    /// Fetches a page, asking for fewer items for as long as the response is over the size limit.
-    async fn fetch_page(&self, selection: &Selection, continue_token: &str) -> Result<Bytes, ApiError> {
-        let mut limit = MAX_PAGE_ITEMS;
-        loop {
-            match self.fetch_items(selection, continue_token, limit).await {
-                Err(ApiError::TooLarge(_)) if limit > 1 => limit = limit.div_ceil(10),
-                body => return body,
-            }
-        }
-    }
-
-    async fn fetch_items(&self, selection: &Selection, continue_token: &str, limit: usize) -> Result<Bytes, ApiError> {
-        let url = selection.url().with("limit", &limit.to_string()).with("continue", continue_token);
-        let accept = if selection.metadata_only { ACCEPT_METADATA_LIST } else { JSON };
-        Ok(self.fetch(Request::get(url).accept(accept)).await?.into_body())
+    async fn fetch_items(&self, selection: &Selection, limit: usize) -> Result<Bytes, ApiError> {
+        Ok(self.fetch(list_request(selection, "", limit)).await?.into_body())
     }
 }
 
@@ -151,16 +163,14 @@ fn skim_objects(body: &str, selection: &Selection, redactor: &Redactor) -> Resul
 
 /// Parses a page, passing the JSON of each item to `read_item`.
 fn parse_with_serde<T>(body: &[u8], read_item: impl Fn(&str) -> T) -> Result<Page<T>, ApiError> {
-    #[derive(Deserialize)]
-    struct RawList<'a> {
-        metadata: ListMeta,
-        #[serde(borrow)]
-        items: Option<Vec<&'a RawValue>>,
-    }
-
     let body = str::from_utf8(body).map_err(ApiError::garbled)?;
-    let RawList { metadata, items } = serde_json::from_str(body).map_err(ApiError::garbled)?;
-    Ok(Page::new(metadata, items.into_iter().flatten().map(|item| read_item(item.get())).collect()))
+    let fields = json::fields_of(body).map_err(ApiError::garbled)?;
+    let metadata = fields.get("metadata").ok_or_else(|| ApiError::garbled("a list has no metadata"))?;
+    let items = json::items_of(fields.get("items").unwrap_or(&"[]")).map_err(ApiError::garbled)?;
+    Ok(Page::new(
+        serde_json::from_str(metadata).map_err(ApiError::garbled)?,
+        items.into_iter().map(read_item).collect(),
+    ))
 }
 
 #[cfg(test)]
@@ -189,6 +199,14 @@ mod tests {
         }
         let named = r#"{"metadata":{"namespace":"n","name":"b","uid":7}}"#;
         assert_eq!(describe_page_with(named).unwrap(), ["Pod a", "unreadable n/b"]);
+    }
+
+    #[test]
+    fn pages_grow_towards_their_size_and_shrink_at_once() {
+        let limit_after = |items, item_bytes| next_limit(items, items, items * item_bytes, 1 << 20);
+        assert_eq!([limit_after(8, 100), limit_after(64, 100), limit_after(64, 8 << 10)], [64, 500, 128]);
+        assert_eq!([limit_after(500, 64 << 10), limit_after(8, 2 << 20)], [16, 1]);
+        assert_eq!(next_limit(64, 0, 100, 1 << 20), 500);
     }
 
     #[test]

@@ -8,8 +8,8 @@ impl Cluster {
     /// Returns null if there is no such object. This needs the verb `list`, which every watch has.
     pub async fn list_metadata(&self, target: &ObjectRef) -> Result<Value, ApiError> {
         let named = Selection::all(target.resource.clone(), target.namespace.as_deref()).named(&target.name);
-        let page = self.list_page(&Selection { metadata_only: true, ..named }, "").await?;
-        page.items.first().map_or(Ok(Value::Null), |item| metadata_of(item))
+        let items = self.list_named(&Selection { metadata_only: true, ..named }).await?;
+        items.first().map_or(Ok(Value::Null), |item| metadata_of(item))
     }
 
     /// The same, with the verb `get`.

@@ -11,6 +11,7 @@ mod identity;
 mod list;
 mod metadata;
 mod namespace;
+mod secrets;
 mod selection;
 mod url;
 mod versions;
@@ -48,6 +49,8 @@ use crate::util::text;
 const JSON: &str = "application/json";
 const ACCEPT_METADATA: &str = "application/json;as=PartialObjectMetadata;g=meta.k8s.io;v=v1,application/json";
 const MAX_RESPONSE_BYTES: usize = 256 << 20;
+/// An error may quote a whole object twice, with escapes.
+const MAX_ERROR_BYTES: usize = 16 << 20;
 
 pub struct Cluster {
     connection: Connection,
@@ -67,6 +70,7 @@ pub struct Request {
     url: Url,
     accept: &'static str,
     body: Option<RequestBody>,
+    max_response_bytes: usize,
 }
 
 #[derive(Clone)]
@@ -77,7 +81,7 @@ struct RequestBody {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, accept: JSON, body: None }
+        Self { method, url, accept: JSON, body: None, max_response_bytes: MAX_RESPONSE_BYTES }
     }
 
     pub fn get(url: Url) -> Self {
@@ -86,6 +90,10 @@ impl Request {
 
     pub fn accept(self, accept: &'static str) -> Self {
         Self { accept, ..self }
+    }
+
+    fn max_response_bytes(self, max_response_bytes: usize) -> Self {
+        Self { max_response_bytes, ..self }
     }
 
     pub fn body(self, content_type: &'static str, body: &serde_json::Value) -> Self {
@@ -151,8 +159,9 @@ impl Cluster {
 
     /// Sends a request and reads the whole response. A status other than 2xx is an error.
     pub async fn fetch(&self, request: Request) -> Result<Response<Bytes>, ApiError> {
+        let max_bytes = request.max_response_bytes;
         let (head, body) = self.open(request).await?.into_parts();
-        Ok(Response::from_parts(head, self.read_all(body).await?))
+        Ok(Response::from_parts(head, self.read_all(body, max_bytes).await?))
     }
 
     pub async fn fetch_json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
@@ -166,13 +175,20 @@ impl Cluster {
             self.client.lock().take();
             response = self.send(request.clone()).await?;
         }
+        let writes_secret = request.method != Method::GET && request.url.is_of_secrets();
+        if writes_secret {
+            secrets::redact_warnings(response.headers_mut());
+        }
         self.log_warnings(response.headers());
         if response.status().is_success() {
             return Ok(response);
         }
         let (head, body) = response.into_parts();
-        let error =
-            ApiError::from_response(&head, &self.read_all(body).await.unwrap_or_default(), request.url.namespace());
+        let body = self.read_all(body, MAX_ERROR_BYTES).await.unwrap_or_default();
+        let mut error = ApiError::from_response(&head, &body, request.url.namespace());
+        if let ApiError::Refused { status, .. } = &mut error {
+            secrets::redact_error(status, writes_secret);
+        }
         self.record_if_forbidden(&request.url, &error);
         if error.kind_missing()
             && let Some(group_version) = request.url.group_version()
@@ -209,11 +225,11 @@ impl Cluster {
         Ok(self.client.lock().insert(client).clone())
     }
 
-    async fn read_all(&self, mut body: Body) -> Result<Bytes, ApiError> {
+    async fn read_all(&self, mut body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
         let mut all = Vec::new();
         while let Some(chunk) = self.read_chunk(&mut body).await? {
-            if all.len() + chunk.len() > MAX_RESPONSE_BYTES {
-                return Err(ApiError::TooLarge(MAX_RESPONSE_BYTES));
+            if all.len() + chunk.len() > max_bytes {
+                return Err(ApiError::TooLarge(max_bytes));
             }
             all.extend_from_slice(&chunk);
         }

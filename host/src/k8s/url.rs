@@ -63,6 +63,11 @@ impl Url {
         Some(namespace)
     }
 
+    pub(super) fn is_of_secrets(&self) -> bool {
+        let rest = self.0.strip_prefix("/api/v1/namespaces/").and_then(|rest| rest.split(['/', '?']).nth(1));
+        rest == Some("secrets")
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

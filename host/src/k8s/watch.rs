@@ -2,13 +2,11 @@
 
 use bytes::BytesMut;
 use kube::client::Body;
-use serde::Deserialize;
-use serde_json::value::RawValue;
 
 use super::selection::skimmer_of;
 use super::{ACCEPT_METADATA, ApiError, Cluster, JSON, Request, Selection, UnreadableObject, warnings_in};
 use crate::model::object::{FieldPath, Object, Redactor};
-use crate::util::json::Malformed;
+use crate::util::json::{Malformed, fields_of};
 
 /// Several times etcd's limit for one object, because JSON escaping can inflate an object.
 const MAX_LINE_BYTES: usize = 32 << 20;
@@ -132,16 +130,11 @@ fn skim_change(line: &str, selection: &Selection, redactor: &Redactor) -> Result
 }
 
 fn parse_with_serde(line: &str, selection: &Selection, redactor: &Redactor) -> Result<WatchEvent, ApiError> {
-    #[derive(Deserialize)]
-    struct RawEvent<'a> {
-        #[serde(rename = "type")]
-        type_: &'a str,
-        #[serde(borrow)]
-        object: &'a RawValue,
-    }
-
-    let RawEvent { type_, object } = serde_json::from_str(line).map_err(ApiError::garbled)?;
-    let json = object.get();
+    let fields = fields_of(line).map_err(ApiError::garbled)?;
+    let (Some(type_), Some(&json)) = (fields.get("type"), fields.get("object")) else {
+        return Err(ApiError::garbled("a watch event lacks its type or its object"));
+    };
+    let type_ = type_.trim_matches('"');
     match type_ {
         "ADDED" | "MODIFIED" => {
             Ok(selection.read_item(json, redactor).map_or_else(WatchEvent::Unreadable, WatchEvent::Present))

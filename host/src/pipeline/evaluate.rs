@@ -2,10 +2,7 @@
 //!
 //! `run`, `dev`, `test` and `--events` all evaluate an event here. They differ only in their [`Executor`].
 
-use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-
-use futures::FutureExt;
 
 use super::action::{self, OutcomeAge, Step};
 use super::backend::QueryBackend;
@@ -16,14 +13,13 @@ use super::filter::{self, Verdict};
 use super::journal::{Entry, Phase, Purpose};
 use super::observer::{PipelineObserver, Silent, Stage};
 use super::source::PendingRemoval;
-use super::trigger;
+use super::{key, trigger};
 use crate::model::contract::{EventType, Outcome};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
-use crate::rule::cel::Expression;
 use crate::rule::{Rule, Trigger, Watch};
-use crate::util::clock;
+use crate::util::{clock, panics};
 
 /// How many of a key's newest entries are searched for one that overtakes a failing entry.
 const MAX_NEWER_ENTRIES: usize = 32;
@@ -55,18 +51,9 @@ pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, obser
     }
 }
 
-/// Returns the key that orders the event: the value of `delivery.key`, or else the event's subject.
-pub(super) fn delivery_key(expression: Option<&Expression>, event: &Event) -> Result<String, Failure> {
-    match expression {
-        Some(expression) => expression.text_for(event).map_err(|failure| failure.at("delivery.key")),
-        None => Ok(event.subject()),
-    }
-}
-
 /// A bug fails the event that met it, and not the host.
 async fn without_panic(command: impl Future<Output = Result<Input, Failure>>) -> Result<Input, Failure> {
-    let result = AssertUnwindSafe(command).catch_unwind().await;
-    result.unwrap_or_else(|_| Err(Failure::fault("the host failed on this event; please report this as a bug")))
+    panics::contain_future(command).await.map_err(Failure::fault)?
 }
 
 fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
@@ -139,7 +126,7 @@ impl<E: Executor> Evaluator<'_, E> {
             return Ok(false);
         }
         // Intake queues an event whose key cannot be evaluated, and leaves the failure to us.
-        delivery_key(rule.key.as_deref(), &entry.event)?;
+        key::evaluate(rule, &entry.event).await?;
         observer.reached(&entry.event, Stage::Passed);
         Ok(true)
     }
@@ -191,7 +178,8 @@ impl<E: Executor> Evaluator<'_, E> {
         let Some(position) = self.executor.next_position() else {
             return Ok(Input::NoLater);
         };
-        let (mut entry, progress) = self.executor.load_entry(position)?;
+        // An entry that cannot be decoded becomes a dead letter when its turn comes.
+        let Ok((mut entry, progress)) = self.executor.load_entry(position) else { return Ok(Input::NoLater) };
         if !attempt.can_merge(&entry, &progress) {
             return Ok(Input::NoLater);
         }
@@ -211,7 +199,7 @@ impl<E: Executor> Evaluator<'_, E> {
     async fn find_newer(&mut self, attempt: &Attempt) -> Result<Input, Failure> {
         let mut found = None;
         for position in self.executor.newest_positions(MAX_NEWER_ENTRIES) {
-            let (mut entry, progress) = self.executor.load_entry(position)?;
+            let Ok((mut entry, progress)) = self.executor.load_entry(position) else { continue };
             match attempt.relation_to(position, &entry) {
                 Some(Newer::Replacement) => {
                     // The entry's own attempt runs the filters again, and reports what they say.

@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use futures::FutureExt;
-
 use super::context::EventContext;
 use super::observer::{PipelineObserver, Stage};
 use super::query::Queries;
 use crate::model::event::{Event, log_event};
 use crate::model::failure::Failure;
-use crate::rule::{Filter, PluginUse, Rule};
+use crate::rule::cel::Meter;
+use crate::rule::{Filter, Rule};
 
 type Filters<'a> = [&'a [Filter]; 2];
 
@@ -61,51 +60,56 @@ async fn run_waiting<'a>(
     observer: &dyn PipelineObserver,
 ) -> Result<Verdict<'a>, Failure> {
     let event = &context.event;
-    let call_plugin = |used: &'a PluginUse| async move {
-        let queries = Queries::new(context);
-        let call = used.plugin()?.filter(used.input_for(event), queries.clone()).await;
-        for line in call.logs {
-            observer.plugin_logged(event, &used.path, line);
+    for filter in filters.into_iter().flatten() {
+        let passes = match filter {
+            Filter::Cel(expression) => {
+                let (expression, shared) = (expression.clone(), context.clone());
+                let verdict = context.rule.cel.run(move |meter| expression.is_true_for(&shared.event, meter)).await;
+                verdict.map_err(|failure| failure.at("filter"))?
+            }
+            Filter::Plugin(used) => {
+                let queries = Queries::new(context);
+                let call = used.plugin()?.filter(used.input_for(event), queries.clone()).await;
+                for line in call.logs {
+                    observer.plugin_logged(event, &used.path, line);
+                }
+                call.result.map_err(|failure| queries.explain(failure).at(format_args!("filter {}", used.path)))?
+            }
+        };
+        if !passes {
+            return Ok(Verdict::StoppedBy(filter));
         }
-        call.result.map_err(|failure| queries.explain(failure).at(format_args!("filter {}", used.path)))
-    };
-    run_in_order(filters, event, call_plugin).await
+        // A rule may have very many filters, and other tasks must get to run.
+        tokio::task::coop::consume_budget().await;
+    }
+    Ok(Verdict::Pass)
 }
 
 /// Runs the filters without waiting. Returns `None` if one fails, is slow or makes a query. Nothing
 /// is logged in that case, since delivery runs them all again.
 pub fn run_without_waiting<'a>(rule: &'a Rule, event: &Event, observer: &dyn PipelineObserver) -> Option<Verdict<'a>> {
     let mut logs = Vec::new();
-    let call_plugin = |used: &'a PluginUse| {
-        let call = used.plugin().ok().and_then(|plugin| plugin.try_filter_inline(|| used.input_for(event)));
-        let Some((passes, lines)) = call else {
-            return std::future::ready(Err(Failure::unavailable("the filter has no verdict yet")));
-        };
-        logs.extend(lines.into_iter().map(|line| (&used.path, line)));
-        std::future::ready(Ok(passes))
+    let run = |meter: &mut Meter| {
+        for filter in filters_for(rule, event).ok()?.into_iter().flatten() {
+            let passes = match filter {
+                Filter::Cel(expression) => expression.is_true_for(event, meter).ok()?,
+                Filter::Plugin(used) => {
+                    let (passes, lines) = used.plugin().ok()?.try_filter_inline(|| used.input_for(event))?;
+                    logs.extend(lines.into_iter().map(|line| (&used.path, line)));
+                    passes
+                }
+            };
+            if !passes {
+                return Some(Verdict::StoppedBy(filter));
+            }
+        }
+        Some(Verdict::Pass)
     };
-    let verdict = run_in_order(filters_for(rule, event).ok()?, event, call_plugin).now_or_never()?.ok()?;
+    let verdict = rule.cel.try_inline(run)??;
     for (plugin, line) in logs {
         observer.plugin_logged(event, plugin, line);
     }
     Some(verdict)
-}
-
-async fn run_in_order<'a, Call: Future<Output = Result<bool, Failure>>>(
-    filters: Filters<'a>,
-    event: &Event,
-    mut call_plugin: impl FnMut(&'a PluginUse) -> Call,
-) -> Result<Verdict<'a>, Failure> {
-    for filter in filters.into_iter().flatten() {
-        let passes = match filter {
-            Filter::Cel(expression) => expression.is_true_for(event).map_err(|failure| failure.at("filter"))?,
-            Filter::Plugin(used) => call_plugin(used).await?,
-        };
-        if !passes {
-            return Ok(Verdict::StoppedBy(filter));
-        }
-    }
-    Ok(Verdict::Pass)
 }
 
 pub fn report_stopped(event: &Event, filter: &Filter, observer: &dyn PipelineObserver) {

@@ -5,9 +5,9 @@
 
 use std::sync::Arc;
 
-use super::evaluate::delivery_key;
 use super::filter::{self, Verdict};
 use super::journal::{Entry, Progress, Purpose, hash_key, records};
+use super::key::{Assigned, UNKEYED};
 use super::observer::{PipelineObserver, Stage};
 use super::runtime::RuleRuntime;
 use super::source::{Change, EventSink, SourceEvent};
@@ -50,11 +50,16 @@ impl EventSink for RuleRuntime {
             }
         }
         if needs_cleanup {
-            self.enqueue_follow_up(entry.cleanup(), batch);
+            let mut cleanup = entry.cleanup();
+            if entry.key == UNKEYED {
+                // The key may depend on more than the metadata.
+                cleanup.event.object = entry.event.object;
+            }
+            self.enqueue_follow_up(cleanup, batch);
         }
     }
 
-    fn on_cache_retired(self: Arc<Self>, informer: &str, batch: &mut Batch) {
+    fn on_cache_invalid(self: Arc<Self>, informer: &str, batch: &mut Batch) {
         let readers = self.dependencies.borrow_mut().all_readers_of(informer);
         // After an error the store saves nothing more, and the host stops.
         let _ = self.requeue(readers, None, batch);
@@ -73,8 +78,15 @@ impl EventSink for RuleRuntime {
     }
 
     fn is_pending(&self, event: &Event) -> bool {
-        let key_hash = hash_key(&key_of(self, event));
-        self.journal.queue.lock().entries_of(key_hash).next().is_some()
+        self.journal.has_entries_of(&self.key_without_waiting(event).key)
+    }
+
+    fn is_within_share(&self) -> bool {
+        self.journal.is_within_share()
+    }
+
+    fn takes_more(&self) -> bool {
+        self.journal.takes_more()
     }
 
     fn depends_on(&self, informer: &str) -> bool {
@@ -85,14 +97,7 @@ impl EventSink for RuleRuntime {
 }
 
 fn keyed_entry(runtime: &RuleRuntime, source_event: SourceEvent) -> Entry {
-    Entry { key: key_of(runtime, &source_event.event), ..Entry::new(source_event, runtime.epoch.get()) }
-}
-
-fn key_of(runtime: &RuleRuntime, event: &Event) -> String {
-    let earlier = runtime.earlier_keys.borrow_mut().key_for(event, &runtime.journal);
-    earlier
-        .or_else(|| delivery_key(runtime.version.read().key.as_deref(), event).ok())
-        .unwrap_or_else(|| event.subject())
+    Entry { key: runtime.key_without_waiting(&source_event.event).key, ..Entry::new(source_event, runtime.epoch.get()) }
 }
 
 /// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.
@@ -122,30 +127,29 @@ fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Op
         entry.event.old_object = edit.old().cloned();
     }
 
-    let key_expression = runtime.version.read().key.clone();
-    match delivery_key(key_expression.as_deref(), &entry.event) {
-        Ok(key) => entry.key = key,
-        Err(_) => {
-            // Delivery evaluates the key again along with the filters, and handles the failure.
-            entry.key = entry.event.subject();
-            is_filtered = false;
-        }
-    }
-    if let Some(key) = runtime.earlier_keys.borrow_mut().key_for(&entry.event, &runtime.journal) {
-        entry.key = key;
-    }
-    // Resyncs must not pile up behind a target that is down. They merge only where each object is its own key.
-    if entry.event.type_ == EventType::Resync
-        && key_expression.is_none()
-        && runtime.journal.queue.lock().has_waiting_resync(hash_key(&entry.key))
-    {
+    let Assigned { key, has_failed } = runtime.key_without_waiting(&entry.event);
+    entry.key = key;
+    is_filtered &= !has_failed;
+
+    let journal = &runtime.journal;
+    let is_resync = entry.event.type_ == EventType::Resync;
+    let shares_key = is_resync && runtime.version.read().key.is_some();
+    let has_waiting_resync = if shares_key {
+        runtime.resyncs.borrow_mut().covers(&entry.event, journal)
+    } else {
+        is_resync && journal.queue.lock().has_waiting_resync(hash_key(&entry.key))
+    };
+    if has_waiting_resync {
         return observer.reached(&entry.event, Stage::Merged);
     }
     if is_filtered {
         observer.reached(&entry.event, Stage::Passed);
     }
     entry.queued_while_unloaded = rule.is_none();
-    runtime.journal.append(&entry, &Progress::new(is_filtered), batch);
+    let position = journal.append(&entry, &Progress::new(is_filtered), batch);
+    if shares_key {
+        runtime.resyncs.borrow_mut().insert(&entry.event, position, journal);
+    }
 }
 
 /// Returns the version whose source gave the event, if that version runs.

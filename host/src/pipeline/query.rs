@@ -14,9 +14,33 @@ use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
 use crate::plugin::QueryHandler;
 use crate::rule::{AccessRequest, Allow, FieldSelector, LabelSelector, Verb};
+use crate::util::memory::Reservation;
 use crate::util::text;
 
 const MAX_LIST_BYTES: usize = 32 << 20;
+
+/// Collects the objects of a list, within the limits on its size and on the host's memory.
+pub struct Listing<'a> {
+    pub objects: Vec<Object>,
+    bytes: usize,
+    memory: &'a Reservation,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(memory: &'a Reservation) -> Self {
+        Self { objects: Vec::new(), bytes: 0, memory }
+    }
+
+    pub async fn extend(&mut self, objects: Vec<Object>) -> Result<(), Failure> {
+        let bytes: usize = objects.iter().map(|object| object.json().len()).sum();
+        self.bytes += bytes;
+        check_list_size(self.bytes)?;
+        // The response is a second copy.
+        self.memory.grow(bytes * 2 + size_of_val(&objects[..]) * 3).await;
+        self.objects.extend(objects);
+        Ok(())
+    }
+}
 
 pub fn check_list_size(bytes: usize) -> Result<(), Failure> {
     if bytes > MAX_LIST_BYTES {
@@ -49,14 +73,14 @@ impl Queries {
 
 #[async_trait::async_trait]
 impl QueryHandler for Queries {
-    async fn handle(&self, request: &str) -> Result<String, String> {
+    async fn handle(&self, request: &str, memory: Arc<Reservation>) -> Result<String, String> {
         let query =
             serde_json::from_str(request).map_err(|error| format!("invalid: {}", text::explain_json_error(&error)))?;
         // A long call moves to another thread, even in the middle of a query, and a read changes pipeline state.
         let context = self.context.clone();
         let response = self
             .thread
-            .run(k8s::for_rule(context.rule.name.clone(), async move { respond(&context, query).await }))
+            .run(k8s::for_rule(context.rule.name.clone(), async move { respond(&context, query, &memory).await }))
             .await;
         let response = response.unwrap_or_else(|| Err(Failure::unavailable("the host is stopping")));
         if let Err(Failure { forbidden_in: Some(namespace), .. }) = &response {
@@ -71,10 +95,10 @@ impl QueryHandler for Queries {
 }
 
 /// Returns the response as JSON.
-async fn respond(context: &EventContext, query: Query) -> Result<String, Failure> {
+async fn respond(context: &EventContext, query: Query, memory: &Reservation) -> Result<String, Failure> {
     match query {
         Query::Get(target) => get(context, &target).await,
-        Query::List(query) => list(context, &query).await,
+        Query::List(query) => list(context, &query, memory).await,
         Query::State(query) => Ok(context.backend.state.state(&context.rule.name, &query.key)?.to_string()),
         Query::Http(request) => http(context, request).await,
     }
@@ -102,7 +126,7 @@ async fn get(context: &EventContext, target: &Target) -> Result<String, Failure>
     }
 }
 
-async fn list(context: &EventContext, query: &ListQuery) -> Result<String, Failure> {
+async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -> Result<String, Failure> {
     let resource = context.resolve(&query.api_version, &query.kind).await?;
     let namespace = query.namespace.as_deref().filter(|namespace| resource.namespaced && !namespace.is_empty());
     if let Some(namespace) = namespace {
@@ -118,6 +142,7 @@ async fn list(context: &EventContext, query: &ListQuery) -> Result<String, Failu
     entries.sort_by_key(|entry| entry.secret_data);
 
     let mut found = BTreeMap::new();
+    let mut bytes = 0;
     for entry in entries {
         let namespaces = match entry.namespaces.exact() {
             Some(names) if resource.namespaced && namespace.is_none() => names.into_iter().map(Some).collect(),
@@ -131,18 +156,24 @@ async fn list(context: &EventContext, query: &ListQuery) -> Result<String, Failu
                 ..Selection::all(resource.clone(), namespace.as_deref())
             };
             let listed = match &context.backend.read_caches {
-                Some(caches) => caches.list(&selection, entry).await?,
+                Some(caches) => caches.list(&selection, entry, memory).await?,
                 None => context.backend.objects.list(&selection).await?,
             };
             for object in listed {
                 if is_covered(entry, &object) && !context.hides(&resource, &object) {
-                    found.insert((object.namespace.clone(), object.name.clone()), object);
+                    bytes += object.json().len();
+                    let replaced = found.insert((object.namespace.clone(), object.name.clone()), object);
+                    bytes -= replaced.map_or(0, |object: Object| object.json().len());
                 }
             }
-            check_list_size(found.values().map(|object| object.json().len()).sum())?;
+            check_list_size(bytes)?;
         }
     }
-    Ok(format!("[{}]", found.values().map(Object::json).collect::<Vec<_>>().join(",")))
+    let mut response = String::with_capacity(bytes + found.len() + 2) + "[";
+    for (index, object) in found.into_values().enumerate() {
+        response.extend([if index > 0 { "," } else { "" }, object.json()]);
+    }
+    Ok(response + "]")
 }
 
 fn is_covered(entry: &Allow, object: &Object) -> bool {

@@ -8,8 +8,9 @@ use tokio::sync::watch;
 
 use super::dependencies::Dependencies;
 use super::journal::{DeadLetter, Entry, Journal, Progress, Purpose};
+use super::key::Keys;
 use super::observer::{PipelineObserver, RuleObserver, Stage};
-use super::rekey::EarlierKeys;
+use super::resyncs::WaitingResyncs;
 use super::source::{Change, Epoch};
 use super::thread::{PipelineThread, ThreadBound};
 use super::timers::Timers;
@@ -35,7 +36,8 @@ pub struct RuleRuntime {
     pub(super) timers: ThreadBound<Timers>,
     pub(super) dependencies: ThreadBound<Dependencies>,
     pub(super) version: RwLock<Version>,
-    pub(super) earlier_keys: ThreadBound<EarlierKeys>,
+    pub(super) keys: ThreadBound<Keys>,
+    pub(super) resyncs: ThreadBound<WaitingResyncs>,
     pub(super) epoch: Epoch,
     pub(super) store: Arc<BufferedStore>,
     version_changes: watch::Sender<()>,
@@ -66,12 +68,18 @@ impl RuleRuntime {
     ) -> Result<Arc<Self>, StoreError> {
         let thread = PipelineThread::current();
         let needs_cleanup = store.get(&keys::rule_meta(&name, NEEDS_CLEANUP))?.is_some();
+        let journal = Journal::open(name.clone(), store.clone(), &thread)?;
         Ok(Arc::new(Self {
-            journal: Journal::open(name.clone(), store.clone(), &thread)?,
             timers: thread.bind(Timers::load(store, &name)?),
             dependencies: thread.bind(Dependencies::load(store, &name)?),
             waiting_requeues: thread.bind(HashSet::new()),
-            earlier_keys: thread.bind(EarlierKeys::default()),
+            keys: thread.bind(Keys::new(&journal)),
+            resyncs: thread.bind(if key.is_some() {
+                WaitingResyncs::load(&journal)?
+            } else {
+                WaitingResyncs::default()
+            }),
+            journal,
             epoch,
             permissions: PermissionGate::default(),
             version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
@@ -100,6 +108,7 @@ impl RuleRuntime {
         self.store.write(|batch| batch.put_json(table_key, &table));
         let rule = Arc::new(rule);
         self.find_earlier_keys(&rule)?;
+        self.journal.expect_success();
 
         self.journal
             .queue
@@ -124,9 +133,8 @@ impl RuleRuntime {
         if has_same_key && self.store.get(&marker)?.is_none() {
             return Ok(());
         }
-        let found = EarlierKeys::find(&self.journal, rule)?;
-        self.store.write(|batch| if found.is_empty() { batch.delete(marker) } else { batch.put(marker, "") });
-        *self.earlier_keys.borrow_mut() = found;
+        let has_earlier = self.keys.borrow_mut().find_earlier(&self.journal, rule)?;
+        self.store.write(|batch| if has_earlier { batch.put(marker, "") } else { batch.delete(marker) });
         Ok(())
     }
 

@@ -10,10 +10,10 @@ use super::action::{CustomMetrics, HttpClients, Written};
 use super::backend::{HttpCaller, ObjectReader, StateReader};
 use super::loops::LoopDetector;
 use super::observer::Tap;
-use super::query;
+use super::query::{self, Listing};
 use super::rule_config_maps::RuleConfigMaps;
 use super::source::{ClusterBinding, Sources};
-use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, Url};
+use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, UnreadableObject, Url};
 use crate::model::contract::{Http, HttpResponse};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -91,13 +91,27 @@ impl Services {
         self.loops.record(event, written);
         let target = &written.target;
         let namespace = target.namespace.as_deref().unwrap_or_default();
-        self.sources.expect_write(&target.resource.kind, namespace, &target.name, written.resource_version.as_deref())
+        self.sources.expect_write(&target.resource, namespace, &target.name, written.resource_version.as_deref())
     }
 
     /// Fetches the object again. Returns `None` if it is gone or another has its name.
     pub async fn look_up(&self, origin: &Selection, object: &Object) -> Result<Option<Object>, Failure> {
         let found = self.cluster.look_up(origin, object, &self.redactor).await?;
         Ok(found.filter(|found| found.uid == object.uid))
+    }
+
+    /// Lists from the server, and adds the objects that are wanted.
+    pub async fn list_into(
+        &self,
+        listing: &mut Listing<'_>,
+        selection: &Selection,
+        is_wanted: impl Fn(&Object) -> bool,
+    ) -> Result<(), Failure> {
+        let mut pager = self.cluster.list(selection, &self.redactor);
+        while let Some(page) = pager.next_page().await? {
+            listing.extend(readable(page.items)?.into_iter().filter(&is_wanted).collect()).await?;
+        }
+        Ok(())
     }
 
     /// Parses an object from the API server, and redacts it as `selection` says.
@@ -143,22 +157,17 @@ impl ObjectReader for Services {
 
     async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
         let mut objects = Vec::new();
-        let mut bytes = 0;
-        let mut continue_token = String::new();
-        loop {
-            let page = self.cluster.list_page(selection, &continue_token).await?;
-            for item in &page.items {
-                let object = self.parse_object(selection, item)?;
-                bytes += object.json().len();
-                objects.push(object);
-            }
-            query::check_list_size(bytes)?;
-            if page.continue_token.is_empty() {
-                return Ok(objects);
-            }
-            continue_token = page.continue_token;
+        let mut pager = self.cluster.list(selection, &self.redactor);
+        while let Some(page) = pager.next_page().await? {
+            objects.extend(readable(page.items)?);
+            query::check_list_size(objects.iter().map(|object: &Object| object.json().len()).sum())?;
         }
+        Ok(objects)
     }
+}
+
+fn readable(items: Vec<Result<Object, UnreadableObject>>) -> Result<Vec<Object>, ApiError> {
+    items.into_iter().collect::<Result<_, _>>().map_err(ApiError::garbled)
 }
 
 impl StateReader for Services {

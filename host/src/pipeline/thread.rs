@@ -10,8 +10,9 @@ use std::thread::{self, ThreadId};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::runtime::{Handle, RuntimeFlavor};
-use tokio::task::JoinError;
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::util::panics;
 
 #[derive(Clone)]
 pub struct PipelineThread {
@@ -45,11 +46,8 @@ impl PipelineThread {
         {
             return Some(value);
         }
-        match AbortOnDropHandle::new(self.runtime.spawn(work)).await.map_err(JoinError::try_into_panic) {
-            Ok(value) => Some(value),
-            Err(Ok(panic)) => std::panic::resume_unwind(panic),
-            Err(Err(_cancelled)) => None,
-        }
+        let ended = AbortOnDropHandle::new(self.runtime.spawn(panics::contain_future(work))).await.ok()?;
+        Some(ended.unwrap_or_else(|panicked| std::panic::resume_unwind(Box::new(panicked))))
     }
 }
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::backend::ObjectReader;
 use super::dependencies::Read;
 use super::journal::Entry;
-use super::query;
+use super::query::Listing;
 use super::runtime::RuleRuntime;
 use super::services::Services;
 use super::source::{EventSink, InformerSpec, ReadCache};
@@ -18,6 +18,7 @@ use crate::model::kinds::Resource;
 use crate::model::object::Object;
 use crate::rule::{Allow, FieldSelector, Globs, LabelSelector, TriggerId};
 use crate::store::StoreError;
+use crate::util::memory::{self, Reservation};
 
 /// The trigger that runs again when something that it has read changes.
 pub struct Dependent {
@@ -70,27 +71,33 @@ impl TrackedReads {
         Ok(cache.get(selection.namespace.as_deref(), name)?)
     }
 
-    pub async fn list(&self, selection: &Selection, entry: &Allow) -> Result<Vec<Object>, Failure> {
+    pub async fn list(
+        &self,
+        selection: &Selection,
+        entry: &Allow,
+        memory: &Reservation,
+    ) -> Result<Vec<Object>, Failure> {
         let cache = self.open_cache(selection, entry).await?;
         let read = read_of(&cache, selection, "", MadeBy::Query)?;
         self.record(read.clone());
+        let mut listing = Listing::new(memory);
         if !cache.is_fresh() {
             // The field selector is matched here, as it is for the cache, so that any field works either way.
-            let mut found = self.services.list(&Selection { fields: String::new(), ..selection.clone() }).await?;
-            found.retain(|object| read.fields.matches(object));
-            return Ok(found);
+            let selection = Selection { fields: String::new(), ..selection.clone() };
+            memory.grow(memory::for_a_page() * 2).await;
+            self.services.list_into(&mut listing, &selection, |object| read.fields.matches(object)).await?;
+            return Ok(listing.objects);
         }
-        let mut found = Vec::new();
-        let mut bytes = 0;
-        let collect = |object: Object| {
-            if read.labels.matches(&object) && read.fields.matches(&object) {
-                bytes += object.json().len();
-                found.push(object);
+        let mut after = String::new();
+        loop {
+            let mut page = cache.page(selection.namespace.as_deref(), &mut after)?;
+            if page.is_empty() {
+                return Ok(listing.objects);
             }
-            query::check_list_size(bytes)
-        };
-        cache.each(selection.namespace.as_deref(), collect).await?;
-        Ok(found)
+            page.retain(|object| read.labels.matches(object) && read.fields.matches(object));
+            listing.extend(page).await?;
+            tokio::task::yield_now().await;
+        }
     }
 
     /// Makes the trigger depend on a Namespace, if its reads are recorded and the host may watch Namespaces.

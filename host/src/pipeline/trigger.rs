@@ -7,6 +7,7 @@ use super::observer::PipelineObserver;
 use super::query::Queries;
 use crate::model::contract::Outcome;
 use crate::model::failure::Failure;
+use crate::rule::cel::Meter;
 use crate::rule::{Trigger, TriggerKind};
 use crate::util::text;
 
@@ -18,8 +19,10 @@ pub async fn run(
     let event = &context.event;
     match &trigger.kind {
         TriggerKind::Actions(literals) => {
-            let actions = literals.iter().map(|literal| literal.render(event)).collect::<Result<_, _>>()?;
-            Ok(Outcome { actions, ..Outcome::default() })
+            let (literals, shared) = (literals.clone(), context.clone());
+            let render =
+                move |meter: &mut Meter| literals.iter().map(|literal| literal.render(&shared.event, meter)).collect();
+            Ok(Outcome { actions: context.rule.cel.run(render).await?, ..Outcome::default() })
         }
         TriggerKind::Plugin(used) => {
             let queries = Queries::new(context);

@@ -9,6 +9,7 @@ use super::delivery::{Attempt, End, RateLimiter};
 use super::evaluate::evaluate;
 use super::executor::{DryRunExecutor, LiveExecutor};
 use super::journal::{DeadLetter, Entry, NextAttempt, Position, Progress, Purpose};
+use super::key::UNKEYED;
 use super::observer::{PipelineObserver, Stage};
 use super::outdated;
 use super::runtime::RuleRuntime;
@@ -19,6 +20,7 @@ use crate::model::event::log_event;
 use crate::model::failure::Failure;
 use crate::rule::Rule;
 use crate::util::clock::{self, Millis};
+use crate::util::panics;
 
 pub const FROM_FORMER_CLUSTER: &str =
     "the event is from another cluster, which the state belonged to before --rebaseline";
@@ -86,10 +88,31 @@ impl Worker {
 
     async fn attempt(self: Arc<Self>, rule: Arc<Rule>, position: Position) {
         let journal = &self.runtime.journal;
+        let Err(panicked) = panics::contain_future(self.try_attempt(rule, position)).await else { return };
+        // Debouncing may have moved the attempt on to a later entry.
+        let oldest = journal.queue.lock().entries_of(position.key_hash).next();
+        if let Some(position) = oldest
+            && let Ok(Some((entry, progress))) = journal.load(position)
+        {
+            self.set_aside(position, entry, progress, &Failure::invalid(panicked));
+        }
+        journal.queue.lock().done(position.key_hash, NextAttempt::Now);
+    }
+
+    async fn try_attempt(&self, rule: Arc<Rule>, position: Position) {
+        let journal = &self.runtime.journal;
         // A store that has failed stops the host, so the key can stay busy.
-        let Ok((mut entry, mut progress)) = journal.load(position) else { return };
+        let Ok(loaded) = journal.load(position) else { return };
+        let Some((mut entry, mut progress)) = loaded else {
+            let _ = journal.give_up_on_undecodable(position);
+            return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
+        };
+        if entry.key == UNKEYED {
+            let _ = self.runtime.assign_slow_keys(&rule).await;
+            return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
+        }
         if self.is_from_former_cluster(&entry) {
-            self.set_aside(position, entry, progress);
+            self.set_aside(position, entry, progress, &Failure::invalid(FROM_FORMER_CLUSTER));
             return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
         }
         outdated::update(&mut entry, &mut progress, &rule, &self.services);
@@ -126,20 +149,19 @@ impl Worker {
         is_bound && self.services.binding.is_former(entry.epoch.as_deref())
     }
 
-    /// Makes an event from a former cluster a dead letter, and drops any other entry.
-    fn set_aside(&self, position: Position, entry: Entry, progress: Progress) {
+    /// Makes an event a dead letter with no further attempt, and drops any other entry.
+    fn set_aside(&self, position: Position, entry: Entry, progress: Progress, failure: &Failure) {
         let journal = &self.runtime.journal;
         self.services.store.write(|batch| {
             if entry.purpose != Purpose::Event {
                 return journal.remove(position, batch);
             }
-            let failure = Failure::invalid(FROM_FORMER_CLUSTER);
             log_event!(error, entry.event, "{} became a dead letter: {failure}", entry.event.type_);
-            self.runtime.observer.reached(&entry.event, Stage::DeadLettered(&failure));
+            self.runtime.observer.reached(&entry.event, Stage::DeadLettered(failure));
             // After an error the store saves nothing more, and the host stops.
             let _ = journal.dead_letter(
                 position,
-                &DeadLetter::new(position, entry, progress, None, failure.message),
+                &DeadLetter::new(position, entry, progress, None, failure.message.clone()),
                 batch,
             );
         });

@@ -10,7 +10,7 @@ use super::guest::{CommandInput, Sandbox};
 use super::runtime::Runtime;
 use super::{component, core_module};
 use crate::model::failure::Failure;
-use crate::util::{memory, text};
+use crate::util::{memory, offload, panics, text};
 
 /// A function of the plugin interface.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,6 +68,15 @@ pub(super) enum PluginInstance {
     Component(Box<component::Instance>),
 }
 
+impl PluginInstance {
+    pub fn memory_bytes(&self) -> usize {
+        match self {
+            Self::Core(core) => core.store.data().memory,
+            Self::Component(component) => component.store.data().memory,
+        }
+    }
+}
+
 pub(super) struct FinishedCall {
     pub output: CallOutput,
     /// The plugin instance, if it can serve another call.
@@ -86,7 +95,7 @@ enum Linked {
 }
 
 pub struct Code {
-    runtime: Arc<Runtime>,
+    pub(super) runtime: Arc<Runtime>,
     linked: Linked,
     pub sha256: String,
     /// The interface functions that the code exports. A WASI command exports none, and serves as both.
@@ -200,7 +209,11 @@ fn compile(wasm: &[u8]) -> Result<NativeCode, String> {
     let build = || NativeCode::compile(wasm);
     // Each compile has its own thread pool, so a small plugin does not queue behind a large one and no idle threads
     // remain.
-    let compiled = match rayon::ThreadPoolBuilder::new().build() {
+    let prepare_thread = |_| {
+        offload::lower_priority();
+        panics::contain_this_thread();
+    };
+    let compiled = match rayon::ThreadPoolBuilder::new().start_handler(prepare_thread).build() {
         Ok(pool) => pool.install(build),
         Err(_) => build(),
     };

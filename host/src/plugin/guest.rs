@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wasmtime::{Engine, ResourceLimiter, Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime::{Engine, ResourceLimiterAsync, Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
@@ -15,6 +15,7 @@ use super::output::{CurrentCall, Log, Stream};
 use super::{Limits, MAX_OUTPUT_BYTES};
 use crate::model::contract::Level;
 use crate::model::failure::Failure;
+use crate::util::memory::{self, Reservation};
 use crate::util::text;
 use crate::util::units::Size;
 
@@ -28,10 +29,10 @@ const MAX_QUERIES: usize = 1000;
 const QUERY_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Handles a plugin's queries. The error is text for the plugin, and starts with `denied:`, `invalid:` or
-/// `unavailable:`.
+/// `unavailable:`. A handler reserves `memory` for a response that may be large.
 #[async_trait::async_trait]
 pub trait QueryHandler: Send + Sync {
-    async fn handle(&self, request: &str) -> Result<String, String>;
+    async fn handle(&self, request: &str, memory: Arc<Reservation>) -> Result<String, String>;
 }
 
 /// The limits, log and usage of one call.
@@ -40,8 +41,12 @@ pub struct Sandbox {
     pub log: Mutex<Log>,
     /// What a command has printed.
     pub printed: Mutex<Vec<u8>>,
-    /// Set while the plugin waits for a query's response. That time is not charged to the plugin.
-    pub querying: AtomicBool,
+    /// Set while the plugin waits for a query's response or for memory. That time is not charged to the plugin.
+    pub is_waiting: AtomicBool,
+    /// For the plugin instance.
+    pub memory: Reservation,
+    /// For the last query's response, which is still in use while it is copied into the plugin instance.
+    response_memory: Mutex<Option<Arc<Reservation>>>,
     /// Set when the plugin has used up a time slice without finishing.
     pub preempted: AtomicBool,
     pub spent_micros: AtomicU64,
@@ -53,13 +58,16 @@ pub struct Sandbox {
 
 impl Sandbox {
     /// Without a `query_handler`, a query never returns.
-    pub fn new(limits: Limits, query_handler: Option<Arc<dyn QueryHandler>>) -> Arc<Self> {
+    pub fn new(mut limits: Limits, memory: Reservation, query_handler: Option<Arc<dyn QueryHandler>>) -> Arc<Self> {
+        limits.memory = limits.memory.min(memory::stated_limit().unwrap_or(usize::MAX));
         Arc::new(Self {
             limits,
+            memory,
+            response_memory: Mutex::default(),
             query_handler,
             log: Mutex::default(),
             printed: Mutex::default(),
-            querying: AtomicBool::default(),
+            is_waiting: AtomicBool::default(),
             preempted: AtomicBool::default(),
             spent_micros: AtomicU64::default(),
             queries: AtomicUsize::default(),
@@ -77,13 +85,19 @@ impl Sandbox {
         }
         let started = tokio::time::Instant::now();
         let left = QUERY_TIMEOUT.saturating_sub(*self.query_time.lock());
-        self.querying.store(true, Relaxed);
-        let response = tokio::time::timeout(left, query_handler.handle(request)).await;
-        self.querying.store(false, Relaxed);
+        let memory = self.response_memory.lock().insert(Arc::new(self.memory.part())).clone();
+        let response = self.wait_for(tokio::time::timeout(left, query_handler.handle(request, memory))).await;
         *self.query_time.lock() += started.elapsed();
         response.unwrap_or_else(|_| {
             Err(format!("unavailable: the queries of one call may take {}s in all", QUERY_TIMEOUT.as_secs()))
         })
+    }
+
+    async fn wait_for<T>(&self, event: impl Future<Output = T>) -> T {
+        self.is_waiting.store(true, Relaxed);
+        let result = event.await;
+        self.is_waiting.store(false, Relaxed);
+        result
     }
 
     /// Converts a WASI command's exit into its output.
@@ -107,8 +121,10 @@ impl Sandbox {
             return failure.clone();
         }
         let mut message = if self.out_of_memory.load(Relaxed) {
+            let is_hosts_limit = memory::stated_limit() == Some(self.limits.memory);
+            let setting = if is_hosts_limit { "the host's --memory-limit" } else { "limits.memory" };
             format!(
-                "it needs more memory than its limit of {}; raise limits.memory or use less",
+                "it needs more memory than its limit of {}; raise {setting} or use less",
                 Size(self.limits.memory as u64)
             )
         } else if let Some(trap) = error.downcast_ref::<Trap>() {
@@ -170,7 +186,7 @@ pub struct Guest<W> {
     pub wasi: W,
     current: CurrentCall,
     memory_limit: usize,
-    memory: usize,
+    pub memory: usize,
     table_elements: usize,
 }
 
@@ -201,7 +217,7 @@ impl<W: Send + 'static> Guest<W> {
             table_elements: 0,
         };
         let mut store = Store::new(engine, guest);
-        store.limiter(|guest| guest);
+        store.limiter_async(|guest| guest);
         store.epoch_deadline_callback(|store| {
             store.data().sandbox()?.preempted.store(true, Relaxed);
             Ok(UpdateDeadline::Yield(TICKS_PER_TIME_SLICE))
@@ -229,19 +245,28 @@ impl<W: Send + 'static> Guest<W> {
 }
 
 /// The limits apply to the sum of all memories and of all tables, as a component has several.
-impl<W: Send + 'static> ResourceLimiter for Guest<W> {
-    fn memory_growing(&mut self, current: usize, desired: usize, maximum: Option<usize>) -> wasmtime::Result<bool> {
+#[async_trait::async_trait]
+impl<W: Send + 'static> ResourceLimiterAsync for Guest<W> {
+    async fn memory_growing(
+        &mut self,
+        current: usize,
+        desired: usize,
+        maximum: Option<usize>,
+    ) -> wasmtime::Result<bool> {
         if maximum.is_some_and(|maximum| desired > maximum) {
             return Ok(false);
         }
-        let is_granted = try_grow(&mut self.memory, desired.saturating_sub(current), self.memory_limit);
-        if !is_granted {
-            self.sandbox()?.out_of_memory.store(true, Relaxed);
+        let (sandbox, more) = (self.sandbox()?, desired.saturating_sub(current));
+        let is_granted = try_grow(&mut self.memory, more, self.memory_limit);
+        if is_granted {
+            sandbox.wait_for(sandbox.memory.grow(more)).await;
+        } else {
+            sandbox.out_of_memory.store(true, Relaxed);
         }
         Ok(is_granted)
     }
 
-    fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
+    async fn table_growing(&mut self, current: usize, desired: usize, _: Option<usize>) -> wasmtime::Result<bool> {
         Ok(try_grow(&mut self.table_elements, desired.saturating_sub(current), MAX_TABLE_ELEMENTS))
     }
 

@@ -1,23 +1,23 @@
 //! Enforces a call's time limit, and offloads long calls to other threads.
 //!
 //! A plugin is charged for its CPU time and for the time that it sleeps. It is not charged for waiting on a query,
-//! or for waiting for a CPU on a busy machine.
+//! for memory, or for waiting for a CPU on a busy machine.
 
 use std::future::poll_fn;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, LazyLock};
 use std::task::Poll;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
-use rustix::time::{ClockId, clock_gettime};
-use tokio::runtime::{Builder, Handle, Runtime};
+use tokio::runtime::Handle;
 use tokio::time::{Instant, Sleep};
 
 use super::MAX_INLINE_TIME;
 use super::guest::Sandbox;
 use crate::model::failure::Failure;
+use crate::util::offload::{self, thread_time};
 
 type Work<T> = BoxFuture<'static, wasmtime::Result<T>>;
 
@@ -27,20 +27,6 @@ struct Sleeping {
     /// Wakes the call at its time limit.
     _timer: Pin<Box<Sleep>>,
 }
-
-/// The thread pool for offloaded calls. On Linux its threads have a lower priority than the pipeline's.
-static OFFLOAD_THREADS: LazyLock<std::io::Result<Runtime>> = LazyLock::new(|| {
-    Builder::new_current_thread()
-        .thread_name("wasm-long-call")
-        .thread_stack_size(8 << 20)
-        .on_thread_start(|| {
-            // On other systems `nice` would lower the priority of the whole process.
-            if cfg!(target_os = "linux") {
-                let _ = rustix::process::nice(5);
-            }
-        })
-        .build()
-});
 
 /// Runs `work` on this task. If it uses more than [`MAX_INLINE_TIME`], calls `on_long_call` and offloads the rest.
 pub async fn run_inline<T: Send + 'static>(
@@ -59,10 +45,8 @@ pub async fn run_inline<T: Send + 'static>(
     }
 }
 
-/// Runs `work` on a thread of [`OFFLOAD_THREADS`], with the caller's runtime for timers and I/O.
+/// Runs `work` on another thread, with the caller's runtime for timers and I/O.
 pub async fn run_offloaded<T: Send + 'static>(mut work: Work<T>, sandbox: Arc<Sandbox>) -> Result<T, Failure> {
-    let threads =
-        OFFLOAD_THREADS.as_ref().map_err(|error| Failure::unavailable(format!("cannot start a thread: {error}")))?;
     let pipeline = Handle::current();
     // Dropping this future cancels the call, because the runtime whose timers the call uses may be shutting down.
     let (_caller, abandoned) = tokio::sync::oneshot::channel::<()>();
@@ -73,8 +57,8 @@ pub async fn run_offloaded<T: Send + 'static>(mut work: Work<T>, sandbox: Arc<Sa
             ended = poll_metered(&mut work, &sandbox, || false) => ended,
         }
     };
-    let ended = threads.spawn_blocking(move || pipeline.block_on(call)).await;
-    ended.ok().flatten().unwrap_or_else(|| Err(Failure::fault("the runtime gave up on the call")))
+    let ended = offload::run(move || pipeline.block_on(call)).await.map_err(Failure::fault)?;
+    ended.unwrap_or_else(|| Err(Failure::fault("the runtime gave up on the call")))
 }
 
 /// Polls `work` until it ends or runs out of time. Returns `None` if it must be offloaded to continue.
@@ -104,7 +88,7 @@ async fn poll_metered<T>(
                 return Poll::Ready(Some(result.map_err(|error| sandbox.explain(&error))));
             }
             Poll::Pending if should_offload() => return Poll::Ready(None),
-            Poll::Pending if sandbox.preempted.load(Relaxed) || sandbox.querying.load(Relaxed) => {}
+            Poll::Pending if sandbox.preempted.load(Relaxed) || sandbox.is_waiting.load(Relaxed) => {}
             Poll::Pending => {
                 // The engine cannot interrupt a WASI sleep, so a timer ends it.
                 let mut timer = Box::pin(tokio::time::sleep(limit.saturating_sub(spent(sandbox))));
@@ -126,9 +110,4 @@ fn charge(sandbox: &Sandbox, time: Duration) {
 /// Returns the time charged to the call so far.
 pub fn spent(sandbox: &Sandbox) -> Duration {
     Duration::from_micros(sandbox.spent_micros.load(Relaxed))
-}
-
-/// Returns the CPU time that the current thread has used.
-pub fn thread_time() -> Duration {
-    clock_gettime(ClockId::ThreadCPUTime).try_into().unwrap_or_default()
 }

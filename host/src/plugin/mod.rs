@@ -15,6 +15,7 @@ mod contents;
 mod core_module;
 mod file;
 mod guest;
+mod idle;
 mod meter;
 pub mod oci;
 mod output;
@@ -22,6 +23,7 @@ mod runtime;
 mod ticker;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -29,7 +31,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 
-use self::code::{CallOutput, FinishedCall, PluginInstance};
+use self::code::{CallOutput, FinishedCall};
 pub use self::code::{Code, Export};
 pub use self::contents::Contents;
 pub use self::file::{MAX_PLUGIN_BYTES, PluginFile, has_plugin_extension, inflate};
@@ -39,10 +41,11 @@ pub use self::output::LogLine;
 pub use self::runtime::Runtime;
 use crate::model::contract::Level;
 use crate::model::failure::Failure;
+use crate::util::memory::Account;
+use crate::util::offload::thread_time;
 
 /// The size limit on what a plugin returns, or passes to the host in one piece.
 pub const MAX_OUTPUT_BYTES: usize = 4 << 20;
-const MAX_IDLE_INSTANCES: usize = 4;
 const MAX_LINES_PER_SECOND: usize = 1000;
 /// A call that runs for longer than this is offloaded.
 const MAX_INLINE_TIME: Duration = Duration::from_millis(3);
@@ -67,7 +70,9 @@ pub struct Call<T> {
 pub struct Plugin {
     code: Arc<Code>,
     limits: Limits,
-    idle: Mutex<Vec<PluginInstance>>,
+    memory: Account,
+    /// Tells its idle instances from those of other rules.
+    id: u64,
     offloaded_until: Mutex<Instant>,
     log_window: Mutex<LogWindow>,
     times: CallTimes,
@@ -100,22 +105,24 @@ impl Default for CallTimes {
 
 impl Plugin {
     /// Starts a first plugin instance, so that a plugin which cannot start is refused when its rule loads.
-    pub async fn start(code: Arc<Code>, limits: Limits) -> Result<Arc<Self>, Failure> {
+    pub async fn start(code: Arc<Code>, limits: Limits, memory: Account) -> Result<Arc<Self>, Failure> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let plugin = Arc::new(Self {
             code,
             limits,
-            idle: Mutex::default(),
+            memory,
+            id: NEXT_ID.fetch_add(1, Relaxed),
             offloaded_until: Mutex::new(Instant::now()),
             log_window: Mutex::new(LogWindow::new()),
             times: CallTimes::default(),
         });
-        let sandbox = Sandbox::new(limits, None);
+        let sandbox = plugin.sandbox(None);
         let work = {
             let plugin = plugin.clone();
             let sandbox = sandbox.clone();
             async move {
                 if let Some(instance) = plugin.code.test_instantiate(&sandbox).await? {
-                    plugin.idle.lock().push(instance);
+                    plugin.code.runtime.idle.keep(plugin.id, instance);
                 }
                 Ok(())
             }
@@ -137,7 +144,7 @@ impl Plugin {
 
     /// Discards the idle plugin instances and the log rate, so that the next call behaves like the first.
     pub fn reset(&self) {
-        self.idle.lock().clear();
+        self.code.runtime.idle.discard(self.id);
         *self.log_window.lock() = LogWindow::new();
     }
 
@@ -160,15 +167,15 @@ impl Plugin {
         if started < *self.offloaded_until.lock() {
             return None;
         }
-        let sandbox = Sandbox::new(self.limits, None);
-        let before = meter::thread_time();
+        let sandbox = self.sandbox(None);
+        let before = thread_time();
         let ended = self.run(Export::Filter, event(), &sandbox).now_or_never();
         let was_preempted = ended.is_none() && sandbox.preempted.load(Relaxed);
         let verdict = ended.and_then(Result::ok).and_then(|output| output.into_verdict().ok());
         let mut took = started.elapsed();
         // On a busy machine, wall time includes waiting for a CPU. Offloading for that would only add to the load.
         if took > MAX_INLINE_TIME {
-            took = meter::thread_time().saturating_sub(before);
+            took = thread_time().saturating_sub(before);
         }
         if took > MAX_INLINE_TIME || (verdict.is_none() && !was_preempted) {
             self.offload();
@@ -184,7 +191,7 @@ impl Plugin {
         event: String,
         query_handler: Arc<dyn QueryHandler>,
     ) -> Call<CallOutput> {
-        let sandbox = Sandbox::new(self.limits, Some(query_handler));
+        let sandbox = self.sandbox(Some(query_handler));
         let work = {
             let plugin = self.clone();
             let sandbox = sandbox.clone();
@@ -202,15 +209,18 @@ impl Plugin {
     /// Runs one call. The plugin instance returns to the pool only if the call ended normally and left enough
     /// memory.
     async fn run(&self, export: Export, event: String, sandbox: &Arc<Sandbox>) -> wasmtime::Result<CallOutput> {
-        let idle = self.idle.lock().pop();
+        let pool = &self.code.runtime.idle;
+        // An instance that waited for memory would be counted nowhere meanwhile, so a new one waits in its place.
+        let idle = pool.take(self.id).filter(|instance| sandbox.memory.try_grow(instance.memory_bytes()));
         let FinishedCall { output, reusable } = self.code.call(idle, export, event, sandbox).await?;
-        let mut idle = self.idle.lock();
-        if let Some(instance) = reusable
-            && idle.len() < MAX_IDLE_INSTANCES
-        {
-            idle.push(instance);
+        if let Some(instance) = reusable {
+            pool.keep(self.id, instance);
         }
         Ok(output)
+    }
+
+    fn sandbox(&self, query_handler: Option<Arc<dyn QueryHandler>>) -> Arc<Sandbox> {
+        Sandbox::new(self.limits, self.memory.reserve(), query_handler)
     }
 
     /// Makes the plugin's calls start offloaded, for [`OFFLOAD_TTL`].
@@ -243,6 +253,12 @@ impl Plugin {
     }
 }
 
+impl Drop for Plugin {
+    fn drop(&mut self) {
+        self.code.runtime.idle.discard(self.id);
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -254,7 +270,13 @@ mod tests {
                  (func (export "filter") (param i32 i32) (result i32) {filter} i32.const 0))"#
         );
         let code = Runtime::new(None).unwrap().load(&PluginFile::new(text.into())).await.unwrap();
-        Plugin::start(code, Limits { timeout: Duration::from_secs(60), memory: 1 << 20 }).await.unwrap()
+        Plugin::start(
+            code,
+            Limits { timeout: Duration::from_secs(60), memory: 1 << 20 },
+            crate::util::memory::new_account(),
+        )
+        .await
+        .unwrap()
     }
 
     #[tokio::test]

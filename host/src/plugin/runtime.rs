@@ -10,7 +10,9 @@ use wasmtime::{Config, Engine};
 use super::cache::Cache;
 use super::code::Code;
 use super::file::PluginFile;
+use super::idle::IdleInstances;
 use super::ticker::Ticker;
+use crate::util::{memory, panics};
 
 /// One plugin's code, while any rule uses it. The lock makes concurrent loads wait for a single compile.
 type Slot = Arc<tokio::sync::Mutex<Weak<Code>>>;
@@ -19,6 +21,7 @@ pub struct Runtime {
     pub(super) engine: Engine,
     pub(super) cache: Cache,
     pub(super) ticker: Ticker,
+    pub(super) idle: IdleInstances,
     /// By file digest. Rules that use the same plugin compile it once and share the result.
     loaded: Mutex<HashMap<String, Slot>>,
 }
@@ -34,7 +37,8 @@ impl Runtime {
         let engine = new_engine()?;
         let ticked_engine = engine.clone();
         let ticker = Ticker::start(move || ticked_engine.increment_epoch())?;
-        Ok(Arc::new(Self { cache: Cache::new(cache, &engine), engine, ticker, loaded: Mutex::default() }))
+        let idle = IdleInstances::new(memory::for_idle_instances());
+        Ok(Arc::new(Self { cache: Cache::new(cache, &engine), engine, ticker, idle, loaded: Mutex::default() }))
     }
 
     /// Returns the cache directory, if there is one and it is private.
@@ -56,9 +60,11 @@ impl Runtime {
             return Ok(code);
         }
         let (runtime, file) = (self.clone(), file.clone());
-        let code = tokio::task::spawn_blocking(move || Code::compile(runtime, &file))
+        let code = tokio::task::spawn_blocking(move || panics::contain(|| Code::compile(runtime, &file)).ok())
             .await
-            .map_err(|_| "the compiler gave up on it".to_owned())?
+            .ok()
+            .flatten()
+            .ok_or("the compiler gave up on it")?
             .map(Arc::new)?;
         *slot = Arc::downgrade(&code);
         Ok(code)

@@ -8,7 +8,8 @@ use super::{Allow, Delivery, Diagnostic, Endpoint, Source, Trigger, TriggerId, T
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::plugin::{Export, Plugin};
-use crate::rule::cel::Expression;
+use crate::rule::cel::{Evaluator, Expression};
+use crate::util::memory::Account;
 
 pub struct Rule {
     pub name: Arc<str>,
@@ -25,6 +26,8 @@ pub struct Rule {
     pub delivery: Delivery,
     /// `delivery.key`, compiled.
     pub key: Option<Arc<Expression>>,
+    pub cel: Evaluator,
+    pub memory: Account,
     /// Changes when the rule's path, its text or one of its local plugins does.
     pub fingerprint: String,
     /// About parts of the rule that are valid but probably not meant.
@@ -32,7 +35,7 @@ pub struct Rule {
 }
 
 pub enum Filter {
-    Cel(Box<Expression>),
+    Cel(Arc<Expression>),
     Plugin(PluginUse),
 }
 

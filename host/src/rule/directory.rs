@@ -21,13 +21,20 @@ pub trait RuleFiles {
     fn rule_files(&self) -> Vec<PathBuf>;
 
     /// The directories whose rule files are unknown.
-    fn forbidden_directories(&self) -> &[PathBuf] {
+    fn unreadable_directories(&self) -> &[Unreadable] {
         &[]
     }
 
     /// `path` is one of the rule files, or a plugin's path joined to its rule file's directory. Fails if the
     /// file has more than `limit` bytes.
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes>;
+}
+
+#[derive(Clone, PartialEq)]
+pub struct Unreadable {
+    pub path: PathBuf,
+    pub cause: String,
+    pub is_forbidden: bool,
 }
 
 pub fn is_rule_file(path: &Path) -> bool {
@@ -56,7 +63,7 @@ pub struct RuleDirectory {
     pub unfinished_files: BTreeSet<PathBuf>,
     /// The directory is a kubelet volume, or contains one.
     has_volume: bool,
-    forbidden: Vec<PathBuf>,
+    pub unreadable: Vec<Unreadable>,
     entry_count: usize,
 }
 
@@ -77,6 +84,11 @@ impl RuleDirectory {
             )
         })?;
         Ok(directory)
+    }
+
+    /// Stands for a directory that cannot be walked at all.
+    pub fn unreadable(root: &Path, cause: String) -> Self {
+        Self { unreadable: vec![Unreadable { path: root.to_owned(), cause, is_forbidden: false }], ..Self::default() }
     }
 
     fn walk(&mut self, directory: &Path, depth: usize) -> io::Result<()> {
@@ -112,12 +124,16 @@ impl RuleDirectory {
             } else if !BUILD_OUTPUT.iter().any(|skipped| name == *skipped)
                 && let Err(error) = self.walk(&path, depth + 1)
             {
-                match error.kind() {
+                let (cause, is_forbidden) = match error.kind() {
+                    _ if self.entry_count > MAX_ENTRIES => return Err(error),
                     // The directory was removed just now.
-                    io::ErrorKind::NotFound => {}
-                    io::ErrorKind::PermissionDenied => self.forbidden.push(path),
-                    _ => return Err(error),
-                }
+                    io::ErrorKind::NotFound => continue,
+                    io::ErrorKind::PermissionDenied => {
+                        ("the host may not read this directory; correct its mode or owner".to_owned(), true)
+                    }
+                    _ => (format!("cannot read this directory: {error}; move it out of the rules directory"), false),
+                };
+                self.unreadable.push(Unreadable { path, cause, is_forbidden });
             }
         }
         Ok(())
@@ -150,8 +166,8 @@ impl RuleFiles for RuleDirectory {
         self.rule_files.clone()
     }
 
-    fn forbidden_directories(&self) -> &[PathBuf] {
-        &self.forbidden
+    fn unreadable_directories(&self) -> &[Unreadable] {
+        &self.unreadable
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {

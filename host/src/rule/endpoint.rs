@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use http::header::AUTHORIZATION;
 use http::{HeaderName, HeaderValue, Method};
 use reqwest::Url;
 use schemars::JsonSchema;
@@ -84,8 +85,11 @@ impl Endpoint {
         self.headers.values().chain([&self.url]).filter_map(Setting::file).chain(&self.ca_file)
     }
 
+    /// A user or a password in the URL is sent as `Authorization`.
     pub fn sets_header(&self, name: &str) -> bool {
+        let has_credentials = |url: Url| !url.username().is_empty() || url.password().is_some();
         self.headers.keys().any(|own| own.eq_ignore_ascii_case(name))
+            || (name == AUTHORIZATION && self.url().is_ok_and(has_credentials))
     }
 
     /// Checks that the URL and the headers can be read on this machine. Those in files count only `with_files`.

@@ -32,7 +32,7 @@ pub mod yaml;
 pub use self::allow::{AccessRequest, Allow, Verb};
 pub use self::checked::{Filter, PluginUse, Rule};
 pub use self::diagnostic::Diagnostic;
-pub use self::directory::{RuleDirectory, RuleFiles, is_rule_file};
+pub use self::directory::{RuleDirectory, RuleFiles, Unreadable, is_rule_file};
 pub use self::endpoint::{Endpoint, check_header, parse_method};
 pub use self::error::{ErrorCode, RuleError};
 pub use self::glob::Globs;

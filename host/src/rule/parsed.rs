@@ -7,6 +7,7 @@ use std::sync::Arc;
 use super::{Diagnostic, ErrorCode, PluginUse, Rule, RuleError};
 use crate::plugin::oci::Reference;
 use crate::plugin::{Code, Limits, Plugin, PluginFile, Runtime, oci};
+use crate::util::panics;
 
 /// A rule whose text is valid and whose local plugins have been read, but not compiled.
 pub struct ParsedRule {
@@ -36,7 +37,8 @@ impl ParsedRule {
                 continue;
             }
             let reference: Reference = used.path.parse().map_err(|cause| self.plugin_error(used, cause))?;
-            let pulled = oci::pull(&reference, runtime.cache_directory()).await;
+            let pulled = panics::contain_future(oci::pull(&reference, runtime.cache_directory())).await;
+            let pulled = pulled.map_err(|panicked| self.plugin_error(used, panicked))?;
             let file = pulled.map_err(|cause| self.plugin_error(used, cause))?;
             self.plugin_files.insert(used.path.clone(), file);
         }
@@ -71,7 +73,7 @@ impl ParsedRule {
             code.require(used.export).map_err(|cause| self.plugin_error(used, cause))?;
             let plugin = match started.get(used.path.as_str()) {
                 Some(plugin) => plugin.clone(),
-                None => Plugin::start(code, self.limits)
+                None => Plugin::start(code, self.limits, self.memory.clone())
                     .await
                     .map_err(|failure| self.plugin_error(used, failure.message))?,
             };

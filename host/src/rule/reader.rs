@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 
 use serde_json::Value;
 
-use super::cel::Expression;
+use super::cel::{Evaluator, Expression};
 use super::plugin_files::PluginFiles;
 use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec, TriggerSpec};
 use super::yaml::{Document, Located};
@@ -19,6 +19,7 @@ use crate::model::kinds;
 use crate::model::names::{MAX_LABEL_BYTES, is_name};
 use crate::plugin::{Export, Limits, PluginFile};
 use crate::util::digest;
+use crate::util::memory;
 
 /// Returns the rule in `document`, or the first error in it.
 pub(super) fn read_rule(document: &Document, files: &mut PluginFiles) -> Result<ParsedRule, Diagnostic> {
@@ -76,6 +77,7 @@ impl Reader<'_, '_> {
         TriggerTable::default().assign(&mut triggers, &fingerprint);
         let allow = spec.allow.into_iter().map(|entry| self.allow_entry(entry)).collect::<Result<_, _>>()?;
 
+        let memory = memory::new_account();
         let rule = Rule {
             name: name.value.into(),
             file: self.document.file.clone(),
@@ -89,6 +91,8 @@ impl Reader<'_, '_> {
             allow,
             delivery,
             key,
+            cel: Evaluator::new(limits.timeout.0, memory.clone()),
+            memory,
             fingerprint,
             warnings: self.warnings.iter().map(Diagnostic::to_string).collect(),
         };
@@ -214,9 +218,8 @@ impl Reader<'_, '_> {
     fn filter(&mut self, Located { value: spec, line }: Located<FilterSpec>) -> Result<Filter, Diagnostic> {
         match spec {
             FilterSpec { cel: Some(source), plugin: None, config: None, old_object: None } => {
-                let expression =
-                    Expression::on_event(&source).map_err(|error| self.document.diagnostic(line, error))?;
-                Ok(Filter::Cel(Box::new(expression)))
+                let expression = Expression::on_event(&source).and_then(Expression::into_condition);
+                Ok(Filter::Cel(Arc::new(expression.map_err(|error| self.document.diagnostic(line, error))?)))
             }
             FilterSpec { cel: None, plugin: Some(path), config, old_object } => {
                 let used = self.plugin(path, config, Export::Filter, line)?;
@@ -252,7 +255,7 @@ impl Reader<'_, '_> {
                 for Located { value, line } in actions {
                     literals.push(Literal::compile(&value, endpoints).map_err(|error| self.locate(line, error))?);
                 }
-                Ok(TriggerKind::Actions(literals))
+                Ok(TriggerKind::Actions(literals.into()))
             }
             TriggerSpec { actions: None, plugin: Some(path), config, .. } => {
                 self.plugin(path, config, Export::Trigger, spec.line).map(TriggerKind::Plugin)

@@ -15,7 +15,7 @@ use super::yaml::Document;
 use super::{Diagnostic, ErrorCode, ParsedRule, RuleError, RuleFiles, yaml};
 use crate::model::kinds::group_of;
 use crate::model::names::{INSTANCE_LABEL, Instance, SHARD_LABEL, Shard, is_name};
-use crate::util::text_file;
+use crate::util::{panics, text_file};
 
 const MAX_RULE_FILE_BYTES: usize = 4 << 20;
 
@@ -47,7 +47,11 @@ pub fn scan_for(instance: Option<&Instance>, tree: &mut dyn RuleFiles) -> Scan {
     let mut packs = PackContents::default();
     for file in plugins.tree.rule_files() {
         match packs.is_left_over(plugins.tree, &file) {
-            Ok(false) => scan.add_file(&file, &mut plugins),
+            Ok(false) => {
+                if let Err(panicked) = panics::contain(|| scan.add_file(&file, &mut plugins)) {
+                    scan.errors.push(Diagnostic::in_file(&file, RuleError::new(ErrorCode::UnreadableFile, panicked)));
+                }
+            }
             Ok(true) => {
                 let warning = RuleError::new(ErrorCode::Ignored, "skipped, as its pack no longer lists it");
                 scan.warnings.push(Diagnostic::in_file(&file, warning.with_hint("delete it")).to_string());
@@ -55,9 +59,15 @@ pub fn scan_for(instance: Option<&Instance>, tree: &mut dyn RuleFiles) -> Scan {
             Err(error) => scan.errors.push(Diagnostic::in_file(&file, error)),
         }
     }
-    for directory in plugins.tree.forbidden_directories() {
-        let error = RuleError::new(ErrorCode::UnreadableFile, "the host may not read this directory");
-        scan.unreadable_files.push(Diagnostic::in_file(directory, error.with_hint("correct its mode or owner")));
+    for directory in plugins.tree.unreadable_directories() {
+        let error = Diagnostic::in_file(&directory.path, RuleError::new(ErrorCode::UnreadableFile, &directory.cause));
+        // A volume may well have a directory of somebody else's.
+        if directory.is_forbidden {
+            scan.warnings.push(error.to_string());
+            scan.unreadable_files.push(error);
+        } else {
+            scan.errors.push(error);
+        }
     }
     scan.reject_duplicates();
     scan

@@ -59,7 +59,7 @@ pub struct Spec {
     pub allow: Vec<Located<Allow>>,
     /// Retries, concurrency and ordering.
     pub delivery: Option<Located<Delivery>>,
-    /// Time and memory limits for the rule's plugins.
+    /// Limits on the time of the rule's plugins and expressions, and on its plugins' memory.
     pub limits: Option<Located<LimitsSpec>>,
     /// Runs the triggers again after a reload, and when something that they read or own changes.
     #[serde(default)]

@@ -1,6 +1,8 @@
 //! A write buffer over a [`Store`], with group commit and backpressure.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
@@ -25,7 +27,10 @@ pub struct CommitSeq(u64);
 /// Stages batches in memory, and commits them in order on a writer thread.
 pub struct BufferedStore {
     pub(super) backend: Box<dyn Store>,
-    limit: Size,
+    pub(super) limit: Size,
+    /// At the last commit.
+    pub(super) size: AtomicU64,
+    pub(super) backlog_bytes: AtomicU64,
     pub(super) unsaved: Mutex<Unsaved>,
     wake_writer: Condvar,
     health: watch::Sender<Health>,
@@ -40,7 +45,7 @@ pub(super) struct Unsaved {
     pub staged: Changes,
     /// Changes in the commit that is in progress.
     pub committing: Arc<Changes>,
-    bytes: usize,
+    pub bytes: usize,
     last: CommitSeq,
     /// When the staged changes must be committed.
     due: Option<Instant>,
@@ -65,18 +70,19 @@ struct Health {
 }
 
 impl BufferedStore {
-    /// Starts the writer thread. Intake pauses while the store is larger than `limit`.
+    /// Starts the writer thread. Whether the store is full is first known after a commit.
     pub fn open(backend: Box<dyn Store>, limit: Size) -> anyhow::Result<Arc<Self>> {
         let size = backend.commit(&Changes::new())?;
         let store = Arc::new(Self {
             backend,
             limit,
+            size: AtomicU64::new(size),
+            backlog_bytes: AtomicU64::new(0),
             unsaved: Mutex::default(),
             wake_writer: Condvar::new(),
             health: watch::Sender::default(),
             fatal: watch::Sender::default(),
         });
-        store.report_saved(CommitSeq::default(), size);
         let writer = store.clone();
         std::thread::Builder::new().name("store-writer".into()).spawn(move || writer.run_writer())?;
         Ok(store)
@@ -148,6 +154,12 @@ impl BufferedStore {
         self.wait_until(|health| health.intake_error.is_none() && self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
     }
 
+    /// Waits for the disk to catch up. Returns `false`, at once, if the store is full or failing.
+    pub async fn wait_unless_paused(&self) -> bool {
+        self.wait_until(|health| health.intake_error.is_some() || self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
+        !self.is_paused()
+    }
+
     /// Waits only for the disk to catch up. This is for work that must continue when the store is full.
     pub async fn wait_for_flush(&self) {
         self.wait_until(|_| self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
@@ -168,6 +180,10 @@ impl BufferedStore {
     /// Returns the reason why intake is paused, if the store is full or failing.
     pub fn intake_error(&self) -> Option<String> {
         self.health.borrow().intake_error.clone()
+    }
+
+    pub fn is_paused(&self) -> bool {
+        self.health.borrow().intake_error.is_some()
     }
 
     /// Waits for a fatal error, and returns its message. Nothing is saved after such an error.
@@ -264,9 +280,10 @@ impl BufferedStore {
     fn report_saved(&self, commit: CommitSeq, size: u64) {
         // A full store must shrink by 5% before intake resumes, or intake would stop again at once.
         let limit = if self.intake_error().is_some() { self.limit.0 - self.limit.0 / 20 } else { self.limit.0 };
-        self.set_intake_error((size > limit).then(|| {
+        self.size.store(size, Relaxed);
+        self.set_intake_error(self.is_full(limit).then(|| {
             format!(
-                "the state store is full (--state-limit is {}), so no new events are taken; fix the rules that are behind, drop dead letters, or raise the limit",
+                "the state store is full (--state-limit is {}), so no new events are taken; watch fewer objects, keep less rule state, or raise the limit",
                 self.limit
             )
         }));

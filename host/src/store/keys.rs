@@ -56,6 +56,11 @@ per_rule_prefixes! {
     const PARENTS = "parent/";
 }
 
+/// Whether the loss of this record costs no more than one event.
+pub fn is_of_one_event(key: &str) -> bool {
+    [JOURNALS, PROGRESS, OUTCOMES, DEAD_LETTERS].iter().any(|prefix| key.starts_with(prefix))
+}
+
 pub fn rule(rule: &str) -> String {
     format!("{RULES}{rule}")
 }
@@ -69,7 +74,8 @@ pub fn subscription(rule: &str, source: &str, informer: &str) -> String {
     format!("{SUBSCRIPTIONS}{rule}/{source}/{informer}")
 }
 
-/// The prefix of the objects that a rule's source last knew through other informers or selectors.
+/// The prefix of the objects as a rule's source last knew them: through other informers or selectors, or before it fell
+/// back to net changes.
 pub fn handover(rule: &str, id: &str) -> String {
     format!("{}{id}/", handovers(rule))
 }

@@ -129,6 +129,7 @@ pub(super) mod tests {
     use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
+    use crate::store::contract::contents;
     use crate::store::{Changes, Scratch};
 
     const REQUEUE: &str = "{\"purpose\":{\"recall\":{\"trigger\":1}}}\0{}\0";
@@ -153,10 +154,6 @@ pub(super) mod tests {
             records.insert(format!("dead/r/{number}"), letter);
         }
         records.into_iter().map(|(key, value)| (key, Some(value.into()))).collect()
-    }
-
-    pub fn contents(store: &dyn Store) -> BTreeMap<String, Bytes> {
-        store.scan("", "~", 100, true).unwrap().into_iter().collect()
     }
 
     /// Fails for good once it has made this many commits.

@@ -15,9 +15,9 @@
 //! - **One writer.** SQLite refuses a second writer. On NATS the second writer fences the first, whose later
 //!   commits all fail.
 //! - **Backpressure.** [`BufferedStore::wait_for_capacity`] waits while the store is full, failing or behind.
-//!   Staging never waits, so deliveries can finish and free space.
-//! - **Errors.** A commit is retried for as long as the store is unavailable. Damage, fencing and failed reads are
-//!   fatal: [`BufferedStore::fatal_error`] returns, and no further commit starts.
+//!   Staging never waits, so deliveries can finish and free space. A backlog is held to [`BufferedStore::share`].
+//! - **Errors.** A commit is retried for as long as the store is unavailable, and a read for a second. After that, and
+//!   on damage or fencing, the error is fatal: [`BufferedStore::fatal_error`] returns, and no further commit starts.
 //!
 //! The tests in `contract` check both stores against the [`Store`] trait.
 
@@ -33,6 +33,7 @@ pub mod nats;
 mod reads;
 pub mod rule_state;
 mod scratch;
+mod share;
 mod sqlite;
 
 use std::collections::BTreeMap;
@@ -43,6 +44,7 @@ use serde::Serialize;
 pub use self::buffered::{BufferedStore, CommitSeq};
 pub use self::migration::{format_of, migrate};
 pub use self::scratch::Scratch;
+pub use self::share::Backlog;
 pub use self::sqlite::Sqlite;
 
 /// The version of the stored format: the records, each store's own layout, and exports.
@@ -51,6 +53,9 @@ pub const FORMAT_VERSION: u32 = 2;
 pub const HALF_IMPORTED: &str =
     "an import into this state has not finished; wait for it, or run `kreflex state import --replace` again";
 
+/// A scan ends early once its values have this many bytes.
+const SCAN_BYTES: usize = 1 << 20;
+
 /// New values by key. `None` deletes the key.
 pub type Changes = BTreeMap<String, Option<Bytes>>;
 
@@ -58,8 +63,8 @@ pub type Changes = BTreeMap<String, Option<Bytes>>;
 pub trait Store: Send + Sync {
     fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError>;
 
-    /// Returns up to `limit` records with `after < key < before`, in key order. The values are empty unless
-    /// `with_values` is set.
+    /// Returns up to `limit` records with `after < key < before`, in key order, and no more once their values have
+    /// [`SCAN_BYTES`]. The values are empty unless `with_values` is set.
     fn scan(
         &self,
         after: &str,

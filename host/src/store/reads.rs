@@ -6,7 +6,21 @@ use std::ops::Bound::{Excluded, Included};
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
-use super::{Batch, BufferedStore, StoreError};
+use super::{Batch, BufferedStore, SCAN_BYTES, StoreError};
+
+/// Together about a second.
+const RETRY_DELAYS_MILLIS: [u64; 5] = [10, 30, 100, 300, 500];
+
+/// The caller is in the middle of a batch, so this has to block.
+fn with_retries<T>(read: impl Fn() -> Result<T, StoreError>) -> Result<T, StoreError> {
+    for delay in RETRY_DELAYS_MILLIS {
+        match read() {
+            Err(StoreError::Unavailable(_)) => std::thread::sleep(std::time::Duration::from_millis(delay)),
+            result => return result,
+        }
+    }
+    read()
+}
 
 impl BufferedStore {
     pub fn get(&self, key: &str) -> Result<Option<Bytes>, StoreError> {
@@ -15,7 +29,7 @@ impl BufferedStore {
             return Ok(value.clone());
         }
         drop(unsaved);
-        self.backend.get(key).map_err(|error| self.fail(error.to_string()))
+        with_retries(|| self.backend.get(key)).map_err(|error| self.fail(error.to_string()))
     }
 
     pub fn get_json<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
@@ -43,14 +57,15 @@ impl BufferedStore {
         while after < end {
             // The lock covers both reads, so that no change moves from memory to the backend between them.
             let unsaved = self.unsaved.lock();
-            let saved = self.backend.scan(&after, &end, limit, with_values);
+            let saved = with_retries(|| self.backend.scan(&after, &end, limit, with_values));
             let Ok(saved) = saved else {
                 drop(unsaved);
                 return saved.map_err(|error| self.fail(error.to_string()));
             };
             // If the backend may have more records, the page must end at the last key that it returned.
+            let bytes: usize = saved.iter().map(|(_, value)| value.len()).sum();
             let last = match saved.last() {
-                Some((key, _)) if saved.len() >= limit => key.clone(),
+                Some((key, _)) if saved.len() >= limit || bytes >= SCAN_BYTES => key.clone(),
                 _ => end.clone(),
             };
             let mut page: BTreeMap<_, _> = saved.into_iter().map(|(key, value)| (key, Some(value))).collect();
@@ -137,6 +152,35 @@ mod tests {
     use super::*;
     use crate::store::Sqlite;
     use crate::util::units::Size;
+
+    #[test]
+    fn a_read_that_fails_in_passing_is_tried_again() {
+        let tries = std::cell::Cell::new(0);
+        let fail_twice = |error: StoreError| {
+            tries.set(0);
+            with_retries(|| if tries.replace(tries.get() + 1) < 2 { Err(error.clone()) } else { Ok(()) }).is_ok()
+        };
+        assert!(fail_twice(StoreError::Unavailable("busy".into())));
+        assert!(!fail_twice(StoreError::Fatal("damaged".into())));
+    }
+
+    #[tokio::test]
+    async fn large_records_come_in_short_pages_and_none_is_skipped() {
+        let directory = tempfile::tempdir().unwrap();
+        let store = BufferedStore::open(Box::new(Sqlite::open(directory.path()).unwrap()), Size(1 << 30)).unwrap();
+        let saved = store.write(|batch| (0..5).for_each(|n| batch.put(format!("a/{n}"), vec![0; SCAN_BYTES / 2])));
+        store.wait_until_saved(saved).await;
+        store.write(|batch| batch.put("a/9".into(), ""));
+
+        assert_eq!(store.page("a/", "", 64, true).unwrap().len(), 2);
+        let mut keys = String::new();
+        let collect = |key: &str, _| {
+            keys += key;
+            Ok(())
+        };
+        store.for_each_record("a/", true, collect).unwrap();
+        assert_eq!(keys, "012349");
+    }
 
     #[tokio::test]
     async fn reads_agree_with_a_plain_map_whatever_has_been_saved() {

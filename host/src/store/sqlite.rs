@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use rusqlite::{Connection, ErrorCode, OptionalExtension, params};
 
 use super::checkpoint::{Checkpoints, MAX_WAL_PAGES};
-use super::{Changes, FORMAT_VERSION, Store, StoreError, keys};
+use super::{Changes, FORMAT_VERSION, SCAN_BYTES, Store, StoreError, keys};
 
 const DATABASE_FILE: &str = "state.db";
 const PAGE_BYTES: i64 = 4096;
@@ -150,6 +150,9 @@ impl Sqlite {
     fn verified(&self, key: &str, checksum: u32, value: Vec<u8>) -> Result<Bytes, StoreError> {
         if checksum == checksum_of(key, &value) {
             Ok(value.into())
+        } else if keys::is_of_one_event(key) {
+            // No decoder takes this, so the event becomes a dead letter.
+            Ok([b"(fails its checksum) ", &value[..]].concat().into())
         } else {
             Err(damaged(&self.directory, &format!("the record {key:?} fails its checksum")))
         }
@@ -212,10 +215,19 @@ impl Store for Sqlite {
             "SELECT key, 0, x'' FROM records WHERE key > ?1 AND key < ?2 ORDER BY key LIMIT ?3"
         };
         let reader = self.read_connection().map_err(|error| store_error(&self.directory, &error))?;
-        let rows: Vec<(String, u32, Vec<u8>)> = reader
+        let rows = reader
             .prepare_cached(query)
             .and_then(|mut select| {
-                select.query_map(params![after, before, limit as i64], |row| row.try_into())?.collect()
+                let (mut rows, mut bytes) = (Vec::new(), 0);
+                let mut found = select.query_map(params![after, before, limit as i64], |row| row.try_into())?;
+                while bytes < SCAN_BYTES
+                    && let Some(row) = found.next()
+                {
+                    let row: (String, u32, Vec<u8>) = row?;
+                    bytes += row.2.len();
+                    rows.push(row);
+                }
+                Ok(rows)
             })
             .map_err(|error| store_error(&self.directory, &error))?;
         let record = |(key, checksum, value): (String, _, _)| {
@@ -321,7 +333,7 @@ mod tests {
         }
         store.checkpoints.as_ref().unwrap().lock().finish();
         assert!(fs::metadata(directory.path().join(DATABASE_FILE)).unwrap().len() > 2 << 20);
-        assert_eq!(store.scan("", "z", usize::MAX >> 1, true).unwrap().len(), MAX_WAL_PAGES);
+        assert_eq!(store.scan("", "z", usize::MAX >> 1, false).unwrap().len(), MAX_WAL_PAGES);
     }
 
     #[test]

@@ -69,7 +69,7 @@ class Host(Process):
 
     def get(self, path: str) -> tuple[int, bytes]:
         if not self._address:
-            found = re.search(r"listening.*?(127\.0\.0\.1:\d+)", self.log())
+            found = re.search(r"listening(?! for).*?(127\.0\.0\.1:\d+)", self.log())
             if found is None:
                 return 503, b""
             self._address = found[1]

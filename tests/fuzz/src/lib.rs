@@ -5,10 +5,7 @@ mod seeded;
 #[path = "../../../host/src/util/json/skim.rs"]
 mod skim;
 
-use std::fmt;
-
-use serde::de::{Deserializer, MapAccess, Visitor};
-use serde_json::value::RawValue;
+use serde::de::IgnoredAny;
 
 use self::skim::{Malformed, Skimmer, unquote};
 
@@ -27,25 +24,43 @@ pub fn check(input: &[u8]) {
     let mut skimmer = Skimmer::new(&text);
     let skimmed = skimmer.value();
 
-    let mut values = serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>();
-    let Some(Ok(first)) = values.next() else { return };
-    assert_eq!(skimmed, Ok(first.get()), "the first value of {text:?}");
-    let rest = text[values.byte_offset()..].trim_ascii();
+    let Some((first, rest)) = split_first(&text) else { return };
+    assert_eq!(skimmed, Ok(first), "the first value of {text:?}");
     assert_eq!(skimmer.end().is_ok(), rest.is_empty(), "the end of {text:?}");
-    check_valid(first.get(), 0);
+    check_valid(first, 0);
+}
+
+/// Returns the first value and the rest, both trimmed, as `serde_json` divides them.
+fn split_first(text: &str) -> Option<(&str, &str)> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<IgnoredAny>();
+    values.next()?.ok()?;
+    let (first, rest) = text.split_at(values.byte_offset());
+    Some((first.trim_ascii(), rest.trim_ascii()))
+}
+
+/// Returns the items of a valid array, or the keys and values of a valid object in turn.
+fn parts_of(json: &str) -> Vec<&str> {
+    let mut parts = Vec::new();
+    let mut rest = json;
+    // What remains always starts with a bracket, a comma or a colon.
+    while let Some((part, after)) = split_first(&rest[1..]) {
+        parts.push(part);
+        rest = after;
+    }
+    parts
 }
 
 /// Compares the contents of one valid value, and checks that a truncated copy is an error.
 fn check_valid(json: &str, depth: usize) {
     let children = match json.as_bytes()[0] {
         b'{' => {
-            let expected = serde_json::Deserializer::from_str(json).deserialize_map(EntriesVisitor).or(Err(Malformed));
+            let entry = |pair: &[_]| Ok((serde_json::from_str::<String>(pair[0]).or(Err(Malformed))?, pair[1]));
+            let expected: Result<Vec<_>, _> = parts_of(json).chunks(2).map(entry).collect();
             assert_eq!(skim_entries(json), expected, "the entries of {json:?}");
             expected.unwrap_or_default().into_iter().map(|(_, value)| value).collect()
         }
         b'[' => {
-            let items: Vec<&RawValue> = serde_json::from_str(json).expect("the array is valid");
-            let expected: Vec<&str> = items.into_iter().map(RawValue::get).collect();
+            let expected = parts_of(json);
             assert_eq!(skim_items(json).as_ref(), Ok(&expected), "the items of {json:?}");
             expected
         }
@@ -90,21 +105,3 @@ fn skim_items(json: &str) -> Result<Vec<&str>, Malformed> {
     Ok(items)
 }
 
-/// Reads an object's entries in order and with duplicate keys, which a map would lose.
-struct EntriesVisitor;
-
-impl<'de> Visitor<'de> for EntriesVisitor {
-    type Value = Vec<(String, &'de str)>;
-
-    fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
-        let mut entries = Vec::new();
-        while let Some((key, value)) = map.next_entry::<String, &RawValue>()? {
-            entries.push((key, value.get()));
-        }
-        Ok(entries)
-    }
-}

@@ -190,3 +190,18 @@ fn https_is_verified_and_a_ca_file_adds_trust() {
     let letter = &env.wait_for_dead_letters("wary", 1)[0];
     assert!(letter.text("/error").contains("certificate"), "{letter}");
 }
+
+#[test]
+fn an_action_cannot_replace_the_credentials_in_an_endpoints_url() {
+    let env = TestEnv::new();
+    let call = json!({"http": {"endpoint": "sink", "headers": {"AUTHORIZATION": "Bearer mine"}}});
+    env.write("p.wasm", Plugin::acting(json!([call])).wasm());
+    let url = env.endpoint.url().replace("://", "://user:password@");
+    env.add_rule(env.rule("all").plugin("p.wasm").endpoint("sink", json!({"url": url})));
+    let _host = env.start();
+
+    env.api.create(config_map("a"));
+
+    assert!(env.wait_for_dead_letters("all", 1)[0].text("/error").contains("`authorization`"));
+    assert_eq!(env.endpoint.requests().len(), 0);
+}

@@ -2,6 +2,7 @@
 
 mod actions;
 mod allow;
+mod bounds;
 mod cases;
 mod changes;
 mod chart;

@@ -106,3 +106,44 @@ fn a_blind_copy_of_redacted_values_fails() {
     env.wait_for_dead_letters("copier", 1);
     assert_eq!(env.api.get(&copy), None);
 }
+
+#[test]
+fn an_error_about_a_secret_names_the_field_and_shows_no_value() {
+    let env = TestEnv::new();
+    let target = json!({"apiVersion": "v1", "kind": "Secret", "name": "db"});
+    let patches = [
+        ("number", json!({"metadata": {"annotations": {"a": 1}}}), "metadata.annotations"),
+        ("misspelt", json!({"dataa": {}}), "dataa"),
+    ];
+    for (name, patch, _) in &patches {
+        let rule = env.rule(name).actions(json!([{"patch": {"target": target, "patch": patch}}]));
+        env.add_rule(rule.allow(json!({"kind": "Secret", "verbs": ["patch"]})));
+    }
+    let stored = env.api.create(secret("db", "correct-horse"));
+    let host = env.start();
+
+    env.api.create(config_map("go"));
+
+    for (name, _, field) in patches {
+        let letter = &env.wait_for_dead_letters(name, 1)[0];
+        assert!(letter.text("/error").contains(field), "{letter}");
+    }
+    let value = stored.text("/data/password");
+    assert!(!host.stop().text().contains(value) && !env.state_contains(value));
+}
+
+#[test]
+fn a_tools_copy_of_a_secret_in_its_annotations_is_redacted() {
+    let env = TestEnv::new();
+    env.add_rule(env.rule("all").watch(json!({"kind": "Secret"})));
+    let host = env.start();
+
+    let annotations =
+        json!({"kapp.k14s.io/original": "older-horse", "example.com/dsn": "app:correct-horse@db", "team": "shop"});
+    env.api.create(secret("db", "correct-horse").with(json!({"metadata": {"annotations": annotations}})));
+
+    let event = env.expect(&host, "all", &["Added db"]).remove(0);
+    assert_eq!(event["object"]["metadata"]["annotations"]["team"], "shop");
+    host.stop();
+    assert!(!event.to_string().contains("-horse") && !env.state_contains("-horse"), "{event}");
+}

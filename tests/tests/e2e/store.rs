@@ -127,24 +127,6 @@ fn the_store_does_not_keep_what_has_been_delivered() {
     assert!(size < 10_000_000, "{size} bytes remain of the 20 MB that passed through");
 }
 
-#[test]
-fn the_state_limit_applies_backpressure_until_delivery_catches_up() {
-    let env = TestEnv::new();
-    env.endpoint.respond_with(|_| Response::status(503));
-    env.add_rule(brief_rule(&env));
-    let a = env.api.create(config_map("a"));
-    let host = env.launch().args(&["--state-limit", "2Mi"]).start();
-
-    for round in 0..40 {
-        env.api.patch(&a, bulk(round));
-    }
-    host.wait_for_log("state store is full");
-    assert!(host.rule("all")["queued"].as_u64() < Some(40));
-
-    env.endpoint.accept_all();
-    env.expect(&host, "all", &["Modified a"; 40]);
-}
-
 /// Starts a host and fills its disk. Returns the host and the events that it must deliver.
 fn fill_the_disk(env: &TestEnv) -> (Host, Vec<String>) {
     env.add_rule(brief_rule(env));

@@ -140,10 +140,7 @@ fn a_flood_is_rate_limited_and_unauthenticated_calls_do_not_count() {
     env.add_rule(hook(&env, json!({})));
     let host = start(&env);
     // These bodies count and are then refused, with no wait for the disk, so a busy machine is quick enough.
-    let flood = |headers: &str| {
-        let last = request("/hook", &format!("{headers}Connection: close\r\n"), b"\xff");
-        exchange(&host, &[request("/hook", headers, b"\xff").repeat(249), last].concat())
-    };
+    let flood = |headers| -> String { (0..250).map(|_| exchange(&host, &request("/hook", headers, b"\xff"))).collect() };
 
     assert_eq!(flood("").matches("HTTP/1.1 401").count(), 250);
     let mut responses = flood(TOKEN);
@@ -199,4 +196,31 @@ fn each_key_of_a_webhook_has_its_own_timer() {
 
     let requests = env.endpoint.wait_for_requests(before + 2);
     assert!(requests[before..].iter().all(|request| request.json()["data"]["reason"] == "requeue"));
+}
+
+#[test]
+fn slow_senders_shut_out_nobody_and_are_cut_off() {
+    let env = TestEnv::new();
+    env.add_rule(hook(&env, json!({})));
+    let launch = env.launch().args(&["--webhook-listen", "127.0.0.1:0"]).env("HOOK_SECRET", "sesame");
+    let host = launch.open_files_limit(512, 512).start();
+    let address = host.wait_for_log("listening for webhooks").text("/address").to_owned();
+    let beginnings = ["", "POST /hook HTTP/1.1\r\nHo", "POST /hook HTTP/1.1\r\nContent-Length: 9\r\n\r\n{"];
+    let stall = |beginning: &&str| {
+        let mut stream = TcpStream::connect(&address).unwrap();
+        stream.write_all(beginning.as_bytes()).unwrap();
+        stream
+    };
+    let slow: Vec<_> = beginnings.iter().cycle().take(120).map(stall).collect();
+
+    assert_eq!(status(&exchange(&host, &request("/hook", TOKEN, b"1"))), 202);
+
+    let mut last_response = String::new();
+    for mut stream in slow {
+        stream.set_read_timeout(Some(Duration::from_secs(120))).unwrap();
+        last_response.clear();
+        let ended = stream.read_to_string(&mut last_response);
+        assert!(!ended.is_err_and(|error| error.kind() == std::io::ErrorKind::WouldBlock));
+    }
+    assert_eq!(status(&last_response), 408);
 }

@@ -12,7 +12,7 @@ use crate::authoring::terminal::{self, Lines, Style};
 use crate::k8s::ObjectRef;
 use crate::model::contract::{Apply, Outcome};
 use crate::model::event::Event;
-use crate::model::object::Object;
+use crate::model::object::{Object, contains_placeholder};
 use crate::pipeline::action::{Operation, Step};
 
 const MAX_ACTION_LINES: usize = 80;
@@ -88,6 +88,13 @@ impl Previewer<'_> {
                 Ok(write.local_diff(known.unwrap_or_default()))
             }
         };
+        let shown = |mut value: Value| {
+            if target.resource.is_secret() {
+                hide_secret_values(&mut value);
+            }
+            value
+        };
+        let action = &shown(serde_json::json!(action));
         let mut lines = Lines::default();
         match diff {
             Ok(Some(Diff { before, after, warnings })) => {
@@ -95,7 +102,7 @@ impl Previewer<'_> {
                     lines.add(Style::Yellow, format!("the API server warns: {warning}"));
                 }
                 let before = comparable(before);
-                let after = comparable(after);
+                let after = comparable(shown(after));
                 if before == after {
                     lines.add(Style::Dim, "no change");
                 } else {
@@ -116,6 +123,30 @@ fn fields(action: &impl Serialize) -> Lines {
     let mut lines = Lines::default();
     lines.add(Style::Plain, terminal::yaml(&serde_json::json!(action)));
     lines
+}
+
+/// Hides the values in a Secret, or in an action that writes one. The server's own diffs have placeholders already.
+fn hide_secret_values(value: &mut Value) {
+    fn hide(value: &mut Value) {
+        match value {
+            Value::Object(fields) => fields.values_mut().for_each(hide),
+            Value::String(text) if contains_placeholder(text.as_bytes()) => {}
+            Value::Null => {}
+            other => *other = "(hidden)".into(),
+        }
+    }
+    if let Value::Array(operations) = value {
+        let writes_values =
+            |operation: &&mut Value| !operation["path"].as_str().is_some_and(|path| path.starts_with("/metadata/"));
+        operations.iter_mut().filter(writes_values).filter_map(|operation| operation.get_mut("value")).for_each(hide);
+    }
+    for (name, field) in value.as_object_mut().into_iter().flatten() {
+        match name.as_str() {
+            "data" | "stringData" => hide(field),
+            "object" | "patch" => hide_secret_values(field),
+            _ => {}
+        }
+    }
 }
 
 fn comparable(mut object: Value) -> String {

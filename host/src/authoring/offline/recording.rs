@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
-use serde_json::value::RawValue;
 
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::object;
 use crate::model::object::Object;
+use crate::util::json::fields_of;
 use crate::util::{clock, text};
 
 /// Why one event of a recording cannot be played.
@@ -31,7 +31,7 @@ const MAX_REMEMBERED_BYTES: usize = 512 << 20;
 
 #[derive(Default, Deserialize)]
 #[serde(rename_all = "camelCase", default)]
-struct Recorded<'a> {
+struct Recorded {
     #[serde(rename = "type")]
     type_: Value,
     id: Option<String>,
@@ -41,10 +41,6 @@ struct Recorded<'a> {
     attempt: Option<u32>,
     recovered: bool,
     data: Value,
-    #[serde(borrow)]
-    object: Option<&'a RawValue>,
-    #[serde(borrow)]
-    old_object: Option<&'a RawValue>,
     kind: Value,
 }
 
@@ -58,9 +54,10 @@ pub struct Recording {
 impl Recording {
     /// Returns `None` for a bookmark.
     pub fn read(&mut self, json: &str) -> Result<Option<Event>, String> {
-        let recorded: Recorded = serde_json::from_str(json)
-            .map_err(|error| format!("the event is not valid: {}", text::explain_json_error(&error)))?;
-        if !recorded.kind.is_null() && recorded.object.is_none() {
+        let invalid = |error| format!("the event is not valid: {}", text::explain_json_error(&error));
+        let recorded: Recorded = serde_json::from_str(json).map_err(invalid)?;
+        let fields = fields_of(json).map_err(invalid)?;
+        if !recorded.kind.is_null() && !fields.contains_key("object") {
             return Err("this is an object, not an event; add --output-watch-events to the kubectl command".into());
         }
         let type_ = match recorded.type_.as_str().ok_or("the event has no `type`; give one such as Added")? {
@@ -74,18 +71,20 @@ impl Recording {
             _ => EventType::deserialize(&recorded.type_)
                 .map_err(|error| format!("in `type`: {}", text::explain_json_error(&error)))?,
         };
-        let parse = |field: &str, raw: Option<&RawValue>| {
-            raw.map(|raw| Object::parse(raw.get()).map(Arc::new).map_err(|error| format!("in `{field}`: {error}")))
+        let parse = |field: &str| {
+            fields
+                .get(field)
+                .map(|raw| Object::parse(raw).map(Arc::new).map_err(|error| format!("in `{field}`: {error}")))
                 .transpose()
         };
-        let object = parse("object", recorded.object)?;
+        let object = parse("object")?;
         if object.is_none()
             && !matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Resync)
         {
             return Err(format!("the {type_} event has no `object`"));
         }
         let previous = object.as_ref().and_then(|object| self.remember(object, type_ != EventType::Deleted));
-        let mut old_object = parse("oldObject", recorded.old_object)?;
+        let mut old_object = parse("oldObject")?;
         if old_object.is_none() && recorded.type_ == "MODIFIED" {
             old_object = previous;
         }

@@ -3,6 +3,7 @@
 mod fields;
 mod path;
 mod secret;
+mod secret_copies;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -13,7 +14,8 @@ use bytes::Bytes;
 use self::fields::Fields;
 pub use self::fields::Outline;
 pub use self::path::FieldPath;
-pub use self::secret::{Redactor, annotation_has_values, contains_placeholder};
+pub use self::secret::{Redactor, contains_placeholder};
+pub use self::secret_copies::annotation_has_values;
 use crate::model::kinds::Resource;
 use crate::util::json::{Skimmer, Writer, unquote};
 use crate::util::text;
@@ -74,7 +76,7 @@ impl Object {
     }
 
     fn build(
-        Outline { top, metadata }: &Outline,
+        outline @ Outline { top, metadata }: &Outline,
         api_version: String,
         kind: String,
         redactor: Option<&Redactor>,
@@ -96,7 +98,7 @@ impl Object {
         for (key, value) in metadata.iter() {
             match (key, redactor) {
                 ("resourceVersion", _) => {}
-                ("annotations", Some(_)) => out.raw(key, &secret::without_last_applied(value)?),
+                ("annotations", Some(redactor)) => out.raw(key, &redactor.redact_annotations(value, outline)?),
                 _ => out.raw(key, value),
             }
         }

@@ -1,10 +1,13 @@
 //! Redacts Secret values as objects are read, so that they reach no plugin, log or store.
 
+use std::cell::LazyCell;
+
 use ring::hmac;
 
 use super::ObjectError;
-use super::fields::Fields;
-use crate::util::json::{Malformed, Skimmer, Writer};
+use super::fields::{Fields, Outline};
+use super::secret_copies::{LAST_APPLIED, Values, annotation_has_values, looks_like_a_copy};
+use crate::util::json::{Malformed, Skimmer, Writer, unquote};
 
 const REDACTED_PREFIX: &str = "redacted:";
 const DIGEST_BYTES: usize = 12;
@@ -27,13 +30,32 @@ impl Redactor {
 
     /// Returns the JSON of a Secret's `data` with every value redacted.
     pub(super) fn redact_values(&self, map: &str) -> Result<String, ObjectError> {
+        rewrite(map, |out, key, value| self.write_placeholder(out, key, value))
+    }
+
+    /// Returns the JSON of a Secret's annotations, with those redacted in which tools keep copies of its values.
+    /// kubectl's is removed, as a rule that copies annotations must not pass that one on.
+    pub(super) fn redact_annotations(&self, map: &str, secret: &Outline) -> Result<String, ObjectError> {
+        let values = LazyCell::new(|| Values::of(secret, map.len()));
         rewrite(map, |out, key, value| {
-            if is_redacted(value) {
-                return out.raw(key, value);
+            if key == LAST_APPLIED {
+                return;
             }
-            let digest = hmac::sign(&self.0, value.as_bytes());
-            out.string(key, &format!("{REDACTED_PREFIX}{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])));
+            let text = unquote(value).unwrap_or_default();
+            if annotation_has_values(key) || looks_like_a_copy(&text) || values.are_in(&text) {
+                self.write_placeholder(out, key, value);
+            } else {
+                out.raw(key, value);
+            }
         })
+    }
+
+    fn write_placeholder(&self, out: &mut Writer, key: &str, value: &str) {
+        if is_redacted(value) {
+            return out.raw(key, value);
+        }
+        let digest = hmac::sign(&self.0, value.as_bytes());
+        out.string(key, &format!("{REDACTED_PREFIX}{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])));
     }
 }
 
@@ -48,20 +70,6 @@ pub fn contains_placeholder(text: &[u8]) -> bool {
     memchr::memmem::find_iter(text, REDACTED_PREFIX).any(|start| {
         let digest = text.get(start + REDACTED_PREFIX.len()..start + PLACEHOLDER_BYTES);
         digest.is_some_and(|hex| hex.iter().all(u8::is_ascii_hexdigit))
-    })
-}
-
-/// Whether a Secret's annotation of this name contains its values.
-pub fn annotation_has_values(name: &str) -> bool {
-    name == "kubectl.kubernetes.io/last-applied-configuration"
-}
-
-/// Removes the annotation in which `kubectl apply` leaves a copy of the whole Secret.
-pub(super) fn without_last_applied(annotations: &str) -> Result<String, ObjectError> {
-    rewrite(annotations, |out, key, value| {
-        if !annotation_has_values(key) {
-            out.raw(key, value);
-        }
     })
 }
 

@@ -9,11 +9,10 @@ use parking_lot::Mutex;
 use reqwest::{Certificate, Client, Url};
 use serde_json::{Value, json};
 
-use super::http_request::join;
+use super::http_request::{check_http, join, success_condition};
 use crate::model::contract::{Http, HttpResponse};
 use crate::model::failure::{Failure, FailureKind};
-use crate::rule::cel::Expression;
-use crate::rule::{Endpoint, check_header, parse_method};
+use crate::rule::{Endpoint, Rule, check_header, parse_method};
 use crate::util::{USER_AGENT, bounded, clock, digest, text};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
@@ -43,19 +42,15 @@ impl HttpClients {
     }
 
     /// Fails unless the response counts as a success.
-    pub async fn act(
-        &self,
-        endpoint: &Endpoint,
-        request: &Http,
-        idempotency_key: &str,
-    ) -> Result<HttpResponse, Failure> {
+    pub async fn act(&self, rule: &Rule, request: &Http, idempotency_key: &str) -> Result<HttpResponse, Failure> {
+        let endpoint = check_http(rule, request)?;
         let Received { response, retry_after, body_error } =
             self.send(endpoint, request, Some(idempotency_key)).await?;
         let needs_body = request.success_when.is_some() || request.save_as.is_some();
         if needs_body && let Some(failure) = body_error {
             return Err(failure);
         }
-        if is_success(request, &response)? {
+        if is_success(rule, request, &response).await? {
             return Ok(response);
         }
         let status = response.status;
@@ -148,12 +143,12 @@ fn is_retryable(status: u16) -> bool {
     matches!(status, 408 | 425 | 429 | 500..)
 }
 
-fn is_success(request: &Http, response: &HttpResponse) -> Result<bool, Failure> {
-    let Some(source) = &request.success_when else {
+async fn is_success(rule: &Rule, request: &Http, response: &HttpResponse) -> Result<bool, Failure> {
+    let Some(condition) = success_condition(rule, request).await? else {
         return Ok((200..300).contains(&response.status));
     };
-    let expression = Expression::on_response(source).map_err(Failure::invalid)?;
-    match expression.is_true_for_response(&json!(response).to_string()) {
+    let json = json!(response).to_string();
+    match rule.cel.run(move |meter| condition.is_true_for_response(&json, meter)).await {
         // An outage's error page need not have the fields that the expression reads.
         Err(_) if is_retryable(response.status) => Ok(false),
         verdict => verdict,

@@ -46,10 +46,13 @@ pub fn check_http<'a>(rule: &'a Rule, request: &Http) -> Result<&'a Endpoint, Fa
     if request.body.is_some() && request.text.is_some() {
         return Err(Failure::invalid("give either `body` or `text`, not both"));
     }
-    if let Some(source) = &request.success_when {
-        Expression::on_response(source).map_err(Failure::invalid)?;
-    }
     Ok(endpoint)
+}
+
+/// Compiles `successWhen`, if there is one. A plugin may have written it, so that runs under the rule's limits.
+pub async fn success_condition(rule: &Rule, request: &Http) -> Result<Option<Expression>, Failure> {
+    let Some(source) = request.success_when.clone() else { return Ok(None) };
+    rule.cel.run(move |meter| Expression::on_response(&source, meter).map(Some).map_err(Failure::invalid)).await
 }
 
 fn check_path(path: &str) -> Result<(), Failure> {

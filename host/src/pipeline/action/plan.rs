@@ -4,6 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
+use super::http_request::success_condition;
 use super::{ListedChild, Operation, Step, check_http, metric, secrets, wrap_cloud_event};
 use crate::k8s::{ObjectRef, check_segment};
 use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
@@ -117,6 +118,7 @@ impl Checker<'_> {
             Action::Http(mut action) => {
                 wrap_cloud_event(&mut action, &context.event, key)?;
                 check_http(&context.rule, &action)?;
+                success_condition(&context.rule, &action).await?;
                 if let Some(key) = &action.save_as {
                     rule_state::check(&SetState { key: key.clone(), ..SetState::default() })
                         .map_err(Failure::invalid)?;

@@ -51,7 +51,11 @@ pub fn check_reads_no_values(patch: &Value) -> Result<(), Failure> {
             _ => continue,
         };
         let pointer = read.as_str().unwrap_or_default();
-        if !is_free_of_values(pointer) {
+        // Any annotation may have a copy of the values, which is redacted only while it is in one.
+        let is_annotation = |pointer: &str| pointer.starts_with("/metadata/annotations/");
+        let leaves_annotations =
+            is_annotation(pointer) && !is_annotation(operation["path"].as_str().unwrap_or_default());
+        if leaves_annotations || !is_free_of_values(pointer) {
             return Err(Failure::denied(format!(
                 "the patch reads `{}`, and so the Secret's values; if that is meant, set `secretData: true` on the `allow` entry",
                 text::clip(pointer, 100)
@@ -104,8 +108,8 @@ mod tests {
     fn a_json_patch_reads_only_what_has_no_values() {
         let reads = |pointer: &str| {
             [
-                json!({"op": "copy", "from": pointer}),
-                json!({"op": "move", "from": pointer}),
+                json!({"op": "copy", "from": pointer, "path": "/metadata/annotations/b"}),
+                json!({"op": "move", "from": pointer, "path": "/metadata/annotations/b"}),
                 json!({"op": "test", "path": pointer}),
             ]
             .map(|operation| check_reads_no_values(&json!([operation])).is_ok())
@@ -114,6 +118,8 @@ mod tests {
         for pointer in ["", "/", "/data", "/data/a", "/metadata", "/metadata/", "/metadata/annotations", last_applied] {
             assert_eq!(reads(pointer), [false; 3], "{pointer}");
         }
+        let to_label = json!([{"op": "copy", "from": "/metadata/annotations/a", "path": "/metadata/labels/a"}]);
+        assert!(check_reads_no_values(&to_label).is_err());
         assert_eq!(reads("type/data/a"), [false; 3]);
         for pointer in ["/type", "/metadata/resourceVersion", "/metadata/labels/a", "/metadata/annotations/a"] {
             assert_eq!(reads(pointer), [true; 3], "{pointer}");

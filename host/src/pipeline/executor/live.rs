@@ -145,7 +145,9 @@ impl Executor for LiveExecutor<'_> {
     }
 
     fn saved_outcome(&mut self) -> Result<Outcome, Failure> {
-        Ok(self.journal().load_outcome(self.position)?)
+        self.journal()
+            .load_outcome(self.position)?
+            .ok_or_else(|| Failure::invalid("the trigger's saved outcome cannot be decoded"))
     }
 
     fn next_position(&mut self) -> Option<Position> {
@@ -166,7 +168,8 @@ impl Executor for LiveExecutor<'_> {
     }
 
     fn load_entry(&mut self, position: Position) -> Result<(Entry, Progress), Failure> {
-        let (mut entry, mut progress) = self.journal().load(position)?;
+        let (mut entry, mut progress) =
+            self.journal().load(position)?.ok_or_else(|| Failure::invalid("an entry cannot be decoded"))?;
         if let Some(rule) = self.runtime.rule() {
             outdated::update(&mut entry, &mut progress, &rule, self.services);
         }
@@ -269,8 +272,7 @@ impl Executor for LiveExecutor<'_> {
                 Done { written, own_object: None }
             }
             Operation::Http(request) => {
-                let endpoint = action::check_http(attempt.rule(), request)?;
-                let response = services.http.act(endpoint, request, &step.key).await?;
+                let response = services.http.act(attempt.rule(), request, &step.key).await?;
                 state = super::state_for_response(request, &response)?;
                 Done::default()
             }

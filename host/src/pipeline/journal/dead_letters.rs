@@ -5,9 +5,11 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::{Entry, Journal, Phase, Position, Progress, Purpose, hash_key, records};
+use crate::model::event::{Event, log_event};
 use crate::rule::{Trigger, TriggerId};
-use crate::store::{Batch, BufferedStore, StoreError, keys};
+use crate::store::{Backlog, Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::{self, Millis};
+use crate::util::digest;
 
 pub struct DeadLetter {
     pub entry: Entry,
@@ -35,6 +37,26 @@ impl DeadLetter {
         Self { entry, progress, error, time: clock::wall_time(), number: position.number, trigger }
     }
 
+    /// Stands for a record that cannot be decoded. Its event has no object, and has the record as its `data`.
+    pub fn undecodable(rule: &str, id: &str, record: &[u8]) -> Self {
+        let event = Event {
+            id: id.to_owned(),
+            rule: rule.into(),
+            source: "(unknown)".into(),
+            time: clock::now_as_text(),
+            data: String::from_utf8_lossy(record).into(),
+            ..Event::default()
+        };
+        Self {
+            entry: Entry::detached(event),
+            progress: Progress::new(false),
+            error: "its saved record cannot be decoded".to_owned(),
+            time: clock::wall_time(),
+            number: 0,
+            trigger: None,
+        }
+    }
+
     fn reader(&self) -> Option<String> {
         self.entry.event.object.as_ref()?;
         Some(self.entry.reader(self.trigger.as_ref()?))
@@ -43,11 +65,12 @@ impl DeadLetter {
 
 impl FailedReaders {
     /// Also returns the number of the rule's dead letters.
-    pub(super) fn load(store: &BufferedStore, rule: &str) -> Result<(Self, usize), StoreError> {
+    pub(super) fn load(store: &BufferedStore, rule: &str, bytes: &Backlog) -> Result<(Self, usize), StoreError> {
         let mut readers = Self::default();
         let mut count = 0;
         store.for_each_record(&keys::dead_letter(rule, ""), true, |_, record| {
             count += 1;
+            bytes.add(record.len());
             if let Some(letter) = records::decode_dead_letter(&record) {
                 readers.insert(&letter);
             }
@@ -76,12 +99,30 @@ impl Journal {
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
         let key = keys::dead_letter(&self.rule, &letter.entry.event.id);
-        if self.store.get(&key)?.is_none() {
-            self.dead_letters.fetch_add(1, Relaxed);
+        match self.store.get(&key)? {
+            Some(replaced) => self.usage.dead.subtract(replaced.len()),
+            None => drop(self.dead_letters.fetch_add(1, Relaxed)),
         }
-        batch.put(key, records::encode_dead_letter(letter));
-        self.failed_readers.borrow_mut().insert(letter);
         self.remove(position, batch);
+        let record = records::encode_dead_letter(letter);
+        self.record_dead_letter(record.len());
+        batch.put(key, record);
+        self.failed_readers.borrow_mut().insert(letter);
+        Ok(())
+    }
+
+    /// Makes a dead letter of an entry that [`Self::load`] cannot decode.
+    pub fn give_up_on_undecodable(self: &Arc<Self>, position: Position) -> Result<(), StoreError> {
+        let record = self.store.get(&self.entry_key(position))?.unwrap_or_default();
+        let mut letter = DeadLetter::undecodable(&self.rule, &digest::id(&[&self.rule, &digest::nonce()]), &record);
+        // If only its progress is damaged, the event can still be retried, from the start.
+        if let Some((entry, progress)) = records::decode_pending(&record, Default::default()) {
+            letter = DeadLetter { entry, progress, ..letter };
+        }
+        log_event!(error, letter.entry.event, "a saved event became a dead letter: {}", letter.error);
+        let mut batch = Batch::default();
+        self.dead_letter(position, &letter, &mut batch)?;
+        self.store.stage(batch);
         Ok(())
     }
 
@@ -154,7 +195,10 @@ impl Journal {
     }
 
     pub fn drop_dead_letter(&self, id: &str, batch: &mut Batch) {
-        batch.delete(keys::dead_letter(&self.rule, id));
+        let key = keys::dead_letter(&self.rule, id);
+        self.usage.dead.subtract(self.size_of(&key));
+        self.expect_success();
+        batch.delete(key);
         if self.dead_letters.fetch_update(Relaxed, Relaxed, |count| count.checked_sub(1)) == Ok(1) {
             *self.failed_readers.borrow_mut() = FailedReaders::default();
         }
@@ -166,7 +210,7 @@ impl Journal {
         let prefix = keys::journal(&self.rule);
         let drain_entry = |key: &str, _: &[u8], _: &mut Batch| {
             let position = self.store.decoded(key, Position::parse(&key[prefix.len()..]))?;
-            let (entry, progress) = self.load(position)?;
+            let Some((entry, progress)) = self.load(position)? else { return self.give_up_on_undecodable(position) };
             // Each is staged by itself, so that `dead_letter` sees an earlier entry with the same id.
             let mut batch = Batch::default();
             if entry.queued_while_unloaded || entry.purpose != Purpose::Event {

@@ -7,6 +7,7 @@ mod entry;
 mod progress;
 mod queue;
 pub mod records;
+mod share;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -20,6 +21,7 @@ use self::dead_letters::FailedReaders;
 pub use self::entry::{Entry, Purpose};
 pub use self::progress::{ActionHistory, OwnObject, Phase, Progress, Retry};
 pub use self::queue::{Class, NextAttempt, Position, Queue, hash_key};
+use self::share::Usage;
 use super::thread::{PipelineThread, ThreadBound};
 use crate::model::contract::Outcome;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
@@ -37,19 +39,22 @@ pub struct Journal {
     next_number: ThreadBound<u64>,
     dead_letters: AtomicUsize,
     failed_readers: ThreadBound<FailedReaders>,
+    usage: Usage,
 }
 
 impl Journal {
     pub fn open(rule: Arc<str>, store: Arc<BufferedStore>, thread: &PipelineThread) -> Result<Arc<Self>, StoreError> {
         let mut queue = Queue::default();
         let mut next_number = 0;
-        store.for_each_record(&keys::journal(&rule), false, |key, _| {
+        let usage = Usage::new(&store);
+        store.for_each_record(&keys::journal(&rule), true, |key, record| {
+            usage.pending.add(record.len());
             let position = store.decoded(key, Position::parse(key))?;
             next_number = position.number + 1;
             queue.push(position, 0);
             Ok(())
         })?;
-        let (failed_readers, dead_letters) = FailedReaders::load(&store, &rule)?;
+        let (failed_readers, dead_letters) = FailedReaders::load(&store, &rule, &usage.dead)?;
         Ok(Arc::new(Self {
             rule,
             store,
@@ -58,6 +63,7 @@ impl Journal {
             next_number: thread.bind(next_number),
             dead_letters: AtomicUsize::new(dead_letters),
             failed_readers: thread.bind(failed_readers),
+            usage,
         }))
     }
 
@@ -66,24 +72,30 @@ impl Journal {
         self.queue.lock().len()
     }
 
+    pub fn has_entries_of(&self, key: &str) -> bool {
+        self.queue.lock().entries_of(hash_key(key)).next().is_some()
+    }
+
     /// Returns how long ago the oldest pending event happened.
     pub fn age(&self) -> Duration {
         let oldest = self.queue.lock().oldest();
-        // This runs on any thread, so the entry may have just been removed. `load` would call that damage.
+        // This runs on any thread, so the entry may have just been removed.
         let bytes = oldest.and_then(|position| self.store.get(&self.entry_key(position)).ok()?);
         let time = bytes.and_then(|bytes| clock::parse_rfc3339(&records::decode_entry(&bytes)?.event.time));
         time.map_or(Duration::ZERO, |time| Duration::from_millis(clock::wall_time().saturating_sub(time)))
     }
 
     /// The entry can be taken from the queue as soon as `batch` is staged.
-    pub fn append(self: &Arc<Self>, entry: &Entry, progress: &Progress, batch: &mut Batch) {
+    pub fn append(self: &Arc<Self>, entry: &Entry, progress: &Progress, batch: &mut Batch) -> Position {
         let number = {
             let mut next_number = self.next_number.borrow_mut();
             *next_number += 1;
             *next_number - 1
         };
         let position = Position { number, key_hash: hash_key(&entry.key), class: entry.class() };
-        self.save_entry(position, entry, progress, batch);
+        let record = records::encode_pending(entry, progress);
+        self.usage.pending.add(record.len());
+        batch.put(self.entry_key(position), record);
         // A missing progress record reads as a fresh one.
         if !progress.is_fresh {
             self.save_progress(position, progress, batch);
@@ -93,23 +105,33 @@ impl Journal {
             journal.queue.lock().push(position, clock::now());
             journal.wake.notify_one();
         });
+        position
     }
 
-    pub fn load(&self, position: Position) -> Result<(Entry, Progress), StoreError> {
+    /// Returns `None` if the entry cannot be decoded.
+    pub fn load(&self, position: Position) -> Result<Option<(Entry, Progress)>, StoreError> {
         let key = self.entry_key(position);
-        let entry = self.store.get(&key)?;
-        let progress = self.store.get_json(&keys::progress(&self.rule, position.number))?;
-        let pending = entry.and_then(|entry| records::decode_pending(&entry, progress.unwrap_or_default()));
-        self.store.decoded(&key, pending)
+        let record = self.store.decoded(&key, self.store.get(&key)?)?;
+        self.usage.remember_size(position, record.len());
+        let progress = match self.store.get(&keys::progress(&self.rule, position.number))? {
+            Some(progress) => serde_json::from_slice(&progress).ok(),
+            None => Some(records::ProgressRecord::default()),
+        };
+        Ok(progress.and_then(|progress| records::decode_pending(&record, progress)))
     }
 
-    pub fn load_outcome(&self, position: Position) -> Result<Outcome, StoreError> {
-        let key = keys::outcome(&self.rule, position.number);
-        self.store.decoded(&key, self.store.get_json(&key)?)
+    /// Returns `None` if the outcome cannot be decoded.
+    pub fn load_outcome(&self, position: Position) -> Result<Option<Outcome>, StoreError> {
+        let record = self.store.get(&keys::outcome(&self.rule, position.number))?;
+        Ok(record.and_then(|record| serde_json::from_slice(&record).ok()))
     }
 
     pub fn save_entry(&self, position: Position, entry: &Entry, progress: &Progress, batch: &mut Batch) {
-        batch.put(self.entry_key(position), records::encode_pending(entry, progress));
+        let record = records::encode_pending(entry, progress);
+        self.forget_size(position);
+        self.usage.pending.add(record.len());
+        self.usage.remember_size(position, record.len());
+        batch.put(self.entry_key(position), record);
     }
 
     pub fn save_progress(&self, position: Position, progress: &Progress, batch: &mut Batch) {
@@ -122,6 +144,7 @@ impl Journal {
     }
 
     pub fn remove(self: &Arc<Self>, position: Position, batch: &mut Batch) {
+        self.forget_size(position);
         batch.delete(self.entry_key(position));
         batch.delete(keys::progress(&self.rule, position.number));
         batch.delete(keys::outcome(&self.rule, position.number));

@@ -156,14 +156,19 @@ impl Queue {
 
     /// Returns whether the key's newest entry is a resync that has not been attempted yet.
     pub fn has_waiting_resync(&self, key_hash: u64) -> bool {
-        let mut newest_first = self.entries_of(key_hash).rev();
-        if newest_first.next().is_none_or(|newest| newest.class != Class::Resync) {
-            return false;
-        }
-        let is_behind_another = newest_first.next().is_some();
-        let state = self.keys.get(&key_hash);
-        is_behind_another
-            || matches!(state, Some(KeyState::Ready { priority: Priority::Bulk, .. } | KeyState::Debouncing { .. }))
+        self.entries_of(key_hash)
+            .next_back()
+            .is_some_and(|newest| newest.class == Class::Resync && self.is_waiting(newest))
+    }
+
+    /// Returns whether the entry is in the queue, and has not been attempted yet.
+    pub fn is_waiting(&self, position: Position) -> bool {
+        let is_behind_another = self.entries_of(position.key_hash).next() != Some(position);
+        let is_untried = matches!(
+            self.keys.get(&position.key_hash),
+            Some(KeyState::Ready { priority: Priority::Bulk, .. } | KeyState::Debouncing { .. })
+        );
+        self.entries.contains(&position) && (is_behind_another || is_untried)
     }
 
     pub fn push(&mut self, position: Position, now: Millis) {

@@ -106,6 +106,10 @@ impl Sources {
         sink: &Arc<dyn EventSink>,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
+        // A source that does not fit waits as if its kind were unresolved, and `keep_resolved` reports why.
+        stored
+            .resource
+            .take_if(|resource| registry.check_room_for(&InformerSpec::for_watch(&stored.watch, resource)).is_err());
         if let Some(old) = registry.sources.get(&id) {
             stored.handover = self.hand_over(&id, old, &stored, batch)?;
         }

@@ -46,6 +46,7 @@ pub fn begin(
     let prefix = keys::handover(&id.rule, &handover.id);
     let mut has_baseline = false;
     let mut keeps_pace = true;
+    let mut oldest_unreported = u64::MAX;
     for informer in &source.informers {
         let state = informer.state.lock();
         let Some(subscription) = state.subscriptions.get(id).filter(|subscription| subscription.has_baseline()) else {
@@ -63,10 +64,15 @@ pub fn begin(
             continue;
         }
         store.for_each_record(&state.stored.objects_prefix(), true, |key, json| {
-            let object = store.decoded(key, Object::decode(json.clone()))?;
-            if subscription.has_reported(&object) {
+            let current = Arc::new(store.decoded(key, Object::decode(json))?);
+            let deferred = subscription.known(key)?;
+            let Some(object) = deferred.as_ref().map_or(Some(&current), |known| known.object()) else {
+                oldest_unreported = oldest_unreported.min(current.resource_version_number());
+                return Ok(());
+            };
+            if subscription.has_reported(object) {
                 handover.max_resource_version = handover.max_resource_version.max(object.resource_version_number());
-                store.write(|batch| batch.put(format!("{prefix}{key}"), json));
+                store.write(|batch| batch.put(format!("{prefix}{key}"), object.to_bytes()));
                 // No other task may run until the copy is whole, and it must not all be in memory at once.
                 keeps_pace = keeps_pace && store.block_until_flushed();
             }
@@ -76,6 +82,7 @@ pub fn begin(
     if !has_baseline {
         return Ok(None);
     }
+    handover.max_resource_version = handover.max_resource_version.min(oldest_unreported.saturating_sub(1));
     batch.delete(keys::trash(&prefix));
     Ok(Some(handover))
 }

@@ -21,6 +21,8 @@ use crate::util::{clock, digest};
 
 /// How many objects are handled before the task yields to others.
 pub const CHUNK_OBJECTS: usize = 64;
+/// How often a subscription that has more for its rule looks whether the rule takes it.
+const ROOM_POLL_MILLIS: Millis = 100;
 
 /// One list-and-watch, shared by every source and read cache with the same [`InformerSpec`].
 pub struct Informer {
@@ -59,9 +61,23 @@ pub enum NextWork {
     None,
 }
 
+impl State {
+    /// The rules that use the informer. One of Namespaces for a `namespaceSelector` may have none.
+    pub fn rules(&self) -> impl Iterator<Item = &Arc<str>> {
+        self.subscriptions.keys().map(|id| &id.rule).chain(self.readers.keys())
+    }
+}
+
 impl StoredInformer {
     fn new(salt: String) -> Self {
-        Self { generation: digest::nonce(), binding_epoch: None, cursor: None, max_resource_version: 0, salt }
+        Self {
+            generation: digest::nonce(),
+            binding_epoch: None,
+            cursor: None,
+            max_resource_version: 0,
+            salt,
+            was_bypassed: false,
+        }
     }
 
     /// Returns the prefix of the store keys of the informer's objects.
@@ -122,7 +138,7 @@ impl Informer {
         self.context.store.write(|batch| self.save(&state.stored, batch));
     }
 
-    fn save(&self, stored: &StoredInformer, batch: &mut Batch) {
+    pub fn save(&self, stored: &StoredInformer, batch: &mut Batch) {
         batch.put_json(keys::informer(&self.id), stored);
     }
 
@@ -180,8 +196,12 @@ impl Informer {
         } else {
             batch.delete(store_key);
         }
-        for subscription in state.subscriptions.values() {
+        for subscription in state.subscriptions.values_mut() {
+            let was_deferring = subscription.is_deferring();
             subscription.on_change(change, &state.stored.salt, &mut batch);
+            if subscription.is_deferring() && !was_deferring {
+                self.context.notify_changed();
+            }
         }
         for reader in state.readers.values() {
             reader.clone().on_cache_change(&self.id, change, &mut batch);
@@ -252,9 +272,26 @@ impl Informer {
     pub fn log_warnings(&self, warnings: &[String]) {
         let state = self.state.lock();
         for warning in warnings {
-            for rule in state.subscriptions.keys().map(|id| &id.rule).chain(state.readers.keys()) {
+            for rule in state.rules() {
                 self.context.cluster.log_warning(rule, warning);
             }
+        }
+    }
+
+    /// Runs `list` once it is the informer's turn.
+    pub async fn in_turn<T>(&self, list: impl Future<Output = T>) -> T {
+        let rule = self.state.lock().rules().next().cloned().unwrap_or_default();
+        self.context.lists.run(rule, || self.state.lock().last_contact, list).await
+    }
+
+    /// After a complete list, runs the triggers again that could not wait for it.
+    pub fn requeue_bypassers(&self) {
+        let mut state = self.state.lock();
+        if std::mem::take(&mut state.stored.was_bypassed) {
+            self.context.store.write(|batch| {
+                state.readers.values().for_each(|reader| reader.clone().on_cache_invalid(&self.id, batch));
+                self.save(&state.stored, batch);
+            });
         }
     }
 
@@ -281,7 +318,7 @@ impl Informer {
         let state = self.state.lock();
         if !state.kind_missing {
             for reader in state.readers.values() {
-                self.context.store.write(|batch| reader.clone().on_cache_retired(&self.id, batch));
+                self.context.store.write(|batch| reader.clone().on_cache_invalid(&self.id, batch));
             }
         }
         drop(state);
@@ -318,7 +355,7 @@ impl Informer {
     pub async fn run_sweeps(self: Arc<Self>) -> Result<(), StoreError> {
         let mut changes = self.context.changes.subscribe();
         loop {
-            self.context.store.wait_for_capacity().await;
+            self.context.store.wait_for_flush().await;
             changes.mark_unchanged();
             match self.advance_subscriptions()? {
                 NextWork::At(due) if due > clock::now() => {
@@ -341,6 +378,10 @@ impl Informer {
         if stored.binding_epoch.as_deref() != Some(&*self.context.binding.epoch.get()) {
             return Ok(NextWork::None);
         }
+        let mut has_reported = false;
+        for subscription in subscriptions.values_mut() {
+            has_reported |= subscription.report_deferred(stored)?;
+        }
         if *synced {
             for subscription in subscriptions.values_mut() {
                 subscription.start_due_work(stored);
@@ -348,7 +389,7 @@ impl Informer {
         }
 
         // The subscription that has swept the least goes next, so that a long sweep does not starve the others.
-        let sweeping = subscriptions.values_mut().filter(|subscription| subscription.sweep().is_some());
+        let sweeping = subscriptions.values_mut().filter(|subscription| subscription.can_sweep());
         if let Some(subscription) = sweeping.min_by_key(|subscription| subscription.chunks_swept)
             && let Some(sweep) = subscription.sweep()
         {
@@ -366,6 +407,10 @@ impl Informer {
         }
 
         match subscriptions.values().filter_map(Subscription::next_due).min() {
+            _ if has_reported => Ok(NextWork::Now),
+            _ if subscriptions.values().any(Subscription::waits_for_room) => {
+                Ok(NextWork::At(clock::now() + ROOM_POLL_MILLIS))
+            }
             Some(due) if *synced => Ok(NextWork::At(due)),
             _ => Ok(NextWork::None),
         }

@@ -8,8 +8,8 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Change;
 use super::informer::{CHUNK_OBJECTS, Informer, object_key, object_key_of};
+use super::{Change, pause};
 use crate::k8s::{ApiError, UnreadableObject, WatchEvent};
 use crate::model::object::Object;
 use crate::store::StoreError;
@@ -46,6 +46,8 @@ enum ListWatchError {
     EmptyWatch,
     #[error("etcd has been restored")]
     Restored,
+    #[error("the store takes nothing new")]
+    Paused,
 }
 
 /// Runs the informer until the store fails.
@@ -61,10 +63,12 @@ enum ListWatchError {
 /// |                                | an error, here or in any other step
 /// +---------- back off <-----------+   404, 410 or stalled watches: drop the cursor
 ///                                      etcd restored: the same, and allow older versions
+///                                      the store is full: wait for room
 /// ```
 pub async fn run(informer: Arc<Informer>) -> Result<(), StoreError> {
     let mut list_watch = ListWatch { informer, failures: 0, stalled_watches: 0 };
     loop {
+        pause::wait_for_room(&list_watch.informer).await?;
         let Err(error) = list_watch.connect().await;
         let delay = list_watch.recover(error)?;
         tokio::time::sleep(delay).await;
@@ -88,11 +92,11 @@ enum WatchEnd {
 
 /// The keys of the objects in a list, as digests to save memory.
 #[derive(Default)]
-struct ListedKeys(HashSet<u128>);
+pub struct ListedKeys(HashSet<u128>);
 
 impl ListedKeys {
     /// Returns whether the key is new.
-    fn insert(&mut self, object_key: &str) -> bool {
+    pub fn insert(&mut self, object_key: &str) -> bool {
         self.0.insert(digest::number(&[object_key]))
     }
 
@@ -103,6 +107,17 @@ impl ListedKeys {
 
 impl ListWatch {
     async fn connect(&mut self) -> Result<Infallible, ListWatchError> {
+        let mut latest = self.informer.in_turn(self.prepare()).await?;
+        loop {
+            // Silence can mean a restore: a watch from a resource version in the future gets not even bookmarks.
+            if self.watch(latest).await? == WatchEnd::Silent {
+                latest = self.check_latest_resource_version().await?;
+            }
+        }
+    }
+
+    /// Gets a cursor that is safe to watch from. Returns the server's latest resource version.
+    async fn prepare(&self) -> Result<u64, ListWatchError> {
         let epoch = self.informer.context.binding.verify().await?;
         let stored_epoch = self.informer.stored().binding_epoch;
         if stored_epoch.as_ref() != Some(&epoch) {
@@ -111,16 +126,15 @@ impl ListWatch {
             }
             self.informer.update(|stored| stored.binding_epoch = Some(epoch));
         }
-        let mut latest = match self.informer.stored().cursor {
-            Some(_) => self.check_latest_resource_version().await?,
-            None => self.relist().await?,
-        };
-        loop {
-            // Silence can mean a restore: a watch from a resource version in the future gets not even bookmarks.
-            if self.watch(latest).await? == WatchEnd::Silent {
-                latest = self.check_latest_resource_version().await?;
-            }
+        match self.informer.stored().cursor {
+            Some(_) => self.check_latest_resource_version().await,
+            None => self.relist().await,
         }
+    }
+
+    /// Waits for the disk to catch up. Fails if the store is full or failing, which may last.
+    async fn keep_pace(&self) -> Result<(), ListWatchError> {
+        if self.informer.context.store.wait_unless_paused().await { Ok(()) } else { Err(ListWatchError::Paused) }
     }
 
     /// Prepares the informer for the next connection, and reports the error. Returns how long to wait.
@@ -140,6 +154,7 @@ impl ListWatch {
                 return Ok(retry_delay(self.failures, Some(&error)));
             }
             ListWatchError::Restored => self.rewind(),
+            ListWatchError::Paused => self.failures = 0,
             ListWatchError::EmptyWatch => {
                 if self.failures > MAX_UNREPORTED_FAILURES {
                     self.informer.set_failing(error.to_string());
@@ -227,7 +242,7 @@ impl ListWatch {
             }
             let mut items = page.items.into_iter();
             while items.len() > 0 {
-                context.store.wait_for_capacity().await;
+                self.keep_pace().await?;
                 for item in items.by_ref().take(CHUNK_OBJECTS) {
                     match item {
                         Ok(object) => {
@@ -255,11 +270,12 @@ impl ListWatch {
         }
 
         if !store_was_empty {
-            self.record_unlisted(&prefix, &listed).await?;
+            record_unlisted(&self.informer, &listed).await?;
         }
         let latest = self.move_cursor(resource_version.unwrap_or_default());
         // Subscriptions join at the list's own resource version, before the watch can bring anything newer.
         self.informer.set_synced();
+        self.informer.requeue_bypassers();
         self.informer.advance_subscriptions()?;
         if listed.0.len() >= LARGE_LIST_OBJECTS {
             memory::release_soon();
@@ -274,27 +290,6 @@ impl ListWatch {
             return self.informer.state.lock().checksums.insert(&object);
         }
         self.informer.record(&Change::listed(old, Arc::new(object)));
-    }
-
-    /// After a complete list, records each stored object that was not in it as absent.
-    async fn record_unlisted(&self, prefix: &str, listed: &ListedKeys) -> Result<(), StoreError> {
-        let store = &self.informer.context.store;
-        let mut after = String::new();
-        loop {
-            store.wait_for_capacity().await;
-            let page = store.page(prefix, &after, CHUNK_OBJECTS * 4, false)?;
-            let Some((last, _)) = page.last() else { return Ok(()) };
-            after.clone_from(last);
-            for (store_key, _) in &page {
-                let key = &store_key[prefix.len()..];
-                if !listed.contains(key)
-                    && let Some(object) = self.informer.get(key)?
-                {
-                    self.informer.record(&Change::unlisted(object));
-                }
-            }
-            tokio::task::yield_now().await;
-        }
     }
 
     /// Reads one watch connection to its end. The informer is synced once it reaches the resource version `latest`,
@@ -313,7 +308,7 @@ impl ListWatch {
             informer.set_ready();
         }
         loop {
-            context.store.wait_for_capacity().await;
+            self.keep_pace().await?;
             let event = if is_replaying {
                 let Ok(event) = tokio::time::timeout(REPLAY_IDLE_TIMEOUT, stream.next_event()).await else {
                     is_replaying = false;
@@ -393,6 +388,32 @@ impl ListWatch {
         let kind = &self.informer.spec.selection.resource.kind;
         let object = format!("{kind} {}", text::clip(key.trim_start_matches('/'), 400));
         tracing::error!(%object, "skipping an object that cannot be read: {unreadable}");
+    }
+}
+
+/// After a complete list, records each stored object that was not in it as absent.
+pub async fn record_unlisted(informer: &Informer, listed: &ListedKeys) -> Result<(), StoreError> {
+    let store = &informer.context.store;
+    let prefix = informer.stored().objects_prefix();
+    let mut after = String::new();
+    loop {
+        let page = store.page(&prefix, &after, CHUNK_OBJECTS * 4, false)?;
+        let Some((last, _)) = page.last() else { return Ok(()) };
+        after.clone_from(last);
+        for (store_key, _) in &page {
+            let key = &store_key[prefix.len()..];
+            if !listed.contains(key)
+                && let Some(object) = informer.get(key)?
+            {
+                // A watch from the cursor would report the deletion again.
+                if informer.stored().cursor.is_some() {
+                    informer.update(|stored| stored.cursor = None);
+                }
+                informer.record(&Change::unlisted(object));
+                store.wait_for_flush().await;
+            }
+        }
+        tokio::task::yield_now().await;
     }
 }
 

@@ -27,9 +27,11 @@ mod classify;
 mod configure;
 mod handover;
 mod informer;
+mod list_queue;
 mod list_watch;
 mod missed_runs;
 mod origin;
+mod pause;
 mod read_cache;
 mod registry;
 mod rename;
@@ -49,9 +51,10 @@ pub use self::binding::{ClusterBinding, Epoch};
 pub use self::change::Change;
 pub use self::classify::{Transition, classify};
 pub use self::informer::delete_informer;
+use self::list_queue::ListQueue;
 pub use self::origin::{OriginError, was_saved_in};
 pub use self::read_cache::ReadCache;
-pub use self::registry::Sources;
+pub use self::registry::{Loading, Sources};
 pub use self::schedule::{event_without_object, run_schedule};
 pub use self::spec::InformerSpec;
 pub use self::stored::selection_digest;
@@ -61,6 +64,8 @@ use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::object::Redactor;
 use crate::store::{Batch, BufferedStore};
+
+pub const PAST_SHARE: &str = "the rule's pending events and dead letters have filled its share of the store, so it gets only each object's net change; fix what it fails on, drop its dead letters, or raise --state-limit";
 
 /// An event as its source passes it to an [`EventSink`].
 #[derive(Clone, Debug)]
@@ -112,12 +117,22 @@ pub trait EventSink: Send + Sync {
     /// Called for every change in one of the rule's read caches.
     fn on_cache_change(self: Arc<Self>, _cache_id: &str, _change: &Change, _batch: &mut Batch) {}
 
-    /// Called when the cluster stops serving the version of a kind that one of the rule's read caches has.
-    fn on_cache_retired(self: Arc<Self>, _cache_id: &str, _batch: &mut Batch) {}
+    /// Called when one of the rule's read caches may have missed changes, or the cluster stops serving its kind's version.
+    fn on_cache_invalid(self: Arc<Self>, _cache_id: &str, _batch: &mut Batch) {}
 
     /// Whether the key of an event that was enqueued still has anything to deliver.
     fn is_pending(&self, _event: &Event) -> bool {
         false
+    }
+
+    /// Past its share of the store, a rule gets only each object's net change.
+    fn is_within_share(&self) -> bool {
+        true
+    }
+
+    /// Whether to give the rule events that can wait: net changes, sweeps and schedules.
+    fn takes_more(&self) -> bool {
+        true
     }
 
     /// Whether the rule still needs the changes of a read cache, which keeps an idle cache running.
@@ -141,6 +156,7 @@ struct Context {
     store: Arc<BufferedStore>,
     redactor: Redactor,
     binding: Arc<ClusterBinding>,
+    lists: ListQueue,
     /// Signals a change to the registry, an informer's health, a subscription or a set of namespaces.
     changes: watch::Sender<()>,
 }

@@ -7,6 +7,7 @@ use super::informer::{CHUNK_OBJECTS, Informer, object_key};
 use super::registry::{Registry, Sources};
 use super::{EventSink, Health, InformerSpec};
 use crate::model::failure::Failure;
+use crate::model::kinds::Resource;
 use crate::model::object::Object;
 use crate::store::{Batch, StoreError, keys};
 
@@ -44,6 +45,9 @@ fn store_key(rule: &str, informer_id: &str) -> String {
 
 impl Sources {
     /// Returns the rule's read cache for `spec`, once its list has completed. `sink` receives the cache's changes.
+    ///
+    /// While the store is full the list has to wait for deliveries, so they must not wait for it. The cache is then
+    /// returned at once, and is not fresh.
     pub async fn read_cache(
         &self,
         rule: &Arc<str>,
@@ -52,6 +56,7 @@ impl Sources {
     ) -> Result<ReadCache, Failure> {
         let id = CacheId { rule: rule.clone(), informer_id: spec.id() };
         if !self.registry.lock().read_caches.contains_key(&id) {
+            self.registry.lock().check_room_for(std::slice::from_ref(&spec)).map_err(Failure::unavailable)?;
             self.edit(|registry, batch| self.add_read_cache(registry, rule, spec, sink, batch))?;
         }
         let informer = match self.registry.lock().read_caches.get_mut(&id) {
@@ -64,8 +69,15 @@ impl Sources {
         let mut changes = self.context.changes.subscribe();
         loop {
             {
-                let state = informer.state.lock();
+                let mut state = informer.state.lock();
                 if state.stored.cursor.is_some() {
+                    return Ok(ReadCache(informer.clone()));
+                }
+                if self.context.store.is_paused() {
+                    if !state.stored.was_bypassed {
+                        state.stored.was_bypassed = true;
+                        self.context.store.write(|batch| informer.save(&state.stored, batch));
+                    }
                     return Ok(ReadCache(informer.clone()));
                 }
                 if let Health::Waiting(message) = &state.health {
@@ -140,7 +152,7 @@ impl Sources {
     /// `resource_version` is `None` after a deletion.
     pub fn expect_write(
         &self,
-        kind: &str,
+        resource: &Resource,
         namespace: &str,
         name: &str,
         resource_version: Option<&str>,
@@ -149,7 +161,7 @@ impl Sources {
         let written = resource_version.and_then(|version| version.parse().ok()).unwrap_or(0);
         for informer in self.registry.lock().informers() {
             let selection = &informer.spec.selection;
-            if selection.resource.kind != kind
+            if !selection.resource.same_kind(resource)
                 || selection.has_selectors()
                 || selection.namespace.as_ref().is_some_and(|selected| selected != namespace)
             {
@@ -178,6 +190,7 @@ impl ReadCache {
     pub fn is_fresh(&self) -> bool {
         let state = self.0.state.lock();
         state.synced
+            && !self.0.context.store.is_paused()
             && state.stored.max_resource_version >= state.written_resource_version
             && state.expected_deletions.values().all(|deleted_at| deleted_at.elapsed() > EXPECTED_DELETION_TTL)
     }
@@ -186,26 +199,18 @@ impl ReadCache {
         Ok(self.0.get(&object_key(namespace.unwrap_or_default(), name))?.map(Arc::unwrap_or_clone))
     }
 
-    /// Calls `visit` with each object in `namespace`, or in all namespaces.
-    pub async fn each(
-        &self,
-        namespace: Option<&str>,
-        mut visit: impl FnMut(Object) -> Result<(), Failure>,
-    ) -> Result<(), Failure> {
+    /// Returns the next objects in `namespace`, or in all namespaces, and moves `after` past them. It starts empty.
+    pub fn page(&self, namespace: Option<&str>, after: &mut String) -> Result<Vec<Object>, StoreError> {
         let store = &self.0.context.store;
         let mut prefix = self.0.stored().objects_prefix();
         if let Some(namespace) = namespace {
             prefix += &object_key(namespace, "");
         }
-        let mut after = String::new();
-        loop {
-            let page = store.page(&prefix, &after, CHUNK_OBJECTS, true)?;
-            let Some((last, _)) = page.last() else { return Ok(()) };
-            after.clone_from(last);
-            for (key, bytes) in page {
-                visit(store.decoded(&key, Object::decode(bytes))?)?;
-            }
-            tokio::task::yield_now().await;
+        let mut objects = Vec::new();
+        for (key, bytes) in store.page(&prefix, after, CHUNK_OBJECTS, true)? {
+            objects.push(store.decoded(&key, Object::decode(bytes))?);
+            *after = key;
         }
+        Ok(objects)
     }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::informer::Informer;
+use super::list_queue::ListQueue;
 use super::missed_runs::MissedRuns;
 use super::read_cache::{CacheHandle, CacheId};
 use super::stored::StoredSource;
@@ -15,6 +18,7 @@ use super::{ClusterBinding, Context, EventSink, InformerSpec, list_watch};
 use crate::k8s::Cluster;
 use crate::model::object::Redactor;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
+use crate::util::open_files;
 
 /// The watch sources and read caches of all rules.
 ///
@@ -24,8 +28,15 @@ pub struct Sources {
     pub(super) context: Arc<Context>,
     pub(super) registry: Mutex<Registry>,
     pub(super) missed_runs: MissedRuns,
-    started: watch::Sender<bool>,
+    /// `None` until every rule has been restored.
+    loading: watch::Sender<Option<Loading>>,
 }
+
+/// The rules whose first versions are being compiled, each with whether it has a schedule.
+pub type Loading = HashMap<Arc<str>, bool>;
+
+/// The informers of all shards, each of which has a connection.
+static INFORMERS: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Default)]
 pub(super) struct Registry {
@@ -58,6 +69,12 @@ struct RunningInformer {
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
+impl Drop for RunningInformer {
+    fn drop(&mut self) {
+        INFORMERS.fetch_sub(1, Relaxed);
+    }
+}
+
 impl SourceId {
     pub fn store_key(&self) -> String {
         keys::source(&self.rule, &self.name)
@@ -79,6 +96,19 @@ impl Registry {
         self.informers.values().map(|running| &running.informer)
     }
 
+    /// Fails if the limit on open files cannot hold the informers among these that do not run yet.
+    pub fn check_room_for(&self, specs: &[InformerSpec]) -> Result<(), String> {
+        let needed = specs.iter().filter(|spec| !self.informers.contains_key(&spec.id())).count();
+        let left = open_files::max_watches().saturating_sub(INFORMERS.load(Relaxed));
+        if needed <= left {
+            return Ok(());
+        }
+        Err(format!(
+            "it needs {needed} more watches, and the limit of {} open files has room for {left}; raise the hard limit (ulimit -Hn), or watch namespaces by a wildcard or a `namespaceSelector`",
+            open_files::raise_limit()
+        ))
+    }
+
     fn remove_unused_informers(&mut self, batch: &mut Batch) {
         let of_sources = self.sources.values().flat_map(WatchSource::all_informers);
         let of_caches = self.read_caches.values().map(|cache| &cache.informer);
@@ -96,25 +126,39 @@ impl Sources {
         redactor: Redactor,
         binding: Arc<ClusterBinding>,
     ) -> Arc<Self> {
-        let context = Arc::new(Context { cluster, store, redactor, binding, changes: watch::Sender::default() });
+        let context = Arc::new(Context {
+            cluster,
+            store,
+            redactor,
+            binding,
+            lists: ListQueue::default(),
+            changes: watch::Sender::default(),
+        });
         Arc::new(Self {
             context,
             registry: Mutex::default(),
             missed_runs: MissedRuns::default(),
-            started: watch::Sender::new(false),
+            loading: watch::Sender::default(),
         })
     }
 
     /// Lets informers connect. Call this after every rule has been restored, or a shared cursor could move past
     /// changes that a rule has not received.
-    pub fn start(&self) {
-        self.started.send_replace(true);
+    ///
+    /// An informer that only `loading` rules use goes on waiting, since their first versions may not want what the
+    /// saved watches did. Later calls can only take rules out of `loading`.
+    pub fn start(&self, mut loading: Loading) {
+        self.loading.send_if_modified(|before| {
+            loading.retain(|rule, _| before.as_ref().is_none_or(|before| before.contains_key(rule)));
+            before.replace(loading) != *before
+        });
     }
 
-    /// Waits until the first versions of the rules have loaded.
-    pub(super) async fn started(&self) {
+    /// Waits until the first versions of the rules with schedules have loaded.
+    pub(super) async fn schedules_loaded(&self) {
+        let has_no_schedule = |loading: &Loading| !loading.values().any(|has_schedule| *has_schedule);
         // The sender is in `self`, so the channel cannot close.
-        let _ = self.started.subscribe().wait_for(|started| *started).await;
+        let _ = self.loading.subscribe().wait_for(|loading| loading.as_ref().is_some_and(has_no_schedule)).await;
     }
 
     /// Stops every source and informer, and leaves their records in the store.
@@ -148,23 +192,34 @@ impl Sources {
         let informer = Informer::open(self.context.clone(), spec)?;
         // These are separate tasks so that a watch event wakes only the first.
         let tasks = [
-            self.spawn_once_started(list_watch::run(informer.clone())),
-            self.spawn_once_started(informer.clone().run_sweeps()),
+            self.spawn_once_started(&informer, list_watch::run(informer.clone())),
+            self.spawn_once_started(&informer, informer.clone().run_sweeps()),
         ];
+        INFORMERS.fetch_add(1, Relaxed);
         registry.informers.insert(informer.id.clone(), RunningInformer { informer: informer.clone(), _tasks: tasks });
         Ok(informer)
     }
 
     fn spawn_once_started(
         &self,
+        informer: &Arc<Informer>,
         work: impl Future<Output = Result<(), StoreError>> + Send + 'static,
     ) -> AbortOnDropHandle<()> {
-        let mut started = self.started.subscribe();
+        let (mut loading, mut changes) = (self.loading.subscribe(), self.context.changes.subscribe());
+        let informer = informer.clone();
+        let is_wanted = move |loading: &Loading| {
+            let state = informer.state.lock();
+            state.rules().next().is_none() || state.rules().any(|rule| !loading.contains_key(rule))
+        };
         AbortOnDropHandle::new(tokio::spawn(async move {
-            if started.wait_for(|started| *started).await.is_ok() {
-                // The work ends only if the store fails, and the store's error stops the host.
-                let _ = work.await;
+            while !loading.borrow_and_update().as_ref().is_some_and(&is_wanted) {
+                tokio::select! {
+                    Ok(()) = loading.changed() => {}
+                    _ = changes.changed() => {}
+                }
             }
+            // The work ends only if the store fails, and the store's error stops the host.
+            let _ = work.await;
         }))
     }
 }

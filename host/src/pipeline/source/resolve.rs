@@ -1,11 +1,12 @@
 //! Resolves each source's kind through discovery, and waits for a CRD that is not installed.
 
 use std::sync::Arc;
+use std::time::Instant;
 
-use super::Context;
 use super::list_watch::retry_delay;
 use super::registry::{Registry, SourceId, Sources};
 use super::stored::StoredSource;
+use super::{Context, InformerSpec};
 use crate::k8s::KindError;
 use crate::model::kinds::Resource;
 use crate::store::{Batch, StoreError};
@@ -13,7 +14,7 @@ use crate::store::{Batch, StoreError};
 impl Sources {
     /// Resolves a source's kind at the start, and again whenever the cluster stops serving it.
     pub(super) async fn keep_resolved(self: Arc<Self>, id: SourceId) {
-        let Context { cluster, binding, changes, .. } = &*self.context;
+        let Context { cluster, binding, changes, lists, .. } = &*self.context;
         let mut changes = changes.subscribe();
         let mut failures = 0;
         loop {
@@ -26,10 +27,12 @@ impl Sources {
             if let Some(resource) = &source.resource {
                 cluster.forget(&resource.api_version);
             }
-            let resolved = match binding.verify().await {
-                Ok(_) => cluster.resolve(source.watch.api_version(), &source.watch.kind).await,
-                Err(error) => Err(error.into()),
+            let resolve = async {
+                binding.verify().await?;
+                cluster.resolve(source.watch.api_version(), &source.watch.kind).await
             };
+            let queued_at = Instant::now();
+            let resolved = lists.run(id.rule.clone(), || queued_at, resolve).await;
             failures += 1;
             let delay = match &resolved {
                 Err(KindError::Api(error)) => retry_delay(failures, Some(error)),
@@ -60,16 +63,25 @@ impl Sources {
         resolved: Result<Arc<Resource>, KindError>,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
+        let room = match (registry.sources.get(id), &resolved) {
+            (Some(source), Ok(resource)) => {
+                registry.check_room_for(&InformerSpec::for_watch(&source.stored.watch, resource))
+            }
+            _ => Ok(()),
+        };
         let Some(source) = registry.sources.get_mut(id) else { return Ok(()) };
-        let rule = &id.rule;
-        match resolved {
-            Ok(resource) if source.stored.resource.as_ref() == Some(&resource) => source.resolve_error = None,
-            Ok(resource) => {
+        let message = match (resolved, room) {
+            (Ok(_), Err(message)) => message,
+            (Ok(resource), _) if source.stored.resource.as_ref() == Some(&resource) => {
+                source.resolve_error = None;
+                return Ok(());
+            }
+            (Ok(resource), _) => {
                 let stored = StoredSource { resource: Some(resource), ..source.stored.clone() };
                 let sink = source.sink.clone();
-                self.install(registry, id.clone(), stored, &sink, batch)?;
+                return self.install(registry, id.clone(), stored, &sink, batch);
             }
-            Err(error) => {
+            (Err(error), _) => {
                 let stored = &mut source.stored;
                 if matches!(error, KindError::Missing { .. }) && stored.resource.is_none() && !stored.awaits_crd {
                     stored.awaits_crd = true;
@@ -77,13 +89,13 @@ impl Sources {
                     let store = self.context.store.clone();
                     batch.on_staged(move || store.flush_now());
                 }
-                let message = error.to_string();
-                if source.resolve_error.as_ref() != Some(&message) {
-                    tracing::warn!(%rule, "waiting: {message}");
-                }
-                source.resolve_error = Some(message);
+                error.to_string()
             }
+        };
+        if source.resolve_error.as_ref() != Some(&message) {
+            tracing::warn!(rule = %id.rule, "waiting: {message}");
         }
+        source.resolve_error = Some(message);
         Ok(())
     }
 }

@@ -25,6 +25,7 @@ const MAX_LATENESS: SignedDuration = SignedDuration::from_mins(1);
 const MAX_START_WAIT: Duration = Duration::from_secs(30);
 /// How long a missed run that is not delivered holds up later ones.
 const MAX_TURN: Duration = Duration::from_secs(10);
+const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const DELIVERY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Builds an event of a schedule, webhook or startup source. `occurrence` makes its id differ from the source's others.
@@ -42,7 +43,7 @@ pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, 
     SourceEvent { event, origin: None, pending_removal: None, is_bulk: false }
 }
 
-/// Enqueues an event for each run of a schedule. Of the runs missed while the rule was stopped, only the latest is
+/// Enqueues an event for each run of a schedule. Of the runs missed while the rule was stopped or past its share of the store, only the latest is
 /// made up for, and marked `recovered`.
 pub async fn run_schedule(
     rule: &Arc<str>,
@@ -52,7 +53,7 @@ pub async fn run_schedule(
     sources: &Sources,
 ) -> Result<(), StoreError> {
     let Context { store, binding, .. } = &*sources.context;
-    let started = Timestamp::now();
+    let mut started = Timestamp::now();
     let key = keys::rule_meta(rule, &format!("schedule/{}", source.name));
     let saved = store.get_json::<StoredSchedule>(&key)?.filter(|saved| saved.schedule == schedule.text);
     let mut done = saved.and_then(|saved| Timestamp::from_second(saved.done_until).ok()).unwrap_or_else(Timestamp::now);
@@ -70,9 +71,14 @@ pub async fn run_schedule(
             tokio::time::sleep(next.duration_since(now).unsigned_abs().min(CLOCK_POLL_INTERVAL)).await;
             continue;
         }
+        if !sink.takes_more() {
+            started = now;
+            tokio::time::sleep(ROOM_POLL_INTERVAL).await;
+            continue;
+        }
         let is_missed = next < started || now.duration_since(next) > MAX_LATENESS;
         if is_missed {
-            let ready = async { tokio::join!(sources.started(), binding.confirmed()) };
+            let ready = async { tokio::join!(sources.schedules_loaded(), binding.confirmed()) };
             let _ = tokio::time::timeout(MAX_START_WAIT, ready).await;
         }
         done = schedule.latest_by(Timestamp::now()).map_or(next, |latest| latest.max(next));

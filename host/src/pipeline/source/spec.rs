@@ -52,6 +52,11 @@ impl InformerSpec {
         Self { selection: Arc::new(selection), filter }
     }
 
+    /// Returns all the informers that a watch needs.
+    pub(super) fn for_watch(watch: &Watch, resource: &Arc<Resource>) -> Vec<Self> {
+        Self::for_objects(watch, resource).into_iter().chain(Self::for_namespaces(watch, resource)).collect()
+    }
+
     /// Returns the informers for a watch's objects. If the watch lists its namespaces without wildcards there is one
     /// for each, so that permissions in those namespaces are enough.
     pub(super) fn for_objects(watch: &Watch, resource: &Arc<Resource>) -> Vec<Self> {

@@ -37,6 +37,14 @@ impl Sources {
         }
     }
 
+    /// Whether the rule has net changes to come.
+    pub fn has_deferred_changes(&self, rule: &str) -> bool {
+        let is_deferring =
+            |id, informer: &Informer| informer.state.lock().subscriptions.get(id).is_some_and(|own| own.is_deferring());
+        let registry = self.registry.lock();
+        registry.sources_of(rule).any(|(id, source)| source.informers.iter().any(|informer| is_deferring(id, informer)))
+    }
+
     /// Whether a source is still receiving the changes that it missed, and this version of the rule only gives it
     /// other names or labels. A handover would show no more than the sum of those changes.
     pub fn is_behind(&self, rule: &Rule) -> bool {

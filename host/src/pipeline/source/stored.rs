@@ -167,6 +167,10 @@ pub struct StoredInformer {
     pub max_resource_version: u64,
     /// Goes into event ids. It is set once resource versions may have been used twice, to keep the ids distinct.
     pub salt: String,
+    /// A reader has gone to the server because the informer had no complete list. A change between that read and the
+    /// list would reach nobody.
+    #[serde(rename = "bypassed", default, skip_serializing_if = "std::ops::Not::not")]
+    pub was_bypassed: bool,
 }
 
 /// How far one source has got with one informer.
@@ -190,6 +194,9 @@ pub struct StoredSubscription {
     /// Set until the informer's objects have been compared with those that the source knew before.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub handover: Option<Handover>,
+    /// Set while changes are deferred. It names their records, under `keys::handover`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub deferred: Option<String>,
 }
 
 /// A pass over an informer's stored objects, in the order of their keys, that gives an event for each.

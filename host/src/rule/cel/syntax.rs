@@ -1,13 +1,32 @@
-//! Scans CEL source before it is parsed, to find where an expression ends and how deeply it nests.
+//! Parses CEL source, and finds where an expression ends in a template.
+
+use cel::common::ast::IdedExpr;
+use cel::parser::PrattParser;
 
 use super::compile_error;
 use crate::rule::RuleError;
+use crate::util::{panics, text};
 
-/// The parser recurses, so these keep it well within a thread's stack.
-const MAX_BRACKET_DEPTH: usize = 24;
+const MAX_SOURCE_BYTES: usize = 16 * 1024;
+/// The parser and its tree's destructor recurse, so these keep them well within a thread's stack.
+const MAX_BRACKET_DEPTH: usize = 40;
 const MAX_OPERATORS: usize = 1000;
 
-pub(super) fn check_nesting(source: &str) -> Result<(), RuleError> {
+pub(super) fn parse(source: &str) -> Result<IdedExpr, RuleError> {
+    const UNPARSABLE: &str = "it cannot be parsed";
+    if source.len() > MAX_SOURCE_BYTES {
+        return Err(compile_error(format!("a CEL expression may be {MAX_SOURCE_BYTES} bytes long at most")));
+    }
+    check_nesting(source)?;
+    let parser = PrattParser::new().enable_optional_syntax(true).enable_ident_escape_syntax(true);
+    let parsed = panics::contain(|| parser.parse(source)).map_err(|_| compile_error(UNPARSABLE))?;
+    parsed.map_err(|errors| match errors.errors.first() {
+        Some(first) => compile_error(format!("column {}: {}", first.pos.1, text::clip(&first.msg, 120))),
+        None => compile_error(UNPARSABLE),
+    })
+}
+
+fn check_nesting(source: &str) -> Result<(), RuleError> {
     let mut depth = 0usize;
     let mut operators = 0;
     for (_, c) in code_characters(source) {

@@ -6,7 +6,7 @@
 use serde_json::Value;
 
 use super::syntax::closing_brace;
-use super::{Expression, compile_error};
+use super::{Expression, Meter, compile_error};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::rule::RuleError;
@@ -74,21 +74,32 @@ impl Template {
         if let Self::Fixed(value) = self { value.as_str() } else { None }
     }
 
-    pub fn render(&self, event: &Event) -> Result<Value, Failure> {
-        match self {
-            Self::Fixed(value) => Ok(value.clone()),
-            Self::Whole(expression) => expression.value_for(event),
-            Self::Text(pieces) => pieces
-                .iter()
-                .map(|piece| match piece {
-                    Piece::Fixed(text) => Ok(text.clone()),
-                    Piece::Computed(expression) => expression.text_for(event),
-                })
-                .collect::<Result<String, _>>()
-                .map(Value::String),
-            Self::List(items) => items.iter().map(|item| item.render(event)).collect(),
-            Self::Map(fields) => fields.iter().map(|(key, value)| Ok((key, value.render(event)?))).collect(),
-        }
+    /// Returns `None` for an empty optional, which is left out of a list or a map.
+    pub fn render(&self, event: &Event, meter: &mut Meter) -> Result<Option<Value>, Failure> {
+        Ok(Some(match self {
+            Self::Fixed(value) => value.clone(),
+            Self::Whole(expression) => return expression.value_for(event, meter),
+            Self::Text(pieces) => {
+                let mut text = String::new();
+                for piece in pieces {
+                    match piece {
+                        Piece::Fixed(fixed) => text += fixed,
+                        Piece::Computed(expression) => text += &expression.text_for(event, meter)?,
+                    }
+                }
+                text.into()
+            }
+            Self::List(items) => {
+                items.iter().filter_map(|item| item.render(event, meter).transpose()).collect::<Result<_, _>>()?
+            }
+            Self::Map(fields) => {
+                let mut map = serde_json::Map::new();
+                for (key, value) in fields {
+                    map.extend(value.render(event, meter)?.map(|value| (key.clone(), value)));
+                }
+                map.into()
+            }
+        }))
     }
 }
 
@@ -136,7 +147,7 @@ mod tests {
     use crate::rule::cel::tests::event;
 
     fn render(value: Value) -> Value {
-        Template::compile(&value).unwrap().render(&event()).unwrap()
+        Template::compile(&value).unwrap().render(&event(), &mut Expression::meter_for_load()).unwrap().unwrap()
     }
 
     #[test]
@@ -151,6 +162,16 @@ mod tests {
     fn braces_quotes_and_escapes_are_told_apart() {
         assert_eq!(render(json!("${ {'a': '}'}.a }${\"\\\"}\"}é")), json!("}\"}é"));
         assert_eq!(render(json!({"$${k}": "$${event.id} $5"})), json!({"${k}": "${event.id} $5"}));
+    }
+
+    #[test]
+    fn an_optional_gives_its_value_and_an_empty_one_is_left_out() {
+        let [team, none] = ["${object.metadata.?labels.team}", "${object.metadata.?labels.none}"];
+        assert_eq!(render(json!({"a": team, "b": none, "c": [team, none]})), json!({"a": "a", "c": ["a"]}));
+        assert_eq!(render(json!("${ {'a': optional.of(1), 'b': optional.none()} }")), json!({"a": 1}));
+        assert_eq!(render(json!(format!("team {team}"))), json!("team a"));
+        let in_text = Template::compile(&json!(format!("team {none}"))).unwrap();
+        assert!(in_text.render(&event(), &mut Expression::meter_for_load()).unwrap_err().message.contains("orValue"));
     }
 
     #[test]

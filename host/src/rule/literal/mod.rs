@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::RuleError;
-use super::cel::{Expression, Template};
+use super::cel::{Expression, Meter, Template};
 use crate::model::contract::Action;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -57,8 +57,8 @@ impl Literal {
         })
     }
 
-    pub fn render(&self, event: &Event) -> Result<Action, Failure> {
-        let rendered = with_scalars_as_text(self.template.render(event)?);
+    pub fn render(&self, event: &Event, meter: &mut Meter) -> Result<Action, Failure> {
+        let rendered = with_scalars_as_text(self.template.render(event, meter)?.unwrap_or_default());
         Action::deserialize(rendered).map_err(|error| Failure::invalid(text::explain_json_error(&error)))
     }
 }
@@ -77,7 +77,7 @@ fn check_http(http: &Template, endpoints: &[&str]) -> Result<(), RuleError> {
         return Err(error);
     }
     if let Some(source) = http.field("successWhen").and_then(Template::fixed_text) {
-        Expression::on_response(source)?;
+        Expression::on_response(source, &mut Expression::meter_for_load())?;
     }
     Ok(())
 }
@@ -161,7 +161,11 @@ mod tests {
             json!({"log": {"level": "${'warn'}", "message": 42}}),
         ] {
             let literal = compile(&action).unwrap_or_else(|error| panic!("{action}: {error}"));
-            assert_eq!(literal.render(&event()).err().map(|failure| failure.message), None, "{action}");
+            assert_eq!(
+                literal.render(&event(), &mut Expression::meter_for_load()).err().map(|failure| failure.message),
+                None,
+                "{action}"
+            );
         }
     }
 

@@ -29,7 +29,7 @@ fn allowed_kind(entry: &Allow) -> KindName<'_> {
 
 fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
     rule.triggers.iter().flat_map(|trigger| match &trigger.kind {
-        TriggerKind::Actions(literals) => literals.as_slice(),
+        TriggerKind::Actions(literals) => &literals[..],
         TriggerKind::Plugin(_) => &[],
     })
 }

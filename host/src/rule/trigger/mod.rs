@@ -23,7 +23,7 @@ pub struct Trigger {
 }
 
 pub enum TriggerKind {
-    Actions(Vec<Literal>),
+    Actions(Arc<[Literal]>),
     Plugin(PluginUse),
 }
 

@@ -4,11 +4,11 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, bail};
-use serde::de::DeserializeOwned;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 
 use super::paths::{socket_path, state_root};
-use super::{Connection, Request, ResponseLine};
+use super::{BEFORE_ITEM, Connection, LastLine, Request};
 
 pub async fn send(mut connection: Connection, request: &Request) -> anyhow::Result<Response> {
     connection.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await.context("the host stopped")?;
@@ -21,14 +21,22 @@ pub struct Response(Lines<BufReader<Connection>>);
 impl Response {
     /// Returns the next item, or `None` at the end of a successful response.
     pub async fn next<T: DeserializeOwned>(&mut self) -> anyhow::Result<Option<T>> {
-        let line = self.0.next_line().await.ok().flatten();
+        let Some(item) = self.next_json().await? else { return Ok(None) };
+        serde_json::from_str(&item).map(Some).context("the host is another version of kreflex")
+    }
+
+    /// Like [`Self::next`], for an item that may be nested too deeply to parse.
+    pub async fn next_json(&mut self) -> anyhow::Result<Option<String>> {
+        let line = self.0.next_line().await.ok().flatten().unwrap_or_default();
+        if let Some(item) = line.strip_prefix(BEFORE_ITEM).and_then(|rest| rest.strip_suffix('}'))
+            && serde_json::from_str::<IgnoredAny>(item).is_ok()
+        {
+            return Ok(Some(item.to_owned()));
+        }
         // A line that does not parse was truncated when the host stopped.
-        match line.and_then(|line| serde_json::from_str(&line).ok()).context("the host stopped")? {
-            ResponseLine::Item(item) => {
-                serde_json::from_str(item.get()).map(Some).context("the host is another version of kreflex")
-            }
-            ResponseLine::Done => Ok(None),
-            ResponseLine::Error(message) => bail!(message),
+        match serde_json::from_str(&line).ok().context("the host stopped")? {
+            LastLine::Done => Ok(None),
+            LastLine::Error(message) => bail!(message),
         }
     }
 

@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
 use super::server::ResponseWriter;
 use crate::model::contract::EventType;
@@ -61,13 +60,6 @@ pub struct Summary {
     pub time: String,
 }
 
-#[derive(Serialize)]
-struct Details {
-    #[serde(flatten)]
-    summary: Summary,
-    event: Box<RawValue>,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
@@ -107,8 +99,9 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
         let mut batch = Batch::default();
         match (task, host.rule_runtime(&summary.rule)) {
             (Task::Show, _) => {
-                let event = RawValue::from_string(letter.entry.event.to_json("{}"))?;
-                writer.send_item(&Details { summary, event }).await?;
+                let fields = serde_json::to_string(&summary)?;
+                let event = letter.entry.event.to_json("{}");
+                writer.send_json(&format!(r#"{},"event":{event}}}"#, fields.trim_end_matches('}'))).await?;
                 continue;
             }
             (Task::List, _) | (Task::Retry, None) => {}
@@ -132,7 +125,14 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
 }
 
 fn load(store: &BufferedStore, key: &str) -> anyhow::Result<Option<DeadLetter>> {
-    Ok(store.get(key)?.map(|bytes| store.decoded(key, records::decode_dead_letter(&bytes))).transpose()?)
+    let undecodable = |record: &[u8]| {
+        DeadLetter::undecodable(
+            keys::rule_of(key).unwrap_or_default(),
+            key.rsplit('/').next().unwrap_or_default(),
+            record,
+        )
+    };
+    Ok(store.get(key)?.map(|record| records::decode_dead_letter(&record).unwrap_or_else(|| undecodable(&record))))
 }
 
 /// Returns the store keys of the chosen dead letters, oldest first, so that a retry keeps their order.

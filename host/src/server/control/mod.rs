@@ -11,7 +11,6 @@ mod server;
 mod tap;
 
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 use tokio::io::{AsyncRead, AsyncWrite};
 
 pub use self::client::{Response, connect, send};
@@ -41,11 +40,12 @@ pub enum Request {
     Tap(Vec<String>),
 }
 
-/// A response is any number of items, followed by `Done` or `Error`.
+/// A response is any number of lines of the form `{"item":JSON}`, and then a [`LastLine`].
+const BEFORE_ITEM: &str = r#"{"item":"#;
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
-enum ResponseLine {
-    Item(Box<RawValue>),
+enum LastLine {
     Done,
     Error(String),
 }

@@ -12,9 +12,10 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 
 use super::paths::socket_path;
-use super::{Connection, Request, ResponseLine, dead, tap};
+use super::{BEFORE_ITEM, Connection, LastLine, Request, dead, tap};
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::supervisor::Host;
+use crate::util::panics;
 
 const MAX_REQUEST_BYTES: u64 = 4 << 20;
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -79,7 +80,11 @@ pub struct ResponseWriter(BufReader<Connection>);
 
 impl ResponseWriter {
     pub async fn send_item(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
-        self.send(&ResponseLine::Item(serde_json::value::to_raw_value(item)?)).await
+        self.send_json(&serde_json::to_string(item)?).await
+    }
+
+    pub async fn send_json(&mut self, item: &str) -> anyhow::Result<()> {
+        self.send(&format!("{BEFORE_ITEM}{item}}}")).await
     }
 
     /// Returns once the client has disconnected.
@@ -87,9 +92,9 @@ impl ResponseWriter {
         let _ = self.0.read_u8().await;
     }
 
-    async fn send(&mut self, line: &ResponseLine) -> anyhow::Result<()> {
+    async fn send(&mut self, line: &str) -> anyhow::Result<()> {
         // Raw JSON may contain line breaks, but only as white space: inside strings they are escaped.
-        Ok(self.0.write_all((serde_json::to_string(line)?.replace('\n', " ") + "\n").as_bytes()).await?)
+        Ok(self.0.write_all((line.replace('\n', " ") + "\n").as_bytes()).await?)
     }
 }
 
@@ -100,12 +105,14 @@ pub async fn serve_connection(connection: Connection, handler: Arc<dyn ControlHa
     (&mut reader).take(MAX_REQUEST_BYTES).read_line(&mut request).await?;
     let mut writer = ResponseWriter(reader);
     let result = match serde_json::from_str(&request) {
-        Ok(request) => handler.handle(request, &mut writer).await,
+        Ok(request) => panics::contain_future(handler.handle(request, &mut writer))
+            .await
+            .unwrap_or_else(|panicked| Err(panicked.into())),
         Err(_) => Err(anyhow::anyhow!("the host does not know this request; use the same version of kreflex for both")),
     };
     let last_line = match result {
-        Ok(()) => ResponseLine::Done,
-        Err(error) => ResponseLine::Error(format!("{error:#}")),
+        Ok(()) => LastLine::Done,
+        Err(error) => LastLine::Error(format!("{error:#}")),
     };
-    writer.send(&last_line).await
+    writer.send(&serde_json::to_string(&last_line)?).await
 }

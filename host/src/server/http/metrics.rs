@@ -57,7 +57,7 @@ impl Collector for Scrape {
         rule_metrics.sort_by(|a, b| a.status.name.cmp(&b.status.name));
         rule_metrics.dedup_by(|a, b| a.status.name == b.status.name);
         let custom: Vec<_> = hosts.iter().map(|host| &host.services.metrics).collect();
-        let is_blocked = hosts.iter().any(|host| host.services.store.intake_error().is_some());
+        let is_blocked = hosts.iter().any(|host| host.services.store.is_paused());
         let runtimes: Vec<_> = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).collect();
         let mut page = Page(encoder);
         let version = vec![("version", env!("CARGO_PKG_VERSION").to_owned())];
@@ -106,6 +106,10 @@ impl Page<'_> {
             })
         });
         self.family("rule_state", "1 for the state that the rule is in, and 0 for the others.", states)?;
+        let past_share = rule_metrics.iter().map(|RuleMetrics { status, .. }| {
+            (labels(&status.name, &[]), ConstGauge::new(i64::from(status.is_past_share)))
+        });
+        self.family("store_share_exceeded", "1 while the rule gets only net changes, for lack of room.", past_share)?;
         let watch_silences = rule_metrics.iter().flat_map(|RuleMetrics { status, watch_silences, .. }| {
             watch_silences.iter().map(|(source, silence)| {
                 (labels(&status.name, &[("source", source)]), ConstGauge::new(silence.as_secs_f64()))
@@ -132,6 +136,9 @@ impl Page<'_> {
         })?;
         self.per_rule("queue_age_seconds", "Age of the oldest event in the queue, or 0.", runtimes, |runtime| {
             ConstGauge::new(runtime.journal.age().as_secs())
+        })?;
+        self.per_rule("store_bytes", "Size of the pending events and dead letters.", runtimes, |runtime| {
+            ConstGauge::new(runtime.journal.stored_bytes() as i64)
         })?;
         self.per_rule("dead_letters", "Dead letters that are stored.", runtimes, |runtime| {
             ConstGauge::new(runtime.journal.dead_letters())

@@ -1,5 +1,6 @@
 //! The host's HTTP listeners: the read-only routes, and webhooks.
 
+mod connections;
 mod metrics;
 mod monitored;
 mod routes;

@@ -12,7 +12,7 @@ use http::header::CONTENT_TYPE;
 use prometheus_client::encoding::prometheus_text;
 use tokio::net::TcpListener;
 
-use super::Monitored;
+use super::{Monitored, connections};
 
 /// Binds `address` and logs `announcement`. `:8080` means every interface, as in other Kubernetes tools.
 pub async fn listen(address: &str, announcement: &str) -> anyhow::Result<TcpListener> {
@@ -30,8 +30,7 @@ pub async fn serve(listener: TcpListener, process: Arc<dyn Monitored>) {
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .route("/status", get(status));
-    // `axum::serve` handles its own errors, and never returns.
-    let _ = axum::serve(listener, routes.with_state(process)).await;
+    connections::serve(listener, routes.with_state(process)).await;
 }
 
 async fn ready(State(process): State<Arc<dyn Monitored>>) -> impl IntoResponse {

@@ -1,23 +1,27 @@
-//! The listener of `--webhook-listen`. It limits the size, duration and concurrency of calls, and
+//! The listener of `--webhook-listen`. It limits the size and duration of calls, and
 //! passes each call to a [`WebhookReceiver`].
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Router;
+use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Router};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
 use http::StatusCode;
 use http::header::{CONTENT_LENGTH, RETRY_AFTER};
 use http::request::Parts;
+use http_body_util::BodyExt;
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
+use tokio::time::timeout;
+
+use super::connections::{self, Caller};
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const MAX_CONCURRENT_CALLS: usize = 64;
+const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// A host, which must receive calls on its pipeline thread, or a replica, which forwards them to a leader.
@@ -57,23 +61,23 @@ impl WebhookResponse {
     }
 }
 
-struct Server {
-    receiver: Arc<dyn WebhookReceiver>,
-    permits: Semaphore,
-}
-
 pub async fn serve(listener: TcpListener, receiver: Arc<dyn WebhookReceiver>) {
-    let server = Arc::new(Server { receiver, permits: Semaphore::new(MAX_CONCURRENT_CALLS) });
-    // `axum::serve` handles its own errors, and never returns.
-    let _ = axum::serve(listener, Router::new().fallback(respond).with_state(server)).await;
+    connections::serve(listener, Router::new().fallback(respond).with_state(receiver)).await;
 }
 
-async fn respond(State(server): State<Arc<Server>>, request: Request) -> Response {
-    let response = match server.permits.try_acquire() {
-        Ok(_permit) => tokio::time::timeout(CALL_TIMEOUT, read_and_pass_on(&*server.receiver, request))
+async fn respond(
+    State(receiver): State<Arc<dyn WebhookReceiver>>,
+    Extension(caller): Extension<Arc<Caller>>,
+    request: Request,
+) -> Response {
+    let (mut head, body) = request.into_parts();
+    head.extensions.clear();
+    let response = match timeout(BODY_TIMEOUT, read_body(&head, body, &caller)).await {
+        Ok(Ok(body)) => timeout(CALL_TIMEOUT, receiver.receive(WebhookCall { head, body }))
             .await
             .unwrap_or_else(|_| WebhookResponse::busy("the call took too long")),
-        Err(_) => WebhookResponse::busy("too many calls at once"),
+        Ok(Err(refusal)) => refusal,
+        Err(_) => WebhookResponse::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"),
     };
     let status = response.status();
     let body = format!("{}\n", response.text);
@@ -84,16 +88,30 @@ async fn respond(State(server): State<Arc<Server>>, request: Request) -> Respons
     }
 }
 
-async fn read_and_pass_on(receiver: &dyn WebhookReceiver, request: Request) -> WebhookResponse {
-    let (head, body) = request.into_parts();
+async fn read_body(head: &Parts, mut body: Body, caller: &Caller) -> Result<Bytes, WebhookResponse> {
+    let too_large = || {
+        WebhookResponse::new(
+            StatusCode::PAYLOAD_TOO_LARGE,
+            format!("a body may be {} MiB at most", MAX_BODY_BYTES >> 20),
+        )
+    };
     let content_length =
         head.headers.get(CONTENT_LENGTH).and_then(|length| length.to_str().ok()?.parse::<usize>().ok());
-    if content_length.is_none_or(|length| length <= MAX_BODY_BYTES)
-        && let Ok(body) = axum::body::to_bytes(body, MAX_BODY_BYTES).await
-    {
-        return receiver.receive(WebhookCall { head, body }).await;
+    if content_length.is_some_and(|length| length > MAX_BODY_BYTES) {
+        return Err(too_large());
     }
-    WebhookResponse::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may be {} MiB at most", MAX_BODY_BYTES >> 20))
+    let mut bytes = Vec::new();
+    while let Some(frame) = body.frame().await {
+        let frame =
+            frame.map_err(|_| WebhookResponse::new(StatusCode::BAD_REQUEST, "the body is cut short or malformed"))?;
+        let chunk = frame.into_data().unwrap_or_default();
+        if bytes.len() + chunk.len() > MAX_BODY_BYTES {
+            return Err(too_large());
+        }
+        caller.reserve(bytes.len() + chunk.len()).await;
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes.into())
 }
 
 /// A call as replicas forward it. The header values and the body may be binary, so they are in base64.

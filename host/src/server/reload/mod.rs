@@ -10,7 +10,7 @@ mod sources;
 mod unfinished;
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use tokio::sync::mpsc;
@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 pub use self::mounts::refuse_sub_paths;
 use self::notifications::{Notifications, Wakeup};
 pub use self::sources::RuleSources;
-use crate::rule::{RuleDirectory, RuleFiles, Scan};
+use crate::rule::{RuleDirectory, RuleFiles, Scan, Unreadable};
 use crate::util::fingerprint::Fingerprint;
 
 const POLL_INTERVAL: Duration = Duration::from_secs(2);
@@ -68,6 +68,7 @@ struct LastScan {
     /// [`Fingerprint::is_reliable`] at that time.
     was_reliable: bool,
     unfinished_files: BTreeSet<PathBuf>,
+    unreadable: Vec<Unreadable>,
 }
 
 struct CheckedScan {
@@ -78,23 +79,14 @@ struct CheckedScan {
 
 impl Watcher {
     fn run(&mut self, scans: &mpsc::Sender<Scan>) {
-        let mut logged_error = None;
         let mut timeout = Duration::ZERO;
         while !scans.is_closed() {
             let wakeup = self.notifications.wait(timeout);
             timeout = POLL_INTERVAL;
-            let directory = match self.sources.open_directory() {
-                Ok(directory) => directory,
-                Err(error) => {
-                    let message = error.to_string();
-                    if logged_error.as_ref() != Some(&message) {
-                        tracing::error!("{message}; the rules that are loaded go on running");
-                        logged_error = Some(message);
-                    }
-                    continue;
-                }
-            };
-            logged_error = None;
+            // The rules that came from the directory go on running, and their status has the error.
+            let directory = self.sources.open_directory().unwrap_or_else(|error| {
+                RuleDirectory::unreadable(self.sources.directory.as_deref().unwrap_or(Path::new("")), error.to_string())
+            });
             if !self.needs_scan(&directory, wakeup) {
                 self.update_watches(&directory);
                 continue;
@@ -116,6 +108,7 @@ impl Watcher {
         let may_hide_change = !last.was_reliable && wakeup == Wakeup::TimedOut;
         may_hide_change
             || last.fingerprint != self.fingerprint(directory)
+            || last.unreadable != directory.unreadable
             || self.sources.configmaps_have_changed()
             || last.unfinished_files != self.notifications.unfinished_files()
     }
@@ -133,8 +126,9 @@ impl Watcher {
         self.requested_files = std::mem::take(&mut directory.requested_files);
         self.update_watches(&directory);
         self.notifications.record_read(&self.requested_files);
-        let unfinished_files = directory.unfinished_files;
-        self.last_scan = Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before, unfinished_files });
+        let RuleDirectory { unfinished_files, unreadable, .. } = directory;
+        self.last_scan =
+            Some(LastScan { was_reliable: before.is_reliable(), fingerprint: before, unfinished_files, unreadable });
         CheckedScan { scan, is_consistent }
     }
 

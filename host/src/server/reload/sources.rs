@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use crate::model::names::Instance;
 use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::rule;
-use crate::rule::{RuleDirectory, RuleFiles, Scan};
+use crate::rule::{RuleDirectory, RuleFiles, Scan, Unreadable};
 use crate::server::reload::configmaps::Snapshot;
 
 #[derive(Clone, Default)]
@@ -37,7 +37,9 @@ impl RuleSources {
     }
 
     pub(super) fn scan(&mut self, directory: &mut RuleDirectory) -> Scan {
-        self.rule_config_maps.set_volume_files(directory.volume_files());
+        if !directory.directories.is_empty() || directory.unreadable.is_empty() {
+            self.rule_config_maps.set_volume_files(directory.volume_files());
+        }
         let configmaps = self.configmaps.as_mut().and_then(|snapshots| snapshots.borrow_and_update().clone());
         let mut files = CombinedFiles { directory, configmaps: configmaps.unwrap_or_default() };
         let mut scan = rule::scan_for(self.instance.as_ref(), &mut files);
@@ -56,8 +58,8 @@ impl RuleFiles for CombinedFiles<'_> {
         [self.directory.rule_files(), self.configmaps.rule_files()].concat()
     }
 
-    fn forbidden_directories(&self) -> &[PathBuf] {
-        self.directory.forbidden_directories()
+    fn unreadable_directories(&self) -> &[Unreadable] {
+        self.directory.unreadable_directories()
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {

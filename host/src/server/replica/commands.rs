@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
 use futures::future::try_join_all;
-use serde_json::value::RawValue;
 
 use super::{Catalog, Replica, routing};
 use crate::model::names::Shard;
@@ -71,8 +70,8 @@ async fn dead_letters(
             choice.ids = letters.iter().map(|letter| letter.id.clone()).collect();
         }
         let mut response = send_to_leader(replica, shard, &Request::Dead(task, choice)).await?;
-        while let Some(item) = response.next::<Box<RawValue>>().await.with_context(|| format!("the shard {shard}"))? {
-            writer.send_item(&item).await?;
+        while let Some(item) = response.next_json().await.with_context(|| format!("the shard {shard}"))? {
+            writer.send_json(&item).await?;
         }
     }
     Ok(())

@@ -162,7 +162,7 @@ impl Replica {
         tokio::time::sleep(PEER_DISCOVERY_DELAY).await;
         loop {
             changes.mark_unchanged();
-            if self.rules.is_compiled() {
+            if self.rules.is_scanned() {
                 let with_log = self.connection.catalog().shards.clone();
                 for shard in with_log.into_iter().chain(self.shards_with_rules()) {
                     if self.shards.try_add(&shard) {
@@ -200,7 +200,8 @@ impl Replica {
         for (shard, state) in self.shards.all() {
             let is_leader = state.role == Role::Leader;
             // A leader does not step down for an error, because its peers may have the same error.
-            let is_able = is_leader || (is_connected && state.error.is_none());
+            // A replica that is still compiling takes only a shard that nobody else does.
+            let is_able = is_leader || (is_connected && state.error.is_none() && self.rules.is_compiled());
             if is_able && !is_stopping && with_rules.contains(&shard) {
                 presence.can_run.insert(shard.clone());
             }

@@ -4,10 +4,11 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::{AbortHandle, JoinSet};
+use tokio::task::{AbortHandle, Id, JoinSet};
 
+use crate::pipeline::source::Loading;
 use crate::plugin::Runtime;
-use crate::rule::{Diagnostic, ParsedRule, Rule};
+use crate::rule::{Diagnostic, ParsedRule, Rule, SourceKind};
 use crate::util::clock;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -29,6 +30,8 @@ struct Pulled {
 pub struct Loads {
     runtime: Arc<Runtime>,
     compiles: JoinSet<Loaded>,
+    /// Each compile's rule, with whether it has a schedule.
+    compiling: HashMap<Id, (Arc<str>, bool)>,
     pulls: JoinSet<Pulled>,
     /// The pull for each rule's latest version.
     wanted_pulls: HashMap<Arc<str>, AbortHandle>,
@@ -36,12 +39,18 @@ pub struct Loads {
 
 impl Loads {
     pub fn new(runtime: Arc<Runtime>) -> Self {
-        Self { runtime, compiles: JoinSet::new(), pulls: JoinSet::new(), wanted_pulls: HashMap::new() }
+        Self {
+            runtime,
+            compiles: JoinSet::new(),
+            compiling: HashMap::new(),
+            pulls: JoinSet::new(),
+            wanted_pulls: HashMap::new(),
+        }
     }
 
-    /// Returns whether no compile is running. Pulls do not count, since nothing else may wait for a registry.
-    pub fn is_empty(&self) -> bool {
-        self.compiles.is_empty()
+    /// Pulls do not count, since nothing else may wait for a registry.
+    pub fn compiling(&self) -> Loading {
+        self.compiling.values().cloned().collect()
     }
 
     pub fn start(&mut self, parsed: ParsedRule) {
@@ -52,7 +61,11 @@ impl Loads {
         let name = parsed.name.clone();
         let fingerprint = parsed.fingerprint.clone();
         let runtime = self.runtime.clone();
-        self.compiles.spawn(async move { Loaded { name, fingerprint, rule: parsed.load(&runtime).await } });
+        let has_schedule = parsed.sources.iter().any(|source| matches!(source.kind, SourceKind::Schedule(_)));
+        let rule = (name.clone(), has_schedule);
+        let compile =
+            self.compiles.spawn(async move { Loaded { name, fingerprint, rule: parsed.load(&runtime).await } });
+        self.compiling.insert(compile.id(), rule);
     }
 
     /// Cancels the pulls of the rules that are not wanted.
@@ -66,8 +79,11 @@ impl Loads {
     pub async fn next(&mut self) -> Loaded {
         loop {
             let (id, Pulled { parsed, failures, error }) = tokio::select! {
-                Some(joined) = self.compiles.join_next() => match joined {
-                    Ok(loaded) => return loaded,
+                Some(joined) = self.compiles.join_next_with_id() => match joined {
+                    Ok((id, loaded)) => {
+                        self.compiling.remove(&id);
+                        return loaded;
+                    }
                     Err(_) => continue,
                 },
                 Some(joined) = self.pulls.join_next_with_id() => match joined {

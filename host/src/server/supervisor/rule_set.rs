@@ -116,10 +116,7 @@ impl RuleSet {
         self.lock().is_scanned = true;
         loop {
             self.load_changes.send_replace(());
-            // Informers wait for the first versions, which may no longer want what the saved watches did.
-            if loads.is_empty() {
-                self.services.sources.start();
-            }
+            self.services.sources.start(loads.compiling());
             let is_catching_up = self.lock().slots.values().any(|slot| slot.is_catching_up);
             let (due, vanished) = self.next_expiry().unzip();
             tokio::select! {

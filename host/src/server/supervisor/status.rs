@@ -10,7 +10,7 @@ use super::slot::Slot;
 use crate::model::names::Shard;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
-use crate::pipeline::source::Health;
+use crate::pipeline::source::{Health, PAST_SHARE};
 use crate::rule::rbac::PermissionState;
 use crate::rule::{Diagnostic, Rule};
 use crate::util::clock;
@@ -64,6 +64,8 @@ pub struct RuleStatus {
     /// The rule has neither synced nor met an error yet.
     #[serde(skip)]
     pub starting: bool,
+    #[serde(skip)]
+    pub is_past_share: bool,
 }
 
 impl RuleStatus {
@@ -80,6 +82,7 @@ impl RuleStatus {
             shard: None,
             replica: None,
             starting: false,
+            is_past_share: false,
         }
     }
 
@@ -148,7 +151,7 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
         (None, PermissionState::Granted) => health_of_sources(slot, services),
     };
     let starting = health == Health::Starting && slot.error.is_none();
-    let (state, message) = match (&slot.error, health) {
+    let (mut state, mut message) = match (&slot.error, health) {
         (Some(error), _) if rule.is_none() => (State::Failed, error.to_string()),
         (Some(error), Health::Waiting(cause)) => (State::Degraded, format!("{error}; also, {cause}")),
         (Some(error), _) => (State::Degraded, error.to_string()),
@@ -156,7 +159,14 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
         (None, Health::Starting) => (State::Waiting, "starting".to_owned()),
         (None, Health::Ready) => (State::Running, String::new()),
     };
+    let is_past_share = !runtime.journal.is_within_share() || services.sources.has_deferred_changes(&runtime.name);
+    if is_past_share && state == State::Running {
+        (state, message) = (State::Degraded, PAST_SHARE.to_owned());
+    } else if is_past_share {
+        message += &format!("; also, {PAST_SHARE}");
+    }
     RuleStatus {
+        is_past_share,
         queued: runtime.journal.depth(),
         dead_letters: runtime.journal.dead_letters(),
         plugins: rule.as_deref().map(plugins_of).unwrap_or_default(),

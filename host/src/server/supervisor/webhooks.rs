@@ -70,10 +70,12 @@ impl WebhookIntake {
             let message = format!("a path takes {} calls a second at most", MAX_RATE.count);
             return Err(WebhookResponse::new(StatusCode::TOO_MANY_REQUESTS, message));
         }
-        if self.store.intake_error().is_some() {
+        if !self.store.wait_unless_paused().await {
             return Err(WebhookResponse::busy("the host cannot save events now"));
         }
-        self.store.wait_for_capacity().await;
+        if !routes.iter().all(|route| route.runtime.journal.takes_more()) {
+            return Err(WebhookResponse::busy("the rule is too far behind to take more events"));
+        }
 
         let data: Result<Vec<_>, _> =
             routes.iter().map(|route| source::webhook_data(route.webhook, &head, &body)).collect();

@@ -37,8 +37,14 @@ fn random_bytes(random: &mut fastrand::Rng, length: usize) -> Bytes {
     bytes.into()
 }
 
-fn contents(store: &dyn Store) -> Model {
-    store.scan("", &char::MAX.to_string(), 100_000, true).unwrap().into_iter().collect()
+pub(super) fn contents(store: &dyn Store) -> Model {
+    let mut records = BTreeMap::new();
+    let collect = |key: &str, value| {
+        records.insert(key.to_owned(), value);
+        Ok(())
+    };
+    crate::store::bulk::for_each_record(store, "", collect).unwrap();
+    records
 }
 
 /// Commits a few changes to about 80 keys, of up to `largest` bytes each.

@@ -125,7 +125,7 @@ fn a_log_that_was_tampered_with_is_refused() {
 
 #[test]
 fn the_next_writer_finishes_a_migration_that_was_interrupted() {
-    use crate::store::migration::tests::{Crashing, contents, format_1, migrated};
+    use crate::store::migration::tests::{Crashing, format_1, migrated};
 
     let mut server = NatsServer::new();
     server.open().unwrap().commit(&format_1()).unwrap();

@@ -1,6 +1,7 @@
 //! One source's subscription to one informer, which turns the informer's objects and changes into events.
 
 mod compare;
+mod net_changes;
 mod sweep;
 
 use std::collections::BTreeSet;
@@ -57,6 +58,9 @@ pub struct Subscription {
     join_commit: CommitSeq,
     opened_at: Millis,
     pub chunks_swept: u64,
+    /// The store key of the last deferred change that was reported.
+    deferred_after: String,
+    has_logged_deferral: bool,
 }
 
 impl Subscription {
@@ -73,7 +77,10 @@ impl Subscription {
         let scope = scope_digest(&subscriber.watch, &selection);
         let mut stored = match informer.context.store.get_json::<StoredSubscription>(&store_key)? {
             Some(stored) if stored.scope == scope => stored,
-            _ => {
+            replaced => {
+                if let Some(id) = replaced.and_then(|replaced| replaced.deferred) {
+                    batch.put(keys::trash(&keys::handover(&subscriber.id.rule, &id)), "");
+                }
                 let lacked_baseline = |handover: &Handover| {
                     selection.namespace.as_ref().is_some_and(|name| handover.without_baseline.contains(name))
                 };
@@ -102,6 +109,8 @@ impl Subscription {
             join_commit: CommitSeq::default(),
             opened_at: clock::now(),
             chunks_swept: 0,
+            deferred_after: String::new(),
+            has_logged_deferral: false,
         };
         subscription.save(batch);
         Ok(subscription)
@@ -112,6 +121,7 @@ impl Subscription {
     }
 
     pub fn discard(self, batch: &mut Batch) {
+        self.drop_deferred(batch);
         batch.delete(self.store_key);
     }
 
@@ -129,6 +139,7 @@ impl Subscription {
     /// Drops the baseline, so that the subscription joins again.
     pub fn reset(&mut self, batch: &mut Batch) {
         self.end_handover(batch);
+        self.drop_deferred(batch);
         self.stored = StoredSubscription {
             scope: std::mem::take(&mut self.stored.scope),
             next_resync: self.stored.next_resync,
@@ -167,6 +178,7 @@ impl Subscription {
     /// not joined                               -> nothing: the baseline will include the change
     /// a sweep has yet to reach the old object  -> first its Existing, Added or Left, then go on
     /// out of scope                             -> nothing
+    /// the rule is past its share of the store  -> a net change, later
     /// an edit that needs no comparison         -> Modified, with the old object read on demand
     /// absent, and the informer has selectors   -> Left or Deleted, to be looked up later
     /// absent                                   -> Deleted
@@ -176,13 +188,13 @@ impl Subscription {
     /// ```
     ///
     /// [`classify`] turns `Added` or `Modified` into `Deleting` for an object that awaits the rule's finalizer.
-    pub fn on_change(&self, change: &Change, salt: &str, batch: &mut Batch) {
+    pub fn on_change(&mut self, change: &Change, salt: &str, batch: &mut Batch) {
         if !self.stored.joined {
             return;
         }
         self.sweep_before(change, batch);
         let object = &change.object;
-        if !self.in_scope(object) {
+        if !self.in_scope(object) || self.defer(change, salt, batch) {
             return;
         }
 

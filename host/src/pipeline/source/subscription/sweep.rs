@@ -46,6 +46,11 @@ impl Subscription {
         self.stored.sweep.as_ref()
     }
 
+    /// Deferred changes go first, or a resync could come before its object's `Added`.
+    pub fn can_sweep(&self) -> bool {
+        self.sweep().is_some() && !self.is_deferring() && self.subscriber.sink.takes_more()
+    }
+
     pub fn schedule_sweeps(&mut self, mut due: DueSweeps, batch: &mut Batch) {
         // A baseline's sweep covers every object, and so does for a reload if it is still to begin.
         if !self.has_baseline() {
@@ -87,7 +92,8 @@ impl Subscription {
 
     /// Joins, or starts the next sweep that is due. The informer must be synced.
     pub fn start_due_work(&mut self, informer: &StoredInformer) {
-        if self.stored.sweep.is_some() {
+        // A sweep may change the scope, which deferred changes rely on.
+        if self.stored.sweep.is_some() || self.is_deferring() {
             return;
         }
         let store = self.subscriber.store.clone();
