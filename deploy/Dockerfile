@@ -1,7 +1,7 @@
 # From the root of the checkout: docker build -f deploy/Dockerfile -t kreflex .
 
-# Both stages are Debian 12, so the binary finds the glibc that it was linked against.
-FROM rust:1.95-bookworm AS build
+# Both stages are Debian 13, so the binary finds the glibc that it was linked against.
+FROM rust:1.95-trixie AS build
 WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry \
@@ -11,7 +11,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
     mkdir /data
 
 # It has CA certificates, and no shell.
-FROM gcr.io/distroless/cc-debian12:nonroot
+FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /kreflex /usr/local/bin/kreflex
 COPY --from=build --chown=65532:65532 /data /var/lib/kreflex
 COPY LICENSE /usr/share/doc/kreflex/LICENSE

@@ -68,14 +68,25 @@ controller_manager_from_release() {
     chmod +x "$1/bin/kube-controller-manager"
 }
 
+# For macOS. The Kubernetes module names its own libraries by path, so their published versions are put in.
+controller_manager_from_source() (
+  have go && mkdir -p "$1/module" && cd "$1/module" || exit
+  say "Building kube-controller-manager with Go, which takes some minutes"
+  export GOCACHE=$CACHE/go-build GOMODCACHE=$CACHE/go-modules GOFLAGS='-modcacherw -mod=mod' CGO_ENABLED=0
+  go mod init tools && go mod edit -require "k8s.io/kubernetes@v$KUBERNETES" &&
+    upstream=$(go list -m -f '{{.GoMod}}' k8s.io/kubernetes) &&
+    awk -v version="v0.${KUBERNETES#1.}" '$2 == "=>" { print "replace", $1, "=>", $1, version }' "$upstream" >>go.mod &&
+    go build -o ../bin/ k8s.io/kubernetes/cmd/kube-controller-manager
+)
+
 find_controller_manager() {
   local assets dir=$TOOLS/kube-controller-manager-$KUBERNETES
   assets=$(find_kubernetes)
   if [ -x "$assets/kube-controller-manager" ]; then
     echo "$assets/kube-controller-manager"
   elif ! command -v kube-controller-manager; then
-    install_once "$dir" controller_manager_from_conda controller_manager_from_release ||
-      die "cannot install kube-controller-manager, which is released for Linux only; put it or micromamba on PATH"
+    install_once "$dir" controller_manager_from_conda controller_manager_from_release controller_manager_from_source ||
+      die "cannot install kube-controller-manager; put it or Go on PATH"
     echo "$dir/bin/kube-controller-manager"
   fi
 }

@@ -15,7 +15,7 @@ jobs:
       number: ${{ steps.read.outputs.number }}
       image: ${{ steps.read.outputs.image }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - id: read
@@ -33,25 +33,30 @@ jobs:
     needs: ci
     strategy:
       matrix:
-        # The older Ubuntu, so that the binaries run on an older glibc.
+        # The container's glibc is older than the runner's, so the binaries run on more systems.
         include:
-          - {runner: ubuntu-22.04, platform: linux-amd64}
-          - {runner: ubuntu-22.04-arm, platform: linux-arm64}
-          - {runner: macos-15, platform: darwin-arm64}
+          - {runner: ubuntu-24.04, container: "buildpack-deps:jammy", platform: linux-amd64}
+          - {runner: ubuntu-24.04-arm, container: "buildpack-deps:jammy", platform: linux-arm64}
+          - {runner: macos-15, container: "", platform: darwin-arm64}
     runs-on: ${{ matrix.runner }}
+    container: ${{ matrix.container }}
     env:
       PLATFORM: ${{ matrix.platform }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
+      - if: matrix.container
+        run: |
+          curl --proto '=https' --silent --show-error --fail https://sh.rustup.rs | sh -s -- -y --default-toolchain none
+          echo "$HOME/.cargo/bin" >>"$GITHUB_PATH"
       - run: |
           rustup toolchain install stable --profile minimal
           cargo +stable build --locked --profile dist -p kreflex
           target/dist/kreflex --version
           cp LICENSE target/dist
           tar -czf "kreflex-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist kreflex LICENSE
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.platform }}
           path: kreflex-*.tar.gz
@@ -70,7 +75,7 @@ jobs:
     env:
       TAG: ${{ needs.version.outputs.image }}:${{ needs.version.outputs.number }}-${{ matrix.arch }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
       - run: |
@@ -92,10 +97,10 @@ jobs:
       IMAGE: ${{ needs.version.outputs.image }}
       VERSION: ${{ needs.version.outputs.number }}
     steps:
-      - uses: actions/checkout@v4
+      - uses: actions/checkout@v6
         with:
           persist-credentials: false
-      - uses: actions/download-artifact@v4
+      - uses: actions/download-artifact@v8
         with:
           path: dist
           merge-multiple: true

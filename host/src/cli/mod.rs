@@ -98,9 +98,7 @@ pub fn main() -> ExitCode {
     logs.install();
     panics::exit_unless_contained();
     open_files::raise_limit();
-    // Installing fails only if a provider is installed already.
-    #[allow(deprecated, reason = "kube uses ring too, and the other provider needs more build tools")]
-    let _ = rustls::crypto::ring::default_provider().install_default();
+    let _ = crate::util::tls::provider().install_default();
     match execute(command) {
         Ok(Exit::Success) => ExitCode::SUCCESS,
         Ok(Exit::Failure) => ExitCode::FAILURE,

@@ -13,7 +13,7 @@ use serde::Deserialize;
 use super::{ApiError, Cluster, Request, Url};
 use crate::model::failure::Failure;
 use crate::model::kinds;
-use crate::model::kinds::{Ambiguous, Resource, ShortNames};
+use crate::model::kinds::{Ambiguous, Details, Resource};
 use crate::util::{bounded, text};
 
 /// How long a cached document is trusted to show that a kind does not exist.
@@ -215,7 +215,7 @@ fn resources_of_version(group_version: &str, listed: Vec<APIResource>) -> Vec<Ar
                 kind: resource.kind,
                 plural: resource.name,
                 namespaced: resource.namespaced,
-                short_names: ShortNames(resource.short_names.unwrap_or_default()),
+                details: Details { short_names: resource.short_names.unwrap_or_default(), verbs: resource.verbs },
             }));
         }
     }
@@ -231,15 +231,13 @@ fn resources_of_group(group: Group) -> Vec<Arc<Resource>> {
         for resource in version.resources {
             // An entry without a kind or verbs is only the parent of subresources.
             let Some(kind) = resource.response_kind.and_then(|response| response.kind) else { continue };
-            if resource.verbs.is_none_or(|verbs| verbs.is_empty()) {
-                continue;
-            }
+            let Some(verbs) = resource.verbs.filter(|verbs| !verbs.is_empty()) else { continue };
             resources.push(Arc::new(Resource {
                 api_version: format!("{group_name}/{version_name}"),
                 kind,
                 plural: resource.resource.unwrap_or_default(),
                 namespaced: resource.scope.as_deref() == Some("Namespaced"),
-                short_names: ShortNames(resource.short_names),
+                details: Details { short_names: resource.short_names, verbs },
             }));
         }
     }

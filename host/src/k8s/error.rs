@@ -18,9 +18,9 @@ pub enum ApiError {
         /// The namespace in the request's path.
         namespace: Option<String>,
     },
-    /// There was no complete response. Unless `sent` is false, the request may have taken effect.
+    /// There was no complete response.
     #[error("{message}")]
-    Unreachable { message: String, sent: bool },
+    Unreachable { message: String, stage: Stage },
     /// The response is not what the API defines.
     #[error("the API server's response makes no sense ({0}); check any proxy in front of it")]
     Garbled(String),
@@ -29,13 +29,24 @@ pub enum ApiError {
     TooLarge(usize),
 }
 
+/// How far a request got that has no complete response.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Stage {
+    /// There was no connection, so it has had no effect.
+    Unsent,
+    /// The connection was closed or reset.
+    Broken,
+    /// The timeout has passed.
+    Silent,
+}
+
 impl ApiError {
     pub(super) fn refused(code: u16, message: String) -> Self {
         Self::Refused { status: Box::new(Status { code, message, ..Status::default() }), namespace: None }
     }
 
     pub fn unsent(message: String) -> Self {
-        Self::Unreachable { message, sent: false }
+        Self::Unreachable { message, stage: Stage::Unsent }
     }
 
     pub fn garbled(cause: impl std::fmt::Display) -> Self {
@@ -105,6 +116,10 @@ impl ApiError {
         self.status().is_some_and(|status| status.code == 500 && status.reason.is_empty())
     }
 
+    pub(super) fn connection_broke(&self) -> bool {
+        matches!(self, Self::Unreachable { stage: Stage::Broken, .. })
+    }
+
     pub fn already_exists(&self) -> bool {
         self.status().is_some_and(Status::is_already_exists)
     }
@@ -170,7 +185,7 @@ impl From<ApiError> for Failure {
         };
         let in_doubt = match &error {
             ApiError::Refused { status, .. } => status.code >= 500,
-            ApiError::Unreachable { sent, .. } => *sent,
+            ApiError::Unreachable { stage, .. } => *stage != Stage::Unsent,
             ApiError::Garbled(_) | ApiError::TooLarge(_) => true,
         };
         let forbidden_in = match &error {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{ApiError, Cluster, Request, Url};
 use crate::util::digest;
+use crate::util::tls::Trust;
 
 /// API Priority and Fairness names the objects that classified a request in these headers of the response.
 const FLOW_CONTROL_HEADERS: [&str; 2] = ["x-kubernetes-pf-flowschema-uid", "x-kubernetes-pf-prioritylevel-uid"];
@@ -86,7 +87,11 @@ impl Cluster {
             Err(error) if error.code() == Some(403) => (None, self.account_view().await?),
             Err(error) => return Err(error),
         };
-        let authorities = self.config.root_cert.iter().flatten().map(|der| digest::sha256(der)).collect();
+        let trusted = match &self.client.server.trust {
+            Trust::Only(pem) => pem.certificates().unwrap_or_default(),
+            Trust::System | Trust::Anything => Vec::new(),
+        };
+        let authorities = trusted.iter().map(|der| digest::sha256(der)).collect();
         Ok(Identity { uid, account, authorities, server: self.origin(), path: Some(self.path().to_owned()) })
     }
 

@@ -1,9 +1,10 @@
 //! The client for the API server: discovery, lists, watches and writes.
 //!
-//! kube supplies the configuration, credentials and connections. Requests are built here, so that objects can stay
-//! as JSON text. Every request has a timeout. The only retry is one after a 401, with reloaded credentials.
+//! Requests are built here, so that objects can stay as JSON text. Every request has a timeout. It is sent once more
+//! after a 401, with reloaded credentials, and so is a read whose connection breaks before the response.
 
-mod config;
+mod apply_body;
+mod client;
 mod discovery;
 mod error;
 mod forbidden;
@@ -11,6 +12,7 @@ mod identity;
 mod list;
 mod metadata;
 mod namespace;
+mod schema;
 mod secrets;
 mod selection;
 mod url;
@@ -25,19 +27,23 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, CONTENT_TYPE};
 use http::{Method, Response, StatusCode};
-use http_body_util::BodyExt;
-use kube::client::Body;
-use parking_lot::Mutex;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming as Body;
 use serde::de::DeserializeOwned;
+use tower::BoxError;
 
-pub use self::config::{Connection, NoKubeconfig};
+use self::client::Client;
+pub use self::client::{Connection, NoKubeconfig};
 use self::discovery::Discovery;
 pub use self::discovery::KindError;
 pub use self::error::ApiError;
+use self::error::Stage;
 use self::forbidden::ForbiddenResponses;
 pub use self::identity::Identity;
 pub use self::metadata::metadata_of;
 pub use self::namespace::NamespaceState;
+pub use self::schema::Declaration;
+use self::schema::KnownFields;
 pub use self::selection::{Selection, UnreadableObject};
 pub use self::url::{Url, check_segment};
 use self::warnings::LoggedWarnings;
@@ -53,13 +59,11 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 const MAX_ERROR_BYTES: usize = 16 << 20;
 
 pub struct Cluster {
-    connection: Connection,
-    config: kube::Config,
-    /// Dropped after a 401 or a transport error, since its token may have expired or its connections died.
-    client: Mutex<Option<kube::Client>>,
+    client: Client,
     /// How long the server may stay silent.
     timeout: Duration,
     discovery: Discovery,
+    known_fields: KnownFields,
     forbidden_responses: tokio::sync::watch::Sender<ForbiddenResponses>,
     logged_warnings: LoggedWarnings,
 }
@@ -96,7 +100,7 @@ impl Request {
         Self { max_response_bytes, ..self }
     }
 
-    pub fn body(self, content_type: &'static str, body: &serde_json::Value) -> Self {
+    pub fn body(self, content_type: &'static str, body: impl ToString) -> Self {
         Self { body: Some(RequestBody { content_type, bytes: body.to_string().into() }), ..self }
     }
 
@@ -107,29 +111,22 @@ impl Request {
 
 impl Cluster {
     /// Loads the kubeconfig and credentials. No request is sent yet.
-    pub async fn connect(mut connection: Connection, timeout: Duration) -> anyhow::Result<Arc<Self>> {
-        let config = connection.load().await?;
-        let client = Mutex::new(Some(config::client(config.clone()).await?));
-        Ok(Arc::new(Self {
-            connection,
-            config,
-            client,
-            timeout,
-            discovery: Discovery::default(),
-            forbidden_responses: Default::default(),
-            logged_warnings: LoggedWarnings::default(),
-        }))
+    pub async fn connect(connection: Connection, timeout: Duration) -> anyhow::Result<Arc<Self>> {
+        Ok(Self::new(Client::new(connection).await?, timeout))
     }
 
     /// Returns a client for the same cluster with a new connection pool, for use on another runtime. A connection
     /// belongs to the runtime that opened it.
     pub fn with_new_connections(&self) -> Arc<Self> {
+        Self::new(self.client.with_new_connections(), self.timeout)
+    }
+
+    fn new(client: Client, timeout: Duration) -> Arc<Self> {
         Arc::new(Self {
-            connection: self.connection.clone(),
-            config: self.config.clone(),
-            client: Mutex::default(),
-            timeout: self.timeout,
+            client,
+            timeout,
             discovery: Discovery::default(),
+            known_fields: KnownFields::default(),
             forbidden_responses: Default::default(),
             logged_warnings: LoggedWarnings::default(),
         })
@@ -142,19 +139,19 @@ impl Cluster {
 
     /// Returns the path of the server's URL, which is empty unless a proxy serves the cluster under one.
     pub fn path(&self) -> &str {
-        self.config.cluster_url.path().trim_end_matches('/')
+        self.client.server.url.path().trim_end_matches('/')
     }
 
     /// Returns the scheme, host and port of the server's URL.
     pub fn origin(&self) -> String {
-        let url = &self.config.cluster_url;
+        let url = &self.client.server.url;
         let host = url.authority().and_then(|authority| authority.as_str().rsplit('@').next());
         format!("{}://{}", url.scheme_str().unwrap_or("https"), host.unwrap_or_default())
     }
 
     /// Returns the pod's namespace, or the kubeconfig context's.
     pub fn default_namespace(&self) -> &str {
-        &self.config.default_namespace
+        &self.client.server.namespace
     }
 
     /// Sends a request and reads the whole response. A status other than 2xx is an error.
@@ -170,9 +167,14 @@ impl Cluster {
 
     /// Like [`Self::fetch`], but leaves the body of a successful response unread.
     async fn open(&self, request: Request) -> Result<Response<Body>, ApiError> {
-        let mut response = self.send(request.clone()).await?;
+        let mut response = match self.send(request.clone()).await {
+            // A load balancer may close an idle connection just as it is used.
+            Err(error) if error.connection_broke() && request.method == Method::GET => {
+                self.send(request.clone()).await?
+            }
+            response => response?,
+        };
         if response.status() == StatusCode::UNAUTHORIZED {
-            self.client.lock().take();
             response = self.send(request.clone()).await?;
         }
         let writes_secret = request.method != Method::GET && request.url.is_of_secrets();
@@ -202,27 +204,12 @@ impl Cluster {
         let builder =
             http::Request::builder().method(request.method).uri(request.url.as_str()).header(ACCEPT, request.accept);
         let request = match request.body {
-            Some(body) => builder.header(CONTENT_TYPE, body.content_type).body(Body::from(body.bytes)),
-            None => builder.body(Body::from(Bytes::new())),
+            Some(body) => builder.header(CONTENT_TYPE, body.content_type).body(Full::new(body.bytes)),
+            None => builder.body(Full::default()),
         };
         let request = request.map_err(|error| ApiError::refused(400, error.to_string()))?;
-        let client = self.client().await?;
-        self.with_timeout(client.send(request)).await
-    }
-
-    async fn client(&self) -> Result<kube::Client, ApiError> {
-        if let Some(client) = self.client.lock().clone() {
-            return Ok(client);
-        }
-        // Only the credentials are reloaded: an edited kubeconfig must not move the host to another cluster.
-        let mut config = self.config.clone();
-        if let Ok(reloaded) = self.connection.clone().load().await
-            && reloaded.cluster_url == config.cluster_url
-        {
-            config.auth_info = reloaded.auth_info;
-        }
-        let client = config::client(config).await.map_err(|error| ApiError::unsent(format!("{error:#}")))?;
-        Ok(self.client.lock().insert(client).clone())
+        let session = self.client.session().await.map_err(|error| ApiError::unsent(format!("{error:#}")))?;
+        self.with_timeout(session.send(request)).await
     }
 
     async fn read_all(&self, mut body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {
@@ -237,36 +224,34 @@ impl Cluster {
     }
 
     async fn read_chunk(&self, body: &mut Body) -> Result<Option<Bytes>, ApiError> {
-        let frame = self.with_timeout(async { body.frame().await.transpose() }).await?;
+        let frame = self.with_timeout(async { Ok(body.frame().await.transpose()?) }).await?;
         Ok(frame.map(|frame| frame.into_data().unwrap_or_default()))
     }
 
-    async fn with_timeout<T>(&self, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
-        let (cause, sent) = match tokio::time::timeout(self.timeout, step).await {
+    async fn with_timeout<T>(&self, step: impl Future<Output = Result<T, BoxError>>) -> Result<T, ApiError> {
+        let (cause, stage) = match tokio::time::timeout(self.timeout, step).await {
             Ok(Ok(value)) => return Ok(value),
-            Ok(Err(error)) => (text::clip(&root_cause(&error), 300).into_owned(), !never_connected(&error)),
-            Err(_) => (format!("it was silent for {}", humantime::format_duration(self.timeout)), true),
+            Ok(Err(error)) => (text::clip(&root_cause(&error), 300).into_owned(), stage_of(&error)),
+            Err(_) => (format!("it was silent for {}", humantime::format_duration(self.timeout)), Stage::Silent),
         };
-        self.client.lock().take();
+        self.client.drop_connections();
         let message = format!(
             "cannot reach the API server at {}: {cause}; check that it is up and that the kubeconfig's context is the right one",
             self.server()
         );
-        Err(ApiError::Unreachable { message, sent })
+        Err(ApiError::Unreachable { message, stage })
     }
 }
 
-fn causes<'a>(error: &'a kube::Error) -> impl Iterator<Item = &'a (dyn std::error::Error + 'static)> {
-    std::iter::successors(Some(error as &(dyn std::error::Error + 'static)), |&error| error.source())
+fn causes(error: &BoxError) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
+    std::iter::successors(Some(&**error as &(dyn std::error::Error + 'static)), |&error| error.source())
 }
 
-fn root_cause(error: &kube::Error) -> String {
+fn root_cause(error: &BoxError) -> String {
     causes(error).last().map(ToString::to_string).unwrap_or_default()
 }
 
-/// Whether the connection was refused, which proves that the request had no effect.
-fn never_connected(error: &kube::Error) -> bool {
-    causes(error)
-        .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
-        .any(|io| io.kind() == std::io::ErrorKind::ConnectionRefused)
+fn stage_of(error: &BoxError) -> Stage {
+    let mut of_client = causes(error).filter_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>());
+    if of_client.any(|error| error.is_connect()) { Stage::Unsent } else { Stage::Broken }
 }

@@ -22,6 +22,10 @@ impl Url {
         api_version.split('/').fold(root, Self::join)
     }
 
+    pub(super) fn schema(api_version: &str) -> Self {
+        Self(format!("/openapi/v3{}", Self::api(api_version).0))
+    }
+
     pub fn collection(resource: &Resource, namespace: Option<&str>) -> Self {
         let mut url = Self::api(&resource.api_version);
         if resource.namespaced

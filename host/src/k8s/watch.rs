@@ -1,10 +1,9 @@
 //! Opens one watch connection and reads its events. Resuming and relisting are left to the caller.
 
 use bytes::BytesMut;
-use kube::client::Body;
 
 use super::selection::skimmer_of;
-use super::{ACCEPT_METADATA, ApiError, Cluster, JSON, Request, Selection, UnreadableObject, warnings_in};
+use super::{ACCEPT_METADATA, ApiError, Body, Cluster, JSON, Request, Selection, UnreadableObject, warnings_in};
 use crate::model::object::{FieldPath, Object, Redactor};
 use crate::util::json::{Malformed, fields_of};
 
@@ -90,10 +89,13 @@ impl WatchStream<'_> {
             if self.searched_bytes > MAX_LINE_BYTES {
                 return Err(ApiError::TooLarge(MAX_LINE_BYTES));
             }
-            match self.cluster.read_chunk(&mut self.body).await? {
-                Some(chunk) => self.buffer.extend_from_slice(&chunk),
-                None if self.buffer.is_empty() => return Ok(None),
-                None => self.buffer.extend_from_slice(b"\n"),
+            match self.cluster.read_chunk(&mut self.body).await {
+                Ok(Some(chunk)) => self.buffer.extend_from_slice(&chunk),
+                Ok(None) if self.buffer.is_empty() => return Ok(None),
+                Ok(None) => self.buffer.extend_from_slice(b"\n"),
+                // Load balancers close idle connections. If the server is down, the next watch shows it.
+                Err(error) if error.connection_broke() && self.buffer.is_empty() => return Ok(None),
+                Err(error) => return Err(error),
             }
         }
     }

@@ -9,6 +9,7 @@ use http::{Method, Response};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{DeleteOptions, Preconditions};
 use serde_json::{Value, json};
 
+use super::apply_body::ApplyBody;
 use super::{ApiError, Cluster, Request, Url};
 use crate::model::contract::{PatchType, Propagation};
 use crate::model::kinds::Resource;
@@ -107,9 +108,8 @@ impl<'a> Writer<'a> {
             url = url.with("force", "true");
         }
         let encoded = if target.resource.is_secret() { without_string_data(object) } else { None };
-        let request =
-            self.request(Method::PATCH, url).body("application/apply-patch+yaml", encoded.as_ref().unwrap_or(object));
-        self.cluster.fetch(request).await
+        let body = ApplyBody(encoded.as_ref().unwrap_or(object));
+        self.cluster.fetch(self.request(Method::PATCH, url).body("application/apply-patch+yaml", body)).await
     }
 
     pub async fn patch(

@@ -14,6 +14,7 @@ use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
 use crate::model::object::Object;
 use crate::rule::{Endpoint, parse_method};
+use crate::util::memory::Reservation;
 
 #[derive(Clone)]
 pub struct QueryBackend {
@@ -81,7 +82,10 @@ pub trait ObjectReader: Send + Sync {
 
     async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure>;
 
-    async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure>;
+    /// Like `get`, but applies the selectors, and needs the permission to list.
+    async fn find(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure>;
+
+    async fn list(&self, selection: &Selection, memory: &Reservation) -> Result<Vec<Object>, Failure>;
 }
 
 pub trait StateReader: Send + Sync {

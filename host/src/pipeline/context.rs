@@ -135,9 +135,9 @@ impl EventContext {
     ) -> Result<bool, Failure> {
         let objects = &self.backend.objects;
         let selection = Selection::all(Arc::new(access.resource.clone()), access.namespace);
-        let found = match objects.list(&selection.named(name)).await {
+        let found = match objects.find(&selection, name).await {
             Err(failure) if failure.forbidden_in.is_some() => objects.get(&selection, name).await,
-            listed => listed.map(|mut found| found.pop()),
+            found => found,
         };
         match found {
             Ok(found) => Ok(found.is_some_and(|config_map| config_maps.includes(&config_map))),

@@ -28,6 +28,7 @@ pub mod delivery;
 mod dependencies;
 pub mod evaluate;
 pub mod executor;
+mod field_check;
 mod filter;
 mod intake;
 pub mod journal;

@@ -13,6 +13,7 @@ use crate::model::contract::{Http, ListQuery, Query, Target};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
 use crate::plugin::QueryHandler;
+use crate::rule::http_request::check_http;
 use crate::rule::{AccessRequest, Allow, FieldSelector, LabelSelector, Verb};
 use crate::util::memory::Reservation;
 use crate::util::text;
@@ -42,7 +43,7 @@ impl<'a> Listing<'a> {
     }
 }
 
-pub fn check_list_size(bytes: usize) -> Result<(), Failure> {
+fn check_list_size(bytes: usize) -> Result<(), Failure> {
     if bytes > MAX_LIST_BYTES {
         let limit = MAX_LIST_BYTES >> 20;
         return Err(Failure::invalid(format!(
@@ -117,7 +118,7 @@ async fn get(context: &EventContext, target: &Target) -> Result<String, Failure>
     let listable = entries.iter().find(|entry| entry.verbs.contains(&Verb::List) && entry.secret_data == secret_data);
     let found = match (listable, &context.backend.read_caches) {
         (Some(entry), Some(caches)) => caches.get(&selection, &target.name, entry).await?,
-        (Some(_), None) => context.backend.objects.list(&selection.named(&target.name)).await?.pop(),
+        (Some(_), None) => context.backend.objects.find(&selection, &target.name).await?,
         (None, _) => context.backend.objects.get(&selection, &target.name).await?,
     };
     match found {
@@ -136,6 +137,7 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
         query.label_selector.as_deref().unwrap_or_default().parse().map_err(Failure::invalid)?;
     let fields: FieldSelector =
         query.field_selector.as_deref().unwrap_or_default().parse().map_err(Failure::invalid)?;
+    fields.check_metadata().map_err(Failure::invalid)?;
     let access = AccessRequest { verb: Verb::List, resource: &resource, namespace, name: None, subresource: None };
     let mut entries = context.check_allowed(access).await?;
     // Where allow entries overlap, the one that keeps Secret values comes last, and so wins.
@@ -157,7 +159,7 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
             };
             let listed = match &context.backend.read_caches {
                 Some(caches) => caches.list(&selection, entry, memory).await?,
-                None => context.backend.objects.list(&selection).await?,
+                None => context.backend.objects.list(&selection, memory).await?,
             };
             for object in listed {
                 if is_covered(entry, &object) && !context.hides(&resource, &object) {
@@ -183,7 +185,7 @@ fn is_covered(entry: &Allow, object: &Object) -> bool {
 async fn http(context: &EventContext, mut request: Http) -> Result<String, Failure> {
     let method = request.method.get_or_insert_with(|| "GET".to_owned()).to_uppercase();
     action::wrap_cloud_event(&mut request, &context.event, &context.event.id)?;
-    let endpoint = action::check_http(&context.rule, &request)?;
+    let endpoint = check_http(&context.rule.endpoints, &request)?;
     if !endpoint.query_methods.contains(&method) {
         return Err(Failure::denied(format!(
             "{method} is not among the `queryMethods` of the endpoint `{}`",

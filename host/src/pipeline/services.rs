@@ -8,9 +8,10 @@ use serde_json::Value;
 
 use super::action::{CustomMetrics, HttpClients, Written};
 use super::backend::{HttpCaller, ObjectReader, StateReader};
+use super::field_check::FieldCheck;
 use super::loops::LoopDetector;
 use super::observer::Tap;
-use super::query::{self, Listing};
+use super::query::Listing;
 use super::rule_config_maps::RuleConfigMaps;
 use super::source::{ClusterBinding, Sources};
 use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, UnreadableObject, Url};
@@ -20,9 +21,11 @@ use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
 use crate::model::object::{Object, Redactor};
 use crate::rule::Endpoint;
+use crate::rule::FieldSelector;
 use crate::rule::rbac::Reviewer;
 use crate::store::{BufferedStore, StoreError, rule_state};
 use crate::util::digest;
+use crate::util::memory::{self, Reservation};
 
 /// The names of the rules that the instance has now, whether or not their latest versions are valid.
 #[derive(Default)]
@@ -100,20 +103,6 @@ impl Services {
         Ok(found.filter(|found| found.uid == object.uid))
     }
 
-    /// Lists from the server, and adds the objects that are wanted.
-    pub async fn list_into(
-        &self,
-        listing: &mut Listing<'_>,
-        selection: &Selection,
-        is_wanted: impl Fn(&Object) -> bool,
-    ) -> Result<(), Failure> {
-        let mut pager = self.cluster.list(selection, &self.redactor);
-        while let Some(page) = pager.next_page().await? {
-            listing.extend(readable(page.items)?.into_iter().filter(&is_wanted).collect()).await?;
-        }
-        Ok(())
-    }
-
     /// Parses an object from the API server, and redacts it as `selection` says.
     pub fn parse_object(&self, selection: &Selection, json: &[u8]) -> Result<Object, ApiError> {
         let json = str::from_utf8(json).map_err(ApiError::garbled)?;
@@ -155,14 +144,34 @@ impl ObjectReader for Services {
         }
     }
 
-    async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
-        let mut objects = Vec::new();
-        let mut pager = self.cluster.list(selection, &self.redactor);
-        while let Some(page) = pager.next_page().await? {
-            objects.extend(readable(page.items)?);
-            query::check_list_size(objects.iter().map(|object: &Object| object.json().len()).sum())?;
+    async fn find(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {
+        let mut named = Selection { labels: selection.labels.clone(), ..selection.named(name) };
+        if !selection.fields.is_empty() {
+            named.fields += &format!(",{}", selection.fields);
         }
-        Ok(objects)
+        let mut pager = self.cluster.list(&named, &self.redactor);
+        while let Some(page) = pager.next_page().await? {
+            // An aggregated API server may ignore the field selector.
+            if let Some(found) = readable(page.items)?.into_iter().find(|object| object.name == name) {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    /// The field selector is matched here, as it is for a cache, so that any field works.
+    async fn list(&self, selection: &Selection, memory: &Reservation) -> Result<Vec<Object>, Failure> {
+        let selector: FieldSelector = selection.fields.parse().map_err(Failure::invalid)?;
+        let fields = FieldCheck::new(&selector, &selection.resource);
+        let unselected = Selection { fields: String::new(), ..selection.clone() };
+        memory.grow(memory::for_a_page() * 2).await;
+        let mut listing = Listing::new(memory);
+        let mut pager = self.cluster.list(&unselected, &self.redactor);
+        while let Some(page) = pager.next_page().await? {
+            listing.extend(readable(page.items)?.into_iter().filter(|object| fields.matches(object)).collect()).await?;
+        }
+        fields.finish(&self.cluster).await?;
+        Ok(listing.objects)
     }
 }
 

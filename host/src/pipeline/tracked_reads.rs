@@ -7,6 +7,7 @@ use parking_lot::Mutex;
 
 use super::backend::ObjectReader;
 use super::dependencies::Read;
+use super::field_check::FieldCheck;
 use super::journal::Entry;
 use super::query::Listing;
 use super::runtime::RuleRuntime;
@@ -18,7 +19,7 @@ use crate::model::kinds::Resource;
 use crate::model::object::Object;
 use crate::rule::{Allow, FieldSelector, Globs, LabelSelector, TriggerId};
 use crate::store::StoreError;
-use crate::util::memory::{self, Reservation};
+use crate::util::memory::Reservation;
 
 /// The trigger that runs again when something that it has read changes.
 pub struct Dependent {
@@ -63,10 +64,13 @@ impl TrackedReads {
         name: &str,
         entry: &Allow,
     ) -> Result<Option<Object>, Failure> {
+        if !selection.resource.can_watch() {
+            return self.services.find(selection, name).await;
+        }
         let cache = self.open_cache(selection, entry).await?;
         self.record(read_of(&cache, selection, name, made_by)?);
         if !cache.is_fresh() {
-            return Ok(self.services.list(&selection.named(name)).await?.pop());
+            return self.services.find(selection, name).await;
         }
         Ok(cache.get(selection.namespace.as_deref(), name)?)
     }
@@ -77,24 +81,25 @@ impl TrackedReads {
         entry: &Allow,
         memory: &Reservation,
     ) -> Result<Vec<Object>, Failure> {
+        if !selection.resource.can_watch() {
+            return self.services.list(selection, memory).await;
+        }
         let cache = self.open_cache(selection, entry).await?;
         let read = read_of(&cache, selection, "", MadeBy::Query)?;
         self.record(read.clone());
-        let mut listing = Listing::new(memory);
         if !cache.is_fresh() {
-            // The field selector is matched here, as it is for the cache, so that any field works either way.
-            let selection = Selection { fields: String::new(), ..selection.clone() };
-            memory.grow(memory::for_a_page() * 2).await;
-            self.services.list_into(&mut listing, &selection, |object| read.fields.matches(object)).await?;
-            return Ok(listing.objects);
+            return self.services.list(selection, memory).await;
         }
+        let mut listing = Listing::new(memory);
+        let fields = FieldCheck::new(&read.fields, &selection.resource);
         let mut after = String::new();
         loop {
             let mut page = cache.page(selection.namespace.as_deref(), &mut after)?;
             if page.is_empty() {
+                fields.finish(&self.services.cluster).await?;
                 return Ok(listing.objects);
             }
-            page.retain(|object| read.labels.matches(object) && read.fields.matches(object));
+            page.retain(|object| read.labels.matches(object) && fields.matches(object));
             listing.extend(page).await?;
             tokio::task::yield_now().await;
         }
@@ -117,7 +122,7 @@ impl TrackedReads {
         let sink: Arc<dyn EventSink> = self.runtime.clone();
         let cache = self.services.sources.read_cache(&self.runtime.name, spec, &sink).await?;
         self.record(read_of(&cache, &namespaces, name, MadeBy::Query)?);
-        Ok(self.services.list(&namespaces.named(name)).await?.iter().any(|namespace| !namespace.is_terminating()))
+        Ok(self.services.find(&namespaces, name).await?.is_some_and(|namespace| !namespace.is_terminating()))
     }
 
     /// Drops those of `reader`'s dependencies that are `obsolete`, unless this run has read them too.

@@ -95,6 +95,10 @@ impl Rule {
         self.reconcile || self.finalizer || self.allow.iter().any(|entry| entry.verbs.contains(&Verb::Own))
     }
 
+    pub fn reads_secret_data(&self) -> bool {
+        self.watches().any(|watch| watch.secret_data) || self.allow.iter().any(|entry| entry.secret_data)
+    }
+
     pub fn webhook_paths(&self) -> impl Iterator<Item = &str> {
         self.sources.iter().filter_map(Source::webhook).map(|webhook| webhook.path.as_str())
     }

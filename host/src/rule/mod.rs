@@ -12,6 +12,7 @@ mod directory;
 mod endpoint;
 mod error;
 mod glob;
+pub mod http_request;
 mod literal;
 pub mod pack;
 mod parsed;

@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::cel::{Evaluator, Expression};
+use super::literal::Access;
 use super::plugin_files::PluginFiles;
 use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec, TriggerSpec};
 use super::yaml::{Document, Located};
@@ -70,12 +71,11 @@ impl Reader<'_, '_> {
             }
         }
         let filters = self.filters(spec.filters)?;
-        let endpoint_names: Vec<_> = endpoints.keys().map(String::as_str).collect();
-        let mut triggers = self.triggers(spec.triggers, &endpoint_names)?;
+        let allow: Vec<_> = spec.allow.into_iter().map(|entry| self.allow_entry(entry)).collect::<Result<_, _>>()?;
+        let mut triggers = self.triggers(spec.triggers, Access { allow: &allow, endpoints: &endpoints })?;
         let fingerprint = self.fingerprint();
         // These ids serve offline runs. A host assigns them again, from the rule's earlier versions.
         TriggerTable::default().assign(&mut triggers, &fingerprint);
-        let allow = spec.allow.into_iter().map(|entry| self.allow_entry(entry)).collect::<Result<_, _>>()?;
 
         let memory = memory::new_account();
         let rule = Rule {
@@ -235,7 +235,7 @@ impl Reader<'_, '_> {
         }
     }
 
-    fn triggers(&mut self, specs: Vec<Located<TriggerSpec>>, endpoints: &[&str]) -> Result<Vec<Trigger>, Diagnostic> {
+    fn triggers(&mut self, specs: Vec<Located<TriggerSpec>>, access: Access) -> Result<Vec<Trigger>, Diagnostic> {
         let mut triggers = Vec::new();
         let mut names = HashSet::new();
         for spec in specs {
@@ -243,17 +243,17 @@ impl Reader<'_, '_> {
             if let Some(name) = &name {
                 self.check_name("trigger", name, &mut names, spec.line)?;
             }
-            triggers.push(Trigger::new(name, self.trigger_kind(spec, endpoints)?));
+            triggers.push(Trigger::new(name, self.trigger_kind(spec, access)?));
         }
         Ok(triggers)
     }
 
-    fn trigger_kind(&mut self, spec: Located<TriggerSpec>, endpoints: &[&str]) -> Result<TriggerKind, Diagnostic> {
+    fn trigger_kind(&mut self, spec: Located<TriggerSpec>, access: Access) -> Result<TriggerKind, Diagnostic> {
         match spec.value {
             TriggerSpec { actions: Some(actions), plugin: None, config: None, .. } if !actions.is_empty() => {
                 let mut literals = Vec::new();
                 for Located { value, line } in actions {
-                    literals.push(Literal::compile(&value, endpoints).map_err(|error| self.locate(line, error))?);
+                    literals.push(Literal::compile(&value, access).map_err(|error| self.locate(line, error))?);
                 }
                 Ok(TriggerKind::Actions(literals.into()))
             }

@@ -32,6 +32,8 @@ pub struct Signature {
 }
 
 impl Webhook {
+    pub const MAX_BODY_BYTES: usize = 1 << 20;
+
     /// Validates the webhook, and resolves the path of its secret against `directory`.
     pub(super) fn prepare(&mut self, directory: &Path) -> Result<(), RuleError> {
         if !self.path.starts_with('/') || !self.path.chars().all(|c| c.is_ascii_alphanumeric() || "/-_.~".contains(c)) {

@@ -42,7 +42,8 @@ impl Checkpoints {
         // Errors can be ignored: the WAL then grows until the automatic checkpoint runs in a commit.
         let checkpoint = move || {
             let connection = Connection::open_with_flags(file, OpenFlags::SQLITE_OPEN_READ_WRITE);
-            let _ = connection.and_then(|connection| connection.execute_batch("PRAGMA wal_checkpoint(PASSIVE)"));
+            let statements = "PRAGMA fullfsync = ON; PRAGMA wal_checkpoint(PASSIVE)";
+            let _ = connection.and_then(|connection| connection.execute_batch(statements));
         };
         self.running = thread::Builder::new().name("store-checkpoint".into()).spawn(checkpoint).ok();
     }

@@ -124,7 +124,8 @@ impl Sqlite {
             writer.execute_batch(&create).map_err(failed)?;
         }
         // Secure deletion keeps Secret values from lingering in free space, where that costs no write.
-        let settings = "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
+        // On macOS only `fullfsync` makes the drive write out its cache.
+        let settings = "PRAGMA fullfsync = ON; PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA journal_size_limit = 8388608;
                         PRAGMA secure_delete = FAST; PRAGMA temp_store = MEMORY;";
         writer.execute_batch(settings).map_err(failed)?;
         Ok(writer.execute_batch(&format!("PRAGMA wal_autocheckpoint = {MAX_WAL_PAGES}")).map_err(failed)?)

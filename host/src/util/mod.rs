@@ -5,6 +5,7 @@ pub mod cache_dir;
 pub mod clock;
 pub mod digest;
 pub mod fingerprint;
+pub mod go_duration;
 pub mod json;
 pub mod memory;
 pub mod offload;
@@ -13,6 +14,7 @@ pub mod output;
 pub mod panics;
 pub mod text;
 pub mod text_file;
+pub mod tls;
 pub mod units;
 
 /// How the host names itself in HTTP requests.

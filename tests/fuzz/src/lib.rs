@@ -104,4 +104,3 @@ fn skim_items(json: &str) -> Result<Vec<&str>, Malformed> {
     skimmer.end()?;
     Ok(items)
 }
-

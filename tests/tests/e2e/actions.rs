@@ -152,7 +152,7 @@ fn patch_reaches_only_the_subresources_that_are_allowed() {
     let status_only = json!({"kind": "Pod", "verbs": ["patch"], "subresources": ["status"]});
     let target = target("Pod", "job");
     let status = json!({"target": target, "subresource": "status", "patch": {"status": {"message": "hello"}}});
-    let labels = json!({"target": target, "patch": label("touched", "yes")});
+    let labels = json!({"target": target, "subresource": "${null}", "patch": label("touched", "yes")});
     env.add_rule(acting(&env, "status", json!([{"patch": status}])).allow(status_only.clone()));
     env.add_rule(acting(&env, "labels", json!([{"patch": labels}])).allow(status_only));
     let host = env.start();

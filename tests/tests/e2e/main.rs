@@ -7,6 +7,7 @@ mod cases;
 mod changes;
 mod chart;
 mod cloud_events;
+mod compatibility;
 mod controllers;
 mod crashes;
 mod dead_letters;

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kreflex_e2e::*;
 
 /// A rule that makes the query and posts the response.
-fn querying_rule(env: &TestEnv, name: &str, query: Value) -> Rule {
+pub fn querying_rule(env: &TestEnv, name: &str, query: Value) -> Rule {
     let file = format!("{name}.wasm");
     let report =
         json!({"http": {"endpoint": "sink", "body": {"rule": name, "event": EVENT, "response": QUERY_RESPONSE}}});
@@ -14,14 +14,14 @@ fn querying_rule(env: &TestEnv, name: &str, query: Value) -> Rule {
     env.rule(name).plugin(&file)
 }
 
-fn query_response(env: &TestEnv, rule: &str, trigger: &str) -> Value {
+pub fn query_response(env: &TestEnv, rule: &str, trigger: &str) -> Value {
     wait_for(&format!("{rule} to report on {trigger}"), || {
         let mut reports = env.endpoint.events(rule).into_iter();
         Some(reports.find(|report| report["event"]["object"].name() == trigger)?["response"].take())
     })
 }
 
-fn names(list: &Value) -> Vec<&str> {
+pub fn names(list: &Value) -> Vec<&str> {
     list.as_array().unwrap().iter().map(Json::name).collect()
 }
 

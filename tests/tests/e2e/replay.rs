@@ -121,6 +121,6 @@ fn input_that_contains_no_events_is_refused_with_its_position() {
     replay("absent.json").prints(&["absent.json"]);
     home.write_home("cut.json", format!("{}\n{{\"type\": \"Add", added(config_map("a"))));
     assert_eq!(messages(&replay("cut.json").prints(&["cut.json", "2"])), ["Added a"]);
-    home.write_home("bare.json", config_map("a").to_string());
-    replay("bare.json").prints(&["--output-watch-events"]);
+    home.write_home("bare.json", "NAME  DATA\na     1\n");
+    replay("bare.json").prints(&["-o json"]);
 }

@@ -140,7 +140,8 @@ fn a_flood_is_rate_limited_and_unauthenticated_calls_do_not_count() {
     env.add_rule(hook(&env, json!({})));
     let host = start(&env);
     // These bodies count and are then refused, with no wait for the disk, so a busy machine is quick enough.
-    let flood = |headers| -> String { (0..250).map(|_| exchange(&host, &request("/hook", headers, b"\xff"))).collect() };
+    let flood =
+        |headers| -> String { (0..250).map(|_| exchange(&host, &request("/hook", headers, b"\xff"))).collect() };
 
     assert_eq!(flood("").matches("HTTP/1.1 401").count(), 250);
     let mut responses = flood(TOKEN);

@@ -26,7 +26,9 @@ labels:
 
 {{- define "kreflex.image" -}}
 {{- with .Values.image -}}
-{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ default $.Chart.AppVersion .tag }}{{ end -}}
+{{- /* A number from a values file is a float, which would print as 2.0261231e+07. */ -}}
+{{- $tag := kindIs "string" .tag | ternary .tag (int64 .tag | toString) -}}
+{{- if .digest }}{{ .repository }}@{{ .digest }}{{ else }}{{ .repository }}:{{ default $.Chart.AppVersion $tag }}{{ end -}}
 {{- end -}}
 {{- end }}
 

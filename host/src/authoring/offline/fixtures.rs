@@ -18,6 +18,7 @@ use crate::pipeline::executor::SimulatedEffects;
 use crate::rule::{Endpoint, FieldSelector, LabelSelector};
 use crate::store::rule_state::StateRecord;
 use crate::util::clock::{self, Millis};
+use crate::util::memory::Reservation;
 
 #[derive(Default)]
 pub struct Fixtures {
@@ -57,6 +58,22 @@ impl Fixtures {
         })
     }
 
+    fn selected(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
+        let labels: LabelSelector = selection.labels.parse().map_err(Failure::invalid)?;
+        let fields: FieldSelector = selection.fields.parse().map_err(Failure::invalid)?;
+        let mut found = Vec::new();
+        for object in self.of_kind(&selection.resource) {
+            let namespace = object.namespace().unwrap_or(self.default_namespace());
+            if selection.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+                && labels.matches(object)
+                && fields.matches(object)
+            {
+                found.push(selection.read(object.json(), &Self::redactor()).map_err(Failure::invalid)?);
+            }
+        }
+        Ok(found)
+    }
+
     fn given_response(&self, request: &Http, method: &str) -> Option<HttpResponse> {
         let path = request.path.as_deref().unwrap_or_default().trim_start_matches('/');
         let matches = |given: &Http| {
@@ -86,23 +103,15 @@ impl ObjectReader for Fixtures {
     }
 
     async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {
-        Ok(self.list(&selection.named(name)).await?.pop())
+        Ok(self.selected(&selection.named(name))?.pop())
     }
 
-    async fn list(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
-        let labels: LabelSelector = selection.labels.parse().map_err(Failure::invalid)?;
-        let fields: FieldSelector = selection.fields.parse().map_err(Failure::invalid)?;
-        let mut found = Vec::new();
-        for object in self.of_kind(&selection.resource) {
-            let namespace = object.namespace().unwrap_or(self.default_namespace());
-            if selection.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
-                && labels.matches(object)
-                && fields.matches(object)
-            {
-                found.push(selection.read(object.json(), &Self::redactor()).map_err(Failure::invalid)?);
-            }
-        }
-        Ok(found)
+    async fn find(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {
+        Ok(self.selected(selection)?.into_iter().rfind(|object| object.name == name))
+    }
+
+    async fn list(&self, selection: &Selection, _: &Reservation) -> Result<Vec<Object>, Failure> {
+        self.selected(selection)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod evaluation;
 mod fixtures;
+mod lists;
 mod player;
 mod recording;
 mod routing;
@@ -9,6 +10,7 @@ mod splitter;
 
 pub use self::evaluation::{Ending, Evaluation, evaluate};
 pub use self::fixtures::Fixtures;
+use self::lists::split_list;
 pub use self::player::Player;
 pub use self::recording::{Recording, RecordingError};
 pub use self::routing::route;

@@ -1,4 +1,4 @@
-//! Reads events: our own, and those that `kubectl get --watch --output-watch-events -o json` prints.
+//! Reads events: our own, and the events or bare objects that `kubectl get -o json` prints.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -41,7 +41,6 @@ struct Recorded {
     attempt: Option<u32>,
     recovered: bool,
     data: Value,
-    kind: Value,
 }
 
 /// Remembers the objects that it has read, to supply the `oldObject` that kubectl leaves out.
@@ -55,11 +54,11 @@ impl Recording {
     /// Returns `None` for a bookmark.
     pub fn read(&mut self, json: &str) -> Result<Option<Event>, String> {
         let invalid = |error| format!("the event is not valid: {}", text::explain_json_error(&error));
-        let recorded: Recorded = serde_json::from_str(json).map_err(invalid)?;
         let fields = fields_of(json).map_err(invalid)?;
-        if !recorded.kind.is_null() && !fields.contains_key("object") {
-            return Err("this is an object, not an event; add --output-watch-events to the kubectl command".into());
+        if fields.contains_key("kind") && (fields.contains_key("metadata") || !fields.contains_key("object")) {
+            return self.read_object(json).map(Some);
         }
+        let recorded: Recorded = serde_json::from_str(json).map_err(invalid)?;
         let type_ = match recorded.type_.as_str().ok_or("the event has no `type`; give one such as Added")? {
             "BOOKMARK" => return Ok(None),
             "ERROR" => {
@@ -101,6 +100,20 @@ impl Recording {
             object,
             type_,
         }))
+    }
+
+    /// An object is `Added` when it is first seen, and then `Modified`. Nothing shows that it has been deleted.
+    fn read_object(&mut self, json: &str) -> Result<Event, String> {
+        let object = Arc::new(Object::parse(json).map_err(|error| error.to_string())?);
+        let old_object = self.remember(&object, true).filter(|previous| previous.uid == object.uid);
+        Ok(Event {
+            type_: if old_object.is_some() { EventType::Modified } else { EventType::Added },
+            time: clock::now_as_text(),
+            attempt: 1,
+            object: Some(object),
+            old_object,
+            ..Event::default()
+        })
     }
 
     /// The Namespace of the event's object, if the recording has shown it.

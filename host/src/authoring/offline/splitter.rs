@@ -3,24 +3,33 @@
 use std::io::{BufReader, Bytes, Read};
 use std::iter::Peekable;
 
-use super::RecordingError;
+use super::{RecordingError, split_list};
 use crate::util::text_file;
 
 const MAX_EVENT_BYTES: usize = 16 << 20;
+const MAX_LIST_BYTES: usize = 512 << 20;
 
 /// Yields the line on which each object begins, and the object without its white space. Unlike serde's
-/// stream parser, it recovers from a broken object, at the next line that starts with `{`.
+/// stream parser, it recovers from a broken object, at the next line that starts with `{`. A List yields its items.
 pub struct Splitter {
     bytes: Peekable<Bytes<BufReader<Box<dyn Read + Send>>>>,
     line: usize,
     at_line_start: bool,
     is_recovering: bool,
+    /// The rest of a List, and its line.
+    items: (std::vec::IntoIter<String>, usize),
 }
 
 impl Splitter {
     pub fn new(file: impl Read + Send + 'static) -> Self {
         let text: Box<dyn Read + Send> = Box::new(text_file::reader(file));
-        Self { bytes: BufReader::new(text).bytes().peekable(), line: 1, at_line_start: true, is_recovering: false }
+        Self {
+            bytes: BufReader::new(text).bytes().peekable(),
+            line: 1,
+            at_line_start: true,
+            is_recovering: false,
+            items: Default::default(),
+        }
     }
 
     /// Whether the next byte is a `{` in the first column. This waits for that byte.
@@ -62,6 +71,7 @@ impl Splitter {
         let mut depth = 1usize;
         let mut in_string = false;
         let mut escaped = false;
+        let mut limit = MAX_EVENT_BYTES;
         while depth > 0 {
             if self.at_new_object() && !matches!(text.last(), Some(b'[' | b':')) {
                 return Err(CUT_SHORT.into());
@@ -78,18 +88,17 @@ impl Splitter {
                 _ => {}
             }
             escaped = !escaped && text.last() == Some(&b'\\');
-            if text.len() > MAX_EVENT_BYTES {
-                return Err(format!("the event is larger than the limit of {} MiB", MAX_EVENT_BYTES >> 20));
+            if depth <= 3 && text.ends_with(br#""items":["#) {
+                limit = MAX_LIST_BYTES;
+            }
+            if text.len() > limit {
+                return Err(format!("the event is larger than the limit of {} MiB", limit >> 20));
             }
         }
         String::from_utf8(text).map_err(|_| "the event is not UTF-8; save the file as UTF-8".into())
     }
-}
 
-impl Iterator for Splitter {
-    type Item = Result<(usize, String), RecordingError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
+    fn next_object(&mut self) -> Option<Result<(usize, String), RecordingError>> {
         let was_recovering = self.is_recovering;
         let (line, object) = match self.find_start() {
             Ok(false) => return None,
@@ -100,6 +109,22 @@ impl Iterator for Splitter {
         };
         self.is_recovering = object.is_err();
         Some(object.map(|text| (line, text)).map_err(|cause| RecordingError { line, cause }))
+    }
+}
+
+impl Iterator for Splitter {
+    type Item = Result<(usize, String), RecordingError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        loop {
+            if let Some(item) = self.items.0.next() {
+                return Some(Ok((self.items.1, item)));
+            }
+            match self.next_object()? {
+                Ok((line, json)) => self.items = (split_list(json).into_iter(), line),
+                Err(error) => return Some(Err(error)),
+            }
+        }
     }
 }
 

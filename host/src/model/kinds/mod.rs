@@ -18,14 +18,18 @@ pub struct Resource {
     pub plural: String,
     pub namespaced: bool,
     #[serde(skip)]
-    pub short_names: ShortNames,
+    pub details: Details,
 }
 
-/// A kind's short names. Any two compare equal, so that a stored `Resource`, which has none, equals a discovered one.
+/// What discovery adds. Any two compare equal, so that a stored `Resource`, which has none, equals a discovered one.
 #[derive(Clone, Debug, Default, Eq)]
-pub struct ShortNames(pub Vec<String>);
+pub struct Details {
+    pub short_names: Vec<String>,
+    /// Empty if unknown.
+    pub verbs: Vec<String>,
+}
 
-impl PartialEq for ShortNames {
+impl PartialEq for Details {
     fn eq(&self, _: &Self) -> bool {
         true
     }
@@ -40,9 +44,14 @@ impl Resource {
         self.api_version == "v1" && self.kind == "Secret"
     }
 
+    /// Some kinds, such as those of `metrics.k8s.io`, can only be read.
+    pub fn can_watch(&self) -> bool {
+        self.details.verbs.is_empty() || self.details.verbs.iter().any(|verb| verb == "watch")
+    }
+
     /// Whether `name` is the kind, plural or a short name, in any letter case.
     pub fn has_name(&self, name: &str) -> bool {
-        self.has_full_name(name) || self.short_names.0.iter().any(|short| short.eq_ignore_ascii_case(name))
+        self.has_full_name(name) || self.details.short_names.iter().any(|short| short.eq_ignore_ascii_case(name))
     }
 
     fn has_full_name(&self, name: &str) -> bool {
@@ -74,7 +83,7 @@ impl Resource {
                 kind: kind.to_owned(),
                 plural: guess_plural(kind),
                 namespaced,
-                short_names: ShortNames::default(),
+                details: Details::default(),
             },
         })
     }
@@ -148,7 +157,7 @@ pub fn builtin() -> &'static [Arc<Resource>] {
                 kind: words.next()?,
                 plural: words.next()?,
                 namespaced: words.next()? == "namespaced",
-                short_names: ShortNames(words.collect()),
+                details: Details { short_names: words.collect(), verbs: Vec::new() },
             }))
         };
         include_str!("builtin.txt").lines().filter(|line| !line.starts_with('#')).filter_map(parse).collect()

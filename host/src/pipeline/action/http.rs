@@ -1,32 +1,37 @@
-//! Sends `http` actions and queries. No message made here shows an endpoint's URL, headers or response.
+//! Sends `http` actions and queries. No message made here shows an endpoint's URL or headers.
 
 use std::collections::HashMap;
 use std::time::Duration;
 
-use http::header::CONTENT_TYPE;
-use http::{HeaderMap, HeaderValue};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE};
+use http::{HeaderMap, HeaderValue, Method};
 use parking_lot::Mutex;
-use reqwest::{Certificate, Client, Url};
-use serde_json::{Value, json};
+use reqwest::{Client, Url};
+use serde_json::Value;
 
-use super::http_request::{check_http, join, success_condition};
+use super::error_body;
+use super::http_response::{failure_of, is_success, requested_delay};
 use crate::model::contract::{Http, HttpResponse};
-use crate::model::failure::{Failure, FailureKind};
+use crate::model::failure::Failure;
+use crate::rule::http_request::{check_http, join};
 use crate::rule::{Endpoint, Rule, check_header, parse_method};
-use crate::util::{USER_AGENT, bounded, clock, digest, text};
+use crate::util::tls::{self, Pem, Trust};
+use crate::util::{USER_AGENT, bounded, text};
 
 const MAX_RESPONSE_BYTES: usize = 1 << 20;
 const MAX_CLIENTS: usize = 64;
 /// Response headers that would show a plugin the endpoint's URL or credentials.
 const HIDDEN_HEADERS: [&str; 4] = ["location", "content-location", "link", "set-cookie"];
 
-/// Connection pools, by a digest of the certificates that each trusts.
+/// Connection pools, by what each trusts.
 #[derive(Default)]
-pub struct HttpClients(Mutex<HashMap<String, Client>>);
+pub struct HttpClients(Mutex<HashMap<Option<Trust>, Client>>);
 
 struct Received {
     response: HttpResponse,
     retry_after: Option<Duration>,
+    /// The start of the body, if the status is an error.
+    excerpt: String,
     /// Why the body is incomplete, if it is.
     body_error: Option<Failure>,
 }
@@ -43,24 +48,25 @@ impl HttpClients {
 
     /// Fails unless the response counts as a success.
     pub async fn act(&self, rule: &Rule, request: &Http, idempotency_key: &str) -> Result<HttpResponse, Failure> {
-        let endpoint = check_http(rule, request)?;
-        let Received { response, retry_after, body_error } =
+        let endpoint = check_http(&rule.endpoints, request)?;
+        let Received { response, retry_after, excerpt, body_error } =
             self.send(endpoint, request, Some(idempotency_key)).await?;
         let needs_body = request.success_when.is_some() || request.save_as.is_some();
-        if needs_body && let Some(failure) = body_error {
+        if needs_body
+            && response.status < 400
+            && let Some(failure) = body_error
+        {
             return Err(failure);
         }
         if is_success(rule, request, &response).await? {
             return Ok(response);
         }
-        let status = response.status;
-        let (kind, remark) = match status {
-            200..300 => (FailureKind::Unavailable, ", but `successWhen` does not hold"),
-            300..400 => (FailureKind::Invalid, ", a redirect, which is never followed; correct the endpoint's URL"),
-            _ if is_retryable(status) => (FailureKind::Unavailable, ""),
-            _ => (FailureKind::Invalid, ""),
-        };
-        Err(Failure { retry_after, ..Failure::new(kind, format!("the endpoint answered {status}{remark}")) })
+        let mut failure = failure_of(request, response.status, retry_after);
+        // The request may have had a Secret's values, in any form.
+        if !excerpt.is_empty() && !rule.reads_secret_data() {
+            failure.message += &format!(": {excerpt}");
+        }
+        Err(failure)
     }
 
     async fn send(
@@ -69,15 +75,20 @@ impl HttpClients {
         request: &Http,
         idempotency_key: Option<&str>,
     ) -> Result<Received, Failure> {
-        let url = join(endpoint.url().map_err(Failure::unavailable)?, request.path.as_deref().unwrap_or_default())?;
+        let base = endpoint.url().map_err(Failure::unavailable)?;
+        let url = join(base.clone(), request.path.as_deref().unwrap_or_default())?;
         let method = parse_method(request.method.as_deref().unwrap_or("POST")).map_err(Failure::invalid)?;
-        let headers = headers_of(endpoint, request, idempotency_key)?;
+        let mut headers = headers_of(endpoint, request, idempotency_key)?;
         let body = match &request.body {
             Some(json) => json.to_string(),
             None => request.text.clone().unwrap_or_default(),
         };
+        // Some servers answer 411 to such a request without a length.
+        if body.is_empty() && [Method::POST, Method::PUT, Method::PATCH].contains(&method) {
+            headers.insert(CONTENT_LENGTH, 0.into());
+        }
         let failed = |error| transport_failure(error, &url, endpoint);
-        let request = self.client(endpoint, &url)?.request(method, url.clone()).headers(headers).body(body);
+        let request = self.client(endpoint, &url)?.request(method, url.clone()).headers(headers.clone()).body(body);
         let mut response = request.timeout(endpoint.timeout.0).send().await.map_err(failed)?;
 
         let mut body = Vec::new();
@@ -103,55 +114,38 @@ impl HttpClients {
                 headers: shown.map(|(name, value)| (name.to_string(), as_text(value.as_bytes()))).collect(),
                 body: serde_json::from_slice(&body).unwrap_or_else(|_| Value::String(as_text(&body))),
             },
-            retry_after: clock::retry_after(response.headers()),
+            retry_after: requested_delay(response.headers()),
+            excerpt: match response.status().as_u16() {
+                400.. => error_body::excerpt(&body, &error_body::secrets_of(&base, &headers)),
+                _ => String::new(),
+            },
             body_error,
         })
     }
 
     fn client(&self, endpoint: &Endpoint, url: &Url) -> Result<Client, Failure> {
-        let trusted_pem = match &endpoint.ca_file {
+        let trust = match &endpoint.ca_file {
             // Plain HTTP needs no certificates, and must work where the system has none.
-            _ if url.scheme() == "http" => Some(Vec::new()),
-            Some(path) => Some(
-                std::fs::read(path)
-                    .map_err(|error| Failure::unavailable(format!("cannot read {}: {error}", path.display())))?,
-            ),
-            None => None,
+            _ if url.scheme() == "http" => None,
+            Some(path) => {
+                Some(Trust::Only(Pem::Text(Pem::File(path.clone()).read().map_err(Failure::unavailable)?.into())))
+            }
+            None => Some(Trust::System),
         };
-        let key = trusted_pem.as_deref().map(digest::sha256).unwrap_or_default();
         let mut clients = self.0.lock();
-        if let Some(client) = clients.get(&key) {
+        if let Some(client) = clients.get(&trust) {
             return Ok(client.clone());
         }
+        let failed = |cause| Failure::unavailable(format!("cannot set up TLS: {cause}; check `caFile`"));
         let builder = Client::builder().redirect(reqwest::redirect::Policy::none()).user_agent(USER_AGENT);
-        let client = match trusted_pem {
-            Some(pem) => {
-                Certificate::from_pem_bundle(&pem).and_then(|certificates| builder.tls_certs_only(certificates).build())
-            }
-            None => builder.build(),
+        let builder = match &trust {
+            Some(trust) => builder.tls_backend_preconfigured(tls::client_config(trust, None).map_err(failed)?),
+            None => builder.tls_certs_only([]),
         };
-        let client = client.map_err(|error| {
-            Failure::unavailable(format!("cannot set up TLS: {}; check `caFile`", text::causes(&error)))
-        })?;
+        let client = builder.build().map_err(|error| failed(text::causes(&error)))?;
         bounded::clear_if_full(&mut clients, MAX_CLIENTS);
-        clients.insert(key, client.clone());
+        clients.insert(trust, client.clone());
         Ok(client)
-    }
-}
-
-fn is_retryable(status: u16) -> bool {
-    matches!(status, 408 | 425 | 429 | 500..)
-}
-
-async fn is_success(rule: &Rule, request: &Http, response: &HttpResponse) -> Result<bool, Failure> {
-    let Some(condition) = success_condition(rule, request).await? else {
-        return Ok((200..300).contains(&response.status));
-    };
-    let json = json!(response).to_string();
-    match rule.cel.run(move |meter| condition.is_true_for_response(&json, meter)).await {
-        // An outage's error page need not have the fields that the expression reads.
-        Err(_) if is_retryable(response.status) => Ok(false),
-        verdict => verdict,
     }
 }
 

@@ -7,9 +7,10 @@
 
 mod cloud_event;
 mod create;
+mod error_body;
 mod finalizer;
 mod http;
-mod http_request;
+mod http_response;
 mod kube_event;
 mod kubernetes;
 mod metric;
@@ -21,7 +22,6 @@ mod step;
 pub use self::cloud_event::wrap as wrap_cloud_event;
 pub use self::finalizer::{add_finalizer, remove_finalizer};
 pub use self::http::HttpClients;
-pub use self::http_request::check_http;
 pub use self::kube_event::create_kube_event;
 pub use self::kubernetes::{Done, KubernetesActions, UID_DIFFERS, Written};
 pub use self::metric::CustomMetrics;

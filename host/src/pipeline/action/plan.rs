@@ -4,13 +4,14 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::http_request::success_condition;
-use super::{ListedChild, Operation, Step, check_http, metric, secrets, wrap_cloud_event};
+use super::http_response::success_condition;
+use super::{ListedChild, Operation, Step, metric, secrets, wrap_cloud_event};
 use crate::k8s::{ObjectRef, check_segment};
 use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
 use crate::model::failure::Failure;
 use crate::model::object;
 use crate::pipeline::context::EventContext;
+use crate::rule::http_request::check_http;
 use crate::rule::{AccessRequest, TriggerId, Verb};
 use crate::store::rule_state;
 use crate::util::units::Period;
@@ -117,7 +118,7 @@ impl Checker<'_> {
             },
             Action::Http(mut action) => {
                 wrap_cloud_event(&mut action, &context.event, key)?;
-                check_http(&context.rule, &action)?;
+                check_http(&context.rule.endpoints, &action)?;
                 success_condition(&context.rule, &action).await?;
                 if let Some(key) = &action.save_as {
                     rule_state::check(&SetState { key: key.clone(), ..SetState::default() })

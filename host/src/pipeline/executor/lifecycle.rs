@@ -86,21 +86,18 @@ impl Lifecycle<'_> {
         if !watch.namespace_selector.is_empty()
             && let Some(namespace) = object.namespace()
         {
-            let named = Selection::all(Resource::assume("v1", "Namespace", false), None).named(namespace);
-            let selection = Selection { labels: watch.namespace_selector.to_string(), ..named };
-            if self.services.list(&selection).await?.is_empty() {
+            let all = Selection::all(Resource::assume("v1", "Namespace", false), None);
+            let selection = Selection { labels: watch.namespace_selector.to_string(), ..all };
+            if self.services.find(&selection, namespace).await?.is_none() {
                 return Ok(None);
             }
         }
-        let mut selection = Selection::all(resource, object.namespace()).named(&object.name);
-        let fields = String::from(watch.field_selector.clone());
-        if !fields.is_empty() {
-            selection.fields += &format!(",{fields}");
-        }
+        let mut selection = Selection::all(resource, object.namespace());
+        selection.fields = watch.field_selector.clone().into();
         selection.labels = watch.label_selector.to_string();
         selection.metadata_only = watch.metadata_only;
         selection.secret_data = watch.secret_data;
-        Ok(self.services.list(&selection).await?.pop().filter(|found| found.uid == object.uid))
+        Ok(self.services.find(&selection, &object.name).await?.filter(|found| found.uid == object.uid))
     }
 
     /// Returns whether triggers may run: the object has the finalizer, or the event has no object.

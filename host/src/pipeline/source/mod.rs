@@ -42,6 +42,7 @@ mod status;
 mod stored;
 mod subscription;
 mod webhook;
+mod webhook_body;
 
 use std::sync::Arc;
 

@@ -43,8 +43,8 @@ pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, 
     SourceEvent { event, origin: None, pending_removal: None, is_bulk: false }
 }
 
-/// Enqueues an event for each run of a schedule. Of the runs missed while the rule was stopped or past its share of the store, only the latest is
-/// made up for, and marked `recovered`.
+/// Enqueues an event for each run of a schedule. Of the runs missed while the rule was stopped or past its share of the
+/// store, only the latest is made up for, and marked `recovered`.
 pub async fn run_schedule(
     rule: &Arc<str>,
     source: &Source,
@@ -81,7 +81,7 @@ pub async fn run_schedule(
             let ready = async { tokio::join!(sources.schedules_loaded(), binding.confirmed()) };
             let _ = tokio::time::timeout(MAX_START_WAIT, ready).await;
         }
-        done = schedule.latest_by(Timestamp::now()).map_or(next, |latest| latest.max(next));
+        done = schedule.latest_by(Timestamp::now(), done).map_or(next, |latest| latest.max(next));
         let turn = if is_missed { Some(sources.missed_runs.wait_for_turn(done).await) } else { None };
 
         let time = done.to_string();

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 use serde::Deserialize;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::digest_of;
 use super::reference::is_digest;
@@ -57,6 +57,20 @@ pub(super) struct Layer {
     pub size: usize,
 }
 
+/// Returns the digest of the entry for wasm, or `None` if `document` is no index.
+pub(super) fn wasm_manifest(document: &[u8]) -> Result<Option<String>, String> {
+    let document: Value = serde_json::from_slice(document).unwrap_or_default();
+    let Some(entries) = document["manifests"].as_array() else { return Ok(None) };
+    let of_architecture = |wanted: Value| entries.iter().find(|entry| entry["platform"]["architecture"] == wanted);
+    let entry = of_architecture("wasm".into())
+        .or_else(|| of_architecture("wasm32".into()))
+        .or_else(|| of_architecture(Value::Null));
+    match entry.and_then(|entry| entry["digest"].as_str()) {
+        Some(digest) if is_digest(digest) => Ok(Some(digest.to_owned())),
+        _ => Err("its index has no entry for the architecture wasm; upload the plugin with `kreflex push`".into()),
+    }
+}
+
 /// Returns a manifest's only wasm layer, after checking its size and the form of its digest.
 pub(super) fn wasm_layer(manifest: &[u8]) -> Result<Layer, String> {
     #[derive(Deserialize)]
@@ -90,6 +104,16 @@ mod tests {
     fn size_of(media_type: &str, digest: &str, size: usize) -> Result<usize, String> {
         let manifest = json!({"layers": [{"mediaType": media_type, "digest": digest, "size": size}]});
         wasm_layer(manifest.to_string().as_bytes()).map(|layer| layer.size)
+    }
+
+    #[test]
+    fn an_index_gives_its_entry_for_wasm() {
+        let entry = |architecture: &str| json!({"digest": digest_of(architecture.as_bytes()), "platform": {"architecture": architecture}});
+        let chosen = |entries: Value| wasm_manifest(json!({"manifests": entries}).to_string().as_bytes());
+        assert_eq!(chosen(json!([entry("amd64"), entry("unknown"), entry("wasm")])), Ok(Some(digest_of(b"wasm"))));
+        assert_eq!(chosen(json!([entry("unknown"), {"digest": digest_of(b"")}])), Ok(Some(digest_of(b""))));
+        assert!(chosen(json!([entry("amd64")])).is_err() && chosen(json!([{"digest": "../x"}])).is_err());
+        assert_eq!(chosen(Value::Null), Ok(None));
     }
 
     #[test]

@@ -10,6 +10,7 @@ use reqwest::{Client, RequestBuilder, Url};
 use serde::Deserialize;
 
 use super::reference::is_loopback;
+use super::{Reference, login_file};
 
 /// A `WWW-Authenticate` challenge.
 pub enum Challenge {
@@ -44,13 +45,9 @@ pub enum Login {
 
 impl Login {
     /// Looks up the login for a registry. Logins are not cached, so a rotated Secret takes effect at the next pull.
-    pub async fn find(key: &str) -> Self {
-        let key = key.to_owned();
-        // This may run a credential helper.
-        let found = tokio::task::spawn_blocking(move || {
-            docker_credential::get_credential(&key)
-                .or_else(|error| docker_credential::get_podman_credential(&key).or(Err(error)))
-        });
+    pub async fn find(reference: &Reference) -> Self {
+        let reference = reference.clone();
+        let found = tokio::task::spawn_blocking(move || login_file::find(&reference));
         match found.await.unwrap_or(Err(CredentialRetrievalError::HelperCommunicationError)) {
             Ok(credential) => Self::Found(credential),
             Err(NoCredentialConfigured) => Self::Missing("the Docker config has no login for it"),

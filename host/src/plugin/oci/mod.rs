@@ -6,6 +6,7 @@
 mod artifact;
 mod auth;
 mod cache;
+mod login_file;
 mod reference;
 mod registry;
 
@@ -18,6 +19,9 @@ use self::cache::Cache;
 pub use self::reference::{Reference, is_reference};
 use self::registry::{Intent, Registry};
 use crate::plugin::PluginFile;
+
+/// An index may list another index.
+const MAX_INDEX_DEPTH: usize = 3;
 
 #[derive(Debug, thiserror::Error)]
 enum Error {
@@ -63,7 +67,12 @@ pub async fn pull(reference: &Reference, cache: Option<&Path>) -> Result<PluginF
 
 async fn download(reference: &Reference, cache: &Cache) -> Result<PluginFile, Error> {
     let mut registry = Registry::connect(reference, Intent::Pull).await?;
-    let layer = artifact::wasm_layer(&registry.manifest().await?)?;
+    let mut manifest = registry.manifest(reference.digest_or_tag()).await?;
+    for _ in 0..MAX_INDEX_DEPTH {
+        let Some(digest) = artifact::wasm_manifest(&manifest)? else { break };
+        manifest = registry.manifest(&digest).await?;
+    }
+    let layer = artifact::wasm_layer(&manifest)?;
     let plugin = match cache.layer(&layer.digest).await {
         Some(plugin) => plugin,
         None => PluginFile::new(registry.blob(&layer).await?),

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 use super::artifact::{Layer, MANIFEST_TYPE};
 use super::auth::{Challenge, Login};
-use super::reference::is_loopback;
+use super::reference::{is_digest, is_loopback};
 use super::{Error, Reference, auth, digest_of};
 use crate::util::text;
 
@@ -20,9 +20,9 @@ const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
-/// Container images are accepted too, so that pulling one gives a clear error and not a 404.
-const ALSO_ACCEPTED: &str =
-    "application/vnd.oci.image.index.v1+json, application/vnd.docker.distribution.manifest.v2+json";
+/// An index, and Docker's names for both.
+const ALSO_ACCEPTED: &str = "application/vnd.oci.image.index.v1+json, \
+    application/vnd.docker.distribution.manifest.v2+json, application/vnd.docker.distribution.manifest.list.v2+json";
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Intent {
@@ -66,12 +66,12 @@ impl<'a> Registry<'a> {
         Ok(Self { reference, intent, client, root, login: None, authorization: None })
     }
 
-    pub async fn manifest(&mut self) -> Result<Bytes, Error> {
-        let request = self.request(Method::GET, "manifests", self.reference.digest_or_tag());
+    pub async fn manifest(&mut self, digest_or_tag: &str) -> Result<Bytes, Error> {
+        let request = self.request(Method::GET, "manifests", digest_or_tag);
         let response = self.call(request.header(ACCEPT, format!("{MANIFEST_TYPE}, {ALSO_ACCEPTED}"))).await?;
         let manifest = self.read(response, MAX_DOCUMENT_BYTES).await?;
-        if let Some(pinned) = &self.reference.digest {
-            verify("manifest", &manifest, pinned)?;
+        if is_digest(digest_or_tag) {
+            verify("manifest", &manifest, digest_or_tag)?;
         }
         Ok(manifest)
     }
@@ -146,7 +146,7 @@ impl<'a> Registry<'a> {
     async fn authorize(&mut self, challenge: Challenge) -> Result<Option<String>, Error> {
         let login = match self.login.take() {
             Some(login) => login,
-            None => tokio::time::timeout(READ_TIMEOUT, Login::find(self.reference.login_key()))
+            None => tokio::time::timeout(READ_TIMEOUT, Login::find(self.reference))
                 .await
                 .unwrap_or(Login::Missing("the Docker config's credential helper did not respond")),
         };

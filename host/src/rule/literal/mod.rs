@@ -1,10 +1,12 @@
 //! Literal actions: those written in the rule itself, whose strings may contain `${…}` expressions.
 
+mod access;
 mod shape;
 
 use serde::Deserialize;
 use serde_json::Value;
 
+pub use self::access::Access;
 use super::RuleError;
 use super::cel::{Expression, Meter, Template};
 use crate::model::contract::Action;
@@ -22,15 +24,16 @@ pub struct Literal {
 
 impl Literal {
     /// Compiles an action, and checks every part that does not depend on an expression's value.
-    pub fn compile(written: &Value, endpoints: &[&str]) -> Result<Self, RuleError> {
+    pub fn compile(written: &Value, access: Access) -> Result<Self, RuleError> {
         if written.as_object().is_none_or(|fields| fields.len() != 1) {
             return Err(RuleError::invalid("an action is a map with one field, such as `log: {message: hello}`")
                 .with_hint("start each with `-`"));
         }
         let template = Template::compile(&with_scalars_as_text(written.clone()))?;
         shape::check(&template)?;
-        if let Some(http) = template.field("http") {
-            check_http(http, endpoints)?;
+        access.check(&template)?;
+        if let Some(source) = template.field("http").and_then(|http| http.field("successWhen")?.fixed_text()) {
+            Expression::on_response(source, &mut Expression::meter_for_load())?;
         }
         Ok(Self { template, written: written.clone() })
     }
@@ -61,25 +64,6 @@ impl Literal {
         let rendered = with_scalars_as_text(self.template.render(event, meter)?.unwrap_or_default());
         Action::deserialize(rendered).map_err(|error| Failure::invalid(text::explain_json_error(&error)))
     }
-}
-
-fn check_http(http: &Template, endpoints: &[&str]) -> Result<(), RuleError> {
-    if let Some(endpoint) = http.field("endpoint").and_then(Template::fixed_text)
-        && !endpoints.contains(&endpoint)
-    {
-        let mut error = RuleError::unknown("endpoint", endpoint, endpoints);
-        if let Some(hint) = &mut error.hint {
-            if !hint.ends_with('?') {
-                hint.push('.');
-            }
-            hint.push_str(" Endpoints are declared under `spec.endpoints`.");
-        }
-        return Err(error);
-    }
-    if let Some(source) = http.field("successWhen").and_then(Template::fixed_text) {
-        Expression::on_response(source, &mut Expression::meter_for_load())?;
-    }
-    Ok(())
 }
 
 /// Turns the numbers and booleans in an action's [`TEXT_FIELDS`] into strings.
@@ -116,7 +100,9 @@ mod tests {
     use crate::rule::cel::tests::event;
 
     fn compile(action: &Value) -> Result<Literal, RuleError> {
-        Literal::compile(action, &["chat"])
+        let allow: Vec<_> = serde_json::from_value(json!([{"kind": "Pod", "verbs": ["apply", "delete"]}])).unwrap();
+        let endpoints = serde_json::from_value(json!({"chat": {"url": "https://chat.test"}})).unwrap();
+        Literal::compile(action, Access { allow: &allow, endpoints: &endpoints })
     }
 
     #[test]

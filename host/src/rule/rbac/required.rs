@@ -39,10 +39,16 @@ pub fn kinds_of(rule: &Rule) -> BTreeSet<KindName<'_>> {
     rule.watches().map(watched_kind).chain(rule.allow.iter().map(allowed_kind)).collect()
 }
 
-/// Fails if the rule restricts the namespaces of a kind that has turned out to be cluster-scoped.
+/// Fails if the rule restricts the namespaces of a kind that has turned out to be cluster-scoped, or watches one that
+/// has no watch.
 pub fn check_scopes(rule: &Rule, kinds: &Kinds) -> Result<(), RuleError> {
     for watch in rule.watches() {
-        kinds.get(&watched_kind(watch)).map_or(Ok(()), |resource| watch.check_scope(resource))?;
+        let Some(resource) = kinds.get(&watched_kind(watch)) else { continue };
+        watch.check_scope(resource)?;
+        if !resource.can_watch() {
+            return Err(RuleError::invalid(format!("the kind {} cannot be watched", resource.kind))
+                .with_hint("use a `schedule`, and `list` it in a plugin"));
+        }
     }
     for entry in &rule.allow {
         kinds.get(&allowed_kind(entry)).map_or(Ok(()), |resource| entry.check_scope(resource))?;
@@ -132,6 +138,7 @@ fn for_verb(entry: &Allow, verb: Verb, resource: &Arc<Resource>, written: Option
     let named = any.named(entry.names.exact());
     match verb {
         Verb::Get => named.permissions(&["get"]),
+        Verb::List if !resource.can_watch() => any.permissions(&["list"]),
         Verb::List => any.permissions(LIST_AND_WATCH),
         Verb::Create => any.permissions(&["create"]),
         Verb::Apply => named.permissions(&["create", "patch"]),

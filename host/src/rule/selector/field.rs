@@ -11,6 +11,19 @@ use super::{Comparison, Equality, terms};
 use crate::model::names::is_dotted_name;
 use crate::model::object::{FieldPath, Object};
 use crate::rule::RuleError;
+use crate::util::text;
+
+const METADATA_FIELDS: [&str; 9] = [
+    "name",
+    "namespace",
+    "generateName",
+    "uid",
+    "resourceVersion",
+    "generation",
+    "creationTimestamp",
+    "deletionTimestamp",
+    "deletionGracePeriodSeconds",
+];
 
 /// A field selector, such as `status.phase!=Running`. The API server decides which fields can be used.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -24,23 +37,71 @@ impl FieldSelector {
         if term.value.is_empty() { None } else { Some(unescape(&term.value)) }
     }
 
-    /// Matches as the API server does, for fields that are plain paths into the object.
+    /// Returns the field of each term.
+    pub fn fields(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().map(|term| term.key.as_str())
+    }
+
+    /// Matches as the API server does, and takes any other path into the object too.
     pub fn matches(&self, object: &Object) -> bool {
         self.0.iter().all(|Comparison { key, equality, value }| {
-            let found = key.split('.').collect::<FieldPath>().find(object.json());
-            let is_equal = match found.and_then(|json| serde_json::from_str(json).ok()) {
+            let is_equal = match value_of(key, object) {
                 Some(Value::String(text)) => text == unescape(value),
                 // The API server leaves out fields that have their zero value.
-                None | Some(Value::Null) => ["", "false", "0"].contains(&value.as_str()),
+                None => ["", "false", "0"].contains(&value.as_str()),
                 Some(other) => value.parse::<Value>().is_ok_and(|value| value == other),
             };
             is_equal == (*equality == Equality::Equal)
         })
     }
+
+    /// Whether `object` has a string, a number or a boolean in `field`.
+    pub fn is_set(field: &str, object: &Object) -> bool {
+        value_of(field, object).is_some_and(|value| !value.is_object() && !value.is_array())
+    }
+
+    /// Whether `field` is a name of the API server's own, which is no path into the object.
+    pub fn is_alias(field: &str, api_version: &str, kind: &str) -> bool {
+        paths_of_alias(field, api_version, kind).is_some()
+    }
+
+    /// Fails for a field under `metadata` that no object has.
+    pub fn check_metadata(&self) -> Result<(), String> {
+        for rest in self.fields().filter_map(|field| field.strip_prefix("metadata.")) {
+            if !METADATA_FIELDS.contains(&rest) && !rest.starts_with("labels.") && !rest.starts_with("annotations.") {
+                let hint = text::suggest(rest, &METADATA_FIELDS);
+                return Err(format!("`metadata.{}` is not a known field selector; {hint}", text::clip(rest, 100)));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first of the paths that is set counts.
+fn paths_of_alias(field: &str, api_version: &str, kind: &str) -> Option<&'static [&'static str]> {
+    match (api_version, kind, field) {
+        ("batch/v1", "Job", "status.successful") => Some(&["status.succeeded"]),
+        ("v1", "Event", "source") => Some(&["source.component", "reportingComponent"]),
+        ("v1", "Pod", "spec.host") => Some(&["spec.nodeName"]),
+        _ => None,
+    }
+}
+
+fn value_of(field: &str, object: &Object) -> Option<Value> {
+    let at = |path: &&str| {
+        let found = path.split('.').collect::<FieldPath>().find(object.json())?;
+        serde_json::from_str(found).ok().filter(|value: &Value| !value.is_null())
+    };
+    paths_of_alias(field, &object.api_version, &object.kind).unwrap_or(&[field]).iter().find_map(at)
 }
 
 fn unescape(value: &str) -> String {
-    value.replace("\\,", ",").replace("\\=", "=")
+    let mut plain = String::new();
+    let mut chars = value.chars();
+    while let Some(c) = chars.next() {
+        plain.push(if c == '\\' { chars.next().unwrap_or(c) } else { c });
+    }
+    plain
 }
 
 impl FromStr for FieldSelector {

@@ -202,13 +202,15 @@ mod tests {
 
     use super::*;
     use crate::plugin::Export;
+    use crate::rule::literal::Access;
     use crate::rule::{Literal, PluginUse, TriggerKind};
 
     /// Reads `[NAME=]TEXT`. A text with a dot is `PLUGIN[?CONFIG]`, and any other has a `log` action for each letter.
     fn trigger(text: &str) -> Trigger {
         let (name, text) = text.split_once('=').map_or((None, text), |(name, text)| (Some(name.to_owned()), text));
         if !text.contains('.') {
-            let log = |letter: char| Literal::compile(&json!({"log": {"message": letter}}), &[]).unwrap();
+            let access = Access { allow: &[], endpoints: &Default::default() };
+            let log = |letter: char| Literal::compile(&json!({"log": {"message": letter}}), access).unwrap();
             return Trigger::new(name, TriggerKind::Actions(text.chars().map(log).collect()));
         }
         let (path, config) = text.split_once('?').unwrap_or((text, "0"));

@@ -19,8 +19,9 @@ use tokio::net::TcpListener;
 use tokio::time::timeout;
 
 use super::connections::{self, Caller};
+use crate::rule::Webhook;
 
-const MAX_BODY_BYTES: usize = 1 << 20;
+const MAX_BODY_BYTES: usize = Webhook::MAX_BODY_BYTES;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 const CALL_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -10,6 +10,7 @@ use anyhow::Context;
 use async_nats::{ConnectOptions, ServerAddr};
 use percent_encoding::percent_decode_str;
 
+use crate::util::tls::{self, Identity, Pem, Trust};
 use crate::util::{clock, text_file};
 
 /// One or more servers of one NATS cluster. `Display` leaves out their credentials.
@@ -122,22 +123,23 @@ impl Options {
         }
     }
 
-    /// async-nats reads the files for each connection, so it picks up renewed certificates. They are read here only
-    /// to report a missing file by its flag.
-    fn with_tls(&self, mut options: ConnectOptions) -> anyhow::Result<ConnectOptions> {
-        if let Some(file) = &self.nats_ca {
-            read(file, "--nats-ca")?;
-            options = options.add_root_certificates(file.clone()).require_tls(true);
-        }
-        match (&self.nats_cert, &self.nats_key) {
-            (None, None) => Ok(options),
+    fn with_tls(&self, options: ConnectOptions) -> anyhow::Result<ConnectOptions> {
+        let pem = |file: &PathBuf, flag| read(file, flag).map(|_| Pem::File(file.clone()));
+        let identity = match (&self.nats_cert, &self.nats_key) {
+            (None, None) => None,
             (Some(certificate), Some(key)) => {
-                read(certificate, "--nats-cert")?;
-                read(key, "--nats-key")?;
-                Ok(options.add_client_certificate(certificate.clone(), key.clone()).require_tls(true))
+                Some(Identity { certificate: pem(certificate, "--nats-cert")?, key: pem(key, "--nats-key")? })
             }
             _ => anyhow::bail!("--nats-cert and --nats-key go together; give both"),
-        }
+        };
+        let trust = match &self.nats_ca {
+            Some(file) => Trust::Only(pem(file, "--nats-ca")?),
+            None if identity.is_some() => Trust::System,
+            None => return Ok(options),
+        };
+        let config = tls::client_config(&trust, identity.as_ref())
+            .map_err(|cause| anyhow::anyhow!("{cause}; correct --nats-ca, --nats-cert or --nats-key"))?;
+        Ok(options.tls_client_config(config).require_tls(true))
     }
 }
 

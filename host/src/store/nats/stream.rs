@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use async_nats::jetstream::context::{DeleteStreamErrorKind, PublishErrorKind};
+use async_nats::jetstream::context::{CreateStreamErrorKind, DeleteStreamErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{ErrorCode, stream};
@@ -10,6 +10,13 @@ use bytes::Bytes;
 
 use super::{Nats, NatsError};
 use crate::model::names::Shard;
+
+/// The limit of a new stream, in an account that requires one.
+const FIRST_MAX_BYTES: i64 = 2 << 20;
+/// The description of a stream with such a limit. Any other limit is an operator's, and stays.
+const GROWS: &str = "kreflex raises max_bytes as needed";
+/// More than the headers and the record of one message.
+const MESSAGE_OVERHEAD_BYTES: i64 = 4 << 10;
 
 #[derive(Clone)]
 pub struct Stream {
@@ -53,14 +60,40 @@ impl Stream {
     pub async fn create(&self) -> Result<(), NatsError> {
         self.nats.check_connected()?;
         let replicas = self.nats.replicas();
-        let created =
-            self.nats.jetstream.get_or_create_stream(Config { num_replicas: replicas, ..self.config.clone() });
-        created.await.map(drop).map_err(|error| {
+        let config = Config { num_replicas: replicas, ..self.config.clone() };
+        let mut created = self.nats.jetstream.get_or_create_stream(config.clone()).await;
+        if let Err(CreateStreamErrorKind::JetStream(cause)) = created.as_ref().map_err(|error| error.kind())
+            && cause.error_code() == ErrorCode::STREAM_MAX_BYTES_REQUIRED
+        {
+            let limited = Config { max_bytes: FIRST_MAX_BYTES, description: Some(GROWS.to_owned()), ..config };
+            created = self.nats.jetstream.get_or_create_stream(limited).await;
+        }
+        created.map(drop).map_err(|error| {
             self.nats.unavailable(format_args!(
                 "creating the stream {} with --nats-replicas {replicas}: {error}",
                 self.name()
             ))
         })
+    }
+
+    /// Raises a limit that `create` has set, if `bytes` more do not fit. Returns whether it has done so.
+    ///
+    /// An account reserves each stream's limit, so one that started at the most that a shard could need would leave no
+    /// room for other shards.
+    async fn make_room_for(&self, bytes: usize) -> Result<bool, NatsError> {
+        let stream = self.nats.jetstream.get_stream(self.name()).await.map_err(|error| self.nats.unavailable(error))?;
+        let stream::Info { config, state, .. } = stream.cached_info();
+        let needed = (state.bytes + bytes as u64) as i64 + MESSAGE_OVERHEAD_BYTES;
+        if config.description.as_deref() != Some(GROWS) || needed <= config.max_bytes {
+            return Ok(false);
+        }
+        let raise_to = |max_bytes| self.nats.jetstream.update_stream(Config { max_bytes, ..config.clone() });
+        if raise_to(needed / 2 * 3).await.is_err() {
+            raise_to(needed).await.map_err(|error| {
+                self.nats.unavailable(format_args!("raising max_bytes of the stream {}: {error}", self.name()))
+            })?;
+        }
+        Ok(true)
     }
 
     pub async fn delete(&self) -> Result<(), NatsError> {
@@ -76,13 +109,20 @@ impl Stream {
     /// message may still have been appended.
     pub async fn append(&self, payload: Bytes, after: Option<u64>) -> Result<Appended, NatsError> {
         self.nats.check_connected()?;
-        let mut message = PublishMessage::build();
+        let (mut message, bytes) = (PublishMessage::build(), payload.len());
         if let Some(sequence) = after {
             message = message.expected_last_sequence(sequence);
         }
-        let subject = self.config.subjects.concat();
-        let sent = self.nats.jetstream.send_publish(subject, message.payload(payload));
-        match async { sent.await?.await }.await {
+        let message = message.payload(payload);
+        let send =
+            async || self.nats.jetstream.send_publish(self.config.subjects.concat(), message.clone()).await?.await;
+        let mut sent = send().await;
+        if sent.as_ref().is_err_and(|error| error.kind() == PublishErrorKind::Other)
+            && self.make_room_for(bytes).await?
+        {
+            sent = send().await;
+        }
+        match sent {
             Ok(acknowledgement) => Ok(Appended::At(acknowledgement.sequence)),
             Err(error) if error.kind() == PublishErrorKind::WrongLastSequence => Ok(Appended::Conflict),
             // A stream without a leader causes the same error as a missing stream.

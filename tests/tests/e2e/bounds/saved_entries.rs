@@ -12,7 +12,9 @@ fn keys_that_a_json_library_reserves_stay_as_they_are() {
     env.api.install(crd(&group, "Widget", "widgets"));
     let save = json!({"setState": {"key": "k", "value": "${object.spec}"}});
     env.add_rule(
-        env.rule("all").watch(json!({"kind": "Widget", "apiVersion": format!("{group}/v1")})).actions(json!([save, forward_event()])),
+        env.rule("all")
+            .watch(json!({"kind": "Widget", "apiVersion": format!("{group}/v1")}))
+            .actions(json!([save, forward_event()])),
     );
     env.endpoint.respond_with(|_| Response::status(503));
     let host = env.start();

@@ -190,3 +190,17 @@ fn wrong_values_are_refused() {
             .prints(&[cause]);
     }
 }
+
+#[test]
+fn a_numeric_tag_and_a_parent_charts_condition_are_taken() {
+    let env = TestEnv::new();
+    let values = env.write_home("values.yaml", "enabled: true\nimage: {tag: 20261231}\n");
+    let render = |arguments: &[&str]| helm(&env, &[&["template", "kreflex", CHART], arguments].concat());
+
+    render(&["--values", values.to_str().unwrap()]).succeeds().prints(&["kreflex:20261231"]);
+    render(&["--set", "image.tag=1234567"]).succeeds().prints(&["kreflex:1234567"]);
+    render(&["--set", "image.tag=1.10"]).succeeds().prints(&["kreflex:1.10"]);
+    // YAML has made 1.1 of this before the chart sees it.
+    env.write_home("values.yaml", "image: {tag: 1.10}\n");
+    render(&["--values", values.to_str().unwrap()]).exits(1).prints(&["tag"]);
+}

@@ -7,29 +7,20 @@ use jiff::civil::{DateTime, date};
 use jiff::tz::{Offset, TimeZoneDatabase};
 
 use super::{Error, OVERFLOW, Overload, Result, Style, Type, Value};
+use crate::util::go_duration;
 
 const SECOND: i64 = 1_000_000_000;
 const EPOCH: DateTime = date(1970, 1, 1).at(0, 0, 0, 0);
 const NOT_A_TIMESTAMP: Error = Error::Invalid("a text is not a timestamp such as 2026-01-31T09:00:00Z");
 const NOT_A_DURATION: Error =
     Error::Invalid("a text is not a duration such as 1h30m; the units are h, m, s, ms, us and ns");
-const UNITS: [(&str, i64); 8] = [
-    ("ns", 1),
-    ("us", 1000),
-    ("µs", 1000),
-    ("μs", 1000),
-    ("ms", 1_000_000),
-    ("s", SECOND),
-    ("m", 60 * SECOND),
-    ("h", 3600 * SECOND),
-];
 
 pub const OVERLOADS: &[Overload] = overloads! { meter;
     Function "timestamp"(Timestamp time) -> Timestamp = *time;
     Function "timestamp"(String text) -> Timestamp = Timestamp::parse(text).ok_or(NOT_A_TIMESTAMP)?;
     Function "timestamp"(Int second) -> Timestamp = Timestamp(EPOCH).plus(SignedDuration::from_secs(*second))?;
     Function "duration"(Duration nanos) -> Duration = Value::Duration(*nanos);
-    Function "duration"(String text) -> Duration = Value::Duration(parse_duration(text).ok_or(NOT_A_DURATION)?);
+    Function "duration"(String text) -> Duration = Value::Duration(go_duration::parse(text).ok_or(NOT_A_DURATION)?);
     Function "-_"(Duration nanos) -> Duration = duration(-i128::from(*nanos))?;
     Function "_+_"(Duration a, Duration b) -> Duration = duration(i128::from(*a) + i128::from(*b))?;
     Function "_-_"(Duration a, Duration b) -> Duration = duration(i128::from(*a) - i128::from(*b))?;
@@ -130,31 +121,6 @@ fn parse_offset(text: &str) -> Option<i32> {
 
 fn duration(nanos: i128) -> Result<Value> {
     nanos.try_into().map(Value::Duration).map_err(|_| OVERFLOW)
-}
-
-fn parse_duration(text: &str) -> Option<i64> {
-    let mut rest = text.strip_prefix(['-', '+']).unwrap_or(text);
-    if rest == "0" {
-        return Some(0);
-    }
-    let is_numeric = |c: char| c.is_ascii_digit() || c == '.';
-    let mut total = 0i128;
-    loop {
-        let (number, after) = rest.split_at(rest.find(|c| !is_numeric(c))?);
-        let (unit, after) = after.split_at(after.find(is_numeric).unwrap_or(after.len()));
-        let unit = i128::from(UNITS.iter().find(|(name, _)| *name == unit)?.1);
-        let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
-        if number.trim_matches('.').is_empty() || fraction.contains('.') {
-            return None;
-        }
-        let whole: u64 = format!("0{whole}").parse().ok()?;
-        let fraction: u64 = format!("{fraction:0<18.18}").parse().ok()?;
-        total = total.checked_add(i128::from(whole) * unit + i128::from(fraction) * unit / 10i128.pow(18))?;
-        rest = after;
-        if rest.is_empty() {
-            return (if text.starts_with('-') { -total } else { total }).try_into().ok();
-        }
-    }
 }
 
 /// Returns seconds, such as `90s` or `1.5s`.

@@ -1,12 +1,13 @@
 //! Checks an `http` action or query against its endpoint, and builds its URL.
 
+use std::collections::BTreeMap;
+
 use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
+use super::{Endpoint, check_header, parse_method};
 use crate::model::contract::Http;
 use crate::model::failure::Failure;
-use crate::rule::cel::Expression;
-use crate::rule::{Endpoint, Rule, check_header, parse_method};
 use crate::util::text;
 
 const MAX_PATH_BYTES: usize = 8 << 10;
@@ -24,9 +25,9 @@ const RESERVED_HEADERS: [&str; 9] = [
 ];
 
 /// Returns the endpoint that the request is for.
-pub fn check_http<'a>(rule: &'a Rule, request: &Http) -> Result<&'a Endpoint, Failure> {
-    let Some(endpoint) = rule.endpoints.get(&request.endpoint) else {
-        let known: Vec<_> = rule.endpoints.keys().map(String::as_str).collect();
+pub fn check_http<'a>(endpoints: &'a BTreeMap<String, Endpoint>, request: &Http) -> Result<&'a Endpoint, Failure> {
+    let Some(endpoint) = endpoints.get(&request.endpoint) else {
+        let known: Vec<_> = endpoints.keys().map(String::as_str).collect();
         return Err(Failure::denied(text::unknown("endpoint", &request.endpoint, &known)));
     };
     if let Some(method) = &request.method {
@@ -47,12 +48,6 @@ pub fn check_http<'a>(rule: &'a Rule, request: &Http) -> Result<&'a Endpoint, Fa
         return Err(Failure::invalid("give either `body` or `text`, not both"));
     }
     Ok(endpoint)
-}
-
-/// Compiles `successWhen`, if there is one. A plugin may have written it, so that runs under the rule's limits.
-pub async fn success_condition(rule: &Rule, request: &Http) -> Result<Option<Expression>, Failure> {
-    let Some(source) = request.success_when.clone() else { return Ok(None) };
-    rule.cel.run(move |meter| Expression::on_response(&source, meter).map(Some).map_err(Failure::invalid)).await
 }
 
 fn check_path(path: &str) -> Result<(), Failure> {
@@ -77,7 +72,7 @@ fn check_path(path: &str) -> Result<(), Failure> {
 }
 
 /// Appends a request's path and query to the endpoint's URL.
-pub(super) fn join(mut url: Url, path: &str) -> Result<Url, Failure> {
+pub fn join(mut url: Url, path: &str) -> Result<Url, Failure> {
     let (path, query) = path.split_once('?').unwrap_or((path, ""));
     if !path.is_empty() {
         url.set_path(&format!("{}/{}", url.path().trim_end_matches('/'), path.trim_start_matches('/')));
