@@ -12,13 +12,13 @@ STEPS := lint test-unit test-plugins test-cases test-schemas test-e2e test-demo 
 help: ## list these targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "make %-16s %s\n", $$1, $$2 }' Makefile
 
-demo: ## show a plugin act on a throwaway API server, then swap it
+demo: ## show a script act on a throwaway API server, then edit it
 	@scripts/demo.sh
 
 bench: ## measure the host against native controllers; ONLY="peers idle" picks scenarios
 	@scripts/bench.sh run $(ONLY)
 
-plugins: ## build every example plugin, beside its rule
+plugins: ## build the compiled examples, each beside its rule
 	@scripts/plugins.sh
 	@scripts/sdk-plugins.sh
 

@@ -4,13 +4,8 @@ metadata:
   name: new-team
 spec:
   sources:
-    - watch: {kind: Namespace, events: [Added]}
-  filters:
-    - cel: object.metadata.name.startsWith("team-")
+    - watch: {kind: Namespace, names: ["team-*"], events: [Added]}
   triggers:
-    # The demo copies two plugins to this name, one after the other.
-    - plugin: team.wasm
-      config: {prefix: team-, template: onboard-namespace, runIn: argo}
+    - plugin: quota.js
   allow:
-    - {apiVersion: argoproj.io/v1alpha1, kind: Workflow, verbs: [create], namespaces: [argo]}
     - {kind: ResourceQuota, verbs: [apply], namespaces: ["team-*"]}

@@ -14,7 +14,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry \
 FROM gcr.io/distroless/cc-debian13:nonroot
 COPY --from=build /kreflex /usr/local/bin/kreflex
 COPY --from=build --chown=65532:65532 /data /var/lib/kreflex
-COPY LICENSE /usr/share/doc/kreflex/LICENSE
+COPY LICENSE NOTICE /usr/share/doc/kreflex/
 # A number, so that the kubelet can verify runAsNonRoot.
 USER 65532:65532
 ENV KREFLEX_STATE=/var/lib/kreflex/state KREFLEX_CACHE_DIR=/var/lib/kreflex/cache

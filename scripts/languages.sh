@@ -51,8 +51,11 @@ stage_javascript() {
   cp "$ROOT/sdk/templates/typescript/plugin.ts" "$scratch/js/template.ts"
   cp "$SUITE/plugins/plugin.ts" "$scratch/js/conformance.ts"
   for source in plugins/*/plugin.ts; do cp "$source" "$scratch/js/$(basename "$(dirname "$source")").ts"; done
-  cp "$PINS/package.json" "$PINS/tsconfig.json" "$PINS/eslint.config.js" "$scratch/js"
+  cp "$PINS/package.json" "$PINS/tsconfig.json" "$PINS"/*.js "$scratch/js"
   ln -s "$node/node_modules" "$scratch/js/node_modules"
+  mkdir -p "$scratch/js/scripts/node_modules"
+  ln -s ../../sdk "$scratch/js/scripts/node_modules/kreflex-sdk"
+  cp plugins/*/*.js demo/*.js sdk/templates/javascript/*.js "$scratch/js/scripts"
 }
 
 lint_go() (
@@ -107,7 +110,7 @@ pytest() {
 step_unit() {
   run go -C sdk/go test ./...
   stage_javascript
-  run node --test "$scratch"/js/sdk/test/*.test.js
+  run node --test "$scratch"/js/{sdk/test,scripts}/*.test.js
   PYTHONPATH=sdk/python pytest sdk/python/tests
 }
 
@@ -118,6 +121,8 @@ use_host_and_compilers() {
   printf '#!/usr/bin/env bash\nPATH=%q exec %q "$@"\n' "$PATH" "$ROOT/scripts/wasm-cargo.sh" \
     >"$scratch/bin/cargo"
   chmod +x "$scratch/bin/cargo"
+  stage_javascript
+  export KREFLEX_STRIP_TYPES=$scratch/js/strip-types.js KREFLEX_TSC=$node/node_modules/.bin/tsc
   # These projects have no lock file and a profile of their own, so they get their own target directory.
   export KREFLEX_BIN PATH=$scratch/bin:$PATH CARGO_TARGET_DIR=$CACHE/target-templates
 }

@@ -10,7 +10,7 @@ cd "$ROOT"
 scripts/wasm-cargo.sh build --locked --release --manifest-path plugins/Cargo.toml \
   --target wasm32-unknown-unknown
 
-for manifest in {plugins,demo,sdk/rust/tests}/*/Cargo.toml; do
+for manifest in {plugins,sdk/rust/tests}/*/Cargo.toml; do
   dir=$(dirname "$manifest")
   file=$(basename "$dir" | tr - _).wasm
   # The rename is atomic, so a host that is running these rules never reads half a file.

@@ -128,8 +128,8 @@ demo_shows() {
 step_demo() {
   use_host
   use_cluster_tools
-  demo_shows workflow.argoproj.io/team-blue- resourcequota/default
-  KUBEBUILDER_ASSETS=$scratch/no-api-server demo_shows recording '"kind":"Workflow"' '"kind":"ResourceQuota"'
+  demo_shows 'default   20' 'default   50'
+  KUBEBUILDER_ASSETS=$scratch/no-api-server demo_shows recording '"pods":"20"' '"pods":"50"'
 }
 
 step_languages() {

@@ -54,8 +54,8 @@ jobs:
           rustup toolchain install stable --profile minimal
           cargo +stable build --locked --profile dist -p kreflex
           target/dist/kreflex --version
-          cp LICENSE target/dist
-          tar -czf "kreflex-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist kreflex LICENSE
+          cp LICENSE NOTICE target/dist
+          tar -czf "kreflex-$GITHUB_REF_NAME-$PLATFORM.tar.gz" -C target/dist kreflex LICENSE NOTICE
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.platform }}

@@ -7,7 +7,7 @@
 //! model      events, objects, kinds, names and failures; the contract with plugins
 //! k8s        the API server's client: discovery, lists, watches and writes
 //! store      durable state, in SQLite or on NATS
-//! plugin     the WebAssembly sandbox, and plugins in OCI registries
+//! plugin     the WebAssembly sandbox, scripts, and plugins in OCI registries
 //! rule       rule files: parsing, CEL, ConfigMap packs and RBAC
 //! pipeline   an event's path: source, filter, journal, trigger, action, delivery
 //! server     a running host: supervisor, reloading, HTTP, control socket, replicas, backups

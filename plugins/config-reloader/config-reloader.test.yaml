@@ -1,5 +1,5 @@
 cases:
-  - name: the first sight of a Deployment notes every ConfigMap that it uses, and restarts nothing
+  - name: the first sight of a Deployment notes all that it uses, and restarts nothing
     type: Existing
     object:
       apiVersion: apps/v1
@@ -23,7 +23,7 @@ cases:
       actions:
         - setState:
             key: digests/6f1c
-            value: {all-keys: absent, one-key: absent, projected: absent, settings: "93bcc4322445f19b"}
+            value: {all-keys: absent, one-key: absent, projected: absent, settings: "93bcc4322445f19b", Secret/tls: absent}
 
   - name: new content restarts it
     event: &recall
@@ -69,3 +69,26 @@ cases:
     object: *web
     expect:
       actions: [{setState: {key: digests/6f1c, value: null}}]
+
+  - name: changes to a ConfigMap and a Secret restart a StatefulSet once
+    event:
+      type: Resync
+      data: {reason: dependency}
+      id: e8
+      object:
+        apiVersion: apps/v1
+        kind: StatefulSet
+        metadata: *metadata
+        spec: {template: {spec: {containers: [{name: db, envFrom: [{configMapRef: {name: odd}}, {secretRef: {name: login}}]}]}}}
+    objects:
+      - {apiVersion: v1, kind: ConfigMap, metadata: {name: odd, namespace: shop}, data: {"9": "<a&b>", "10": "é\n"}}
+      - {apiVersion: v1, kind: Secret, metadata: {name: login, namespace: shop}, data: {password: aHVudGVyMg==}}
+    state: {digests/6f1c: {odd: absent, Secret/login: absent}}
+    expect:
+      actions:
+        - patch:
+            target: {apiVersion: apps/v1, kind: StatefulSet, namespace: shop, name: web, uid: 6f1c}
+            patch:
+              spec: {template: {metadata: {annotations: {kreflex.dev/restarted-by: e8}}}}
+        - kubeEvent: {reason: ConfigChanged, message: Restarting for a change in ConfigMap odd and Secret login}
+        - setState: {key: digests/6f1c, value: {odd: "7e0804250d444194", Secret/login: fbd3d54861bc61b8}}

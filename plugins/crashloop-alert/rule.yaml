@@ -9,10 +9,13 @@ spec:
         events: [Added, Modified]
         changed: [status.containerStatuses, status.initContainerStatuses]
   filters:
-    - plugin: crashloop_alert.wasm
+    - plugin: crashloop-alert.js
   triggers:
-    - plugin: crashloop_alert.wasm
-      # config: {cluster: prod}
+    - plugin: crashloop-alert.js
+      # config: {cluster: prod, perWorkload: true}
+  delivery:
+    # The Pods of a workload share rule state, so their events must not run at the same time.
+    key: object.metadata.namespace
   endpoints:
     chat:
       url: {env: CHAT_URL}

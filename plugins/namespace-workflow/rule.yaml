@@ -8,7 +8,7 @@ spec:
         kind: Namespace
         events: [Added]
   triggers:
-    - plugin: namespace_workflow.wasm
+    - plugin: namespace-workflow.js
       config:
         prefix: team-
         template: onboard-namespace

@@ -23,12 +23,12 @@ cases:
     expect:
       actions:
         - own:
+            namespaces: [shop]
             objects:
               - apiVersion: v1
                 kind: Secret
                 metadata: &copied
                   name: registry
-                  namespace: shop
                   annotations: {kreflex.dev/replica-of: shared/registry}
                 type: Opaque
                 data: {password: aHVudGVyMg==}
@@ -39,6 +39,7 @@ cases:
     expect:
       actions:
         - own:
+            namespaces: [shop]
             objects: [{apiVersion: v1, kind: ConfigMap, metadata: *copied, binaryData: {ca.der: AAE=}}]
 
   - name: when no namespace matches, the copies go
@@ -71,10 +72,11 @@ cases:
     expect:
       actions:
         - own:
+            namespaces: [sandbox]
             objects:
               - apiVersion: v1
                 kind: ConfigMap
-                metadata: {name: a, namespace: sandbox, annotations: {kreflex.dev/replica-of: shared/a}}
+                metadata: {name: a, annotations: {kreflex.dev/replica-of: shared/a}}
 
   - name: a missing selector is reported and prunes nothing
     object: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shared, labels: *labels}}

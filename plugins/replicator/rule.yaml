@@ -16,7 +16,9 @@ spec:
         namespaces: [shared]
         labelSelector: kreflex.dev/replicate=true
   triggers:
-    - plugin: replicator.wasm
+    - plugin: replicator.js
+      # With true, a copy replaces a namespace's own object of that name.
+      config: {adopt: false}
   allow:
     - {kind: Namespace, verbs: [list]}
     - {kind: Secret, verbs: [own]}

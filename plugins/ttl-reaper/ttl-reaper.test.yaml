@@ -53,3 +53,37 @@ cases:
             type: Warning
             reason: InvalidTTL
             message: the annotation kreflex.dev/ttl must be a length of time such as 90m, 12h or 7d
+
+  - name: of a TTL and an expiry time, the earlier counts
+    event:
+      time: "2026-01-01T10:30:00Z"
+      object:
+        apiVersion: v1
+        kind: ConfigMap
+        metadata:
+          name: notes
+          namespace: shop
+          creationTimestamp: "2026-01-01T10:00:00Z"
+          annotations: {kreflex.dev/ttl: 7d, kreflex.dev/expires: "2026-01-01T11:45:00+01:00"}
+    expect: {actions: [], requeueAfter: 900s}
+
+  - name: a date expires as it begins in UTC
+    event:
+      type: Resync
+      data: *requeue
+      time: "2026-01-02T00:00:00Z"
+      object: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shop, annotations: {kreflex.dev/expires: "2026-01-02"}}}
+    expect:
+      actions: [{delete: {target: {apiVersion: v1, kind: ConfigMap, namespace: shop, name: a}, propagation: Background}}]
+
+  - name: a day that does not exist deletes nothing
+    event:
+      type: Resync
+      data: *requeue
+      object: {apiVersion: v1, kind: ConfigMap, metadata: {name: a, namespace: shop, annotations: {kreflex.dev/expires: "2025-02-30"}}}
+    expect:
+      actions:
+        - kubeEvent:
+            type: Warning
+            reason: InvalidExpiry
+            message: the annotation kreflex.dev/expires must be a time such as 2026-01-31T18:00:00Z, or a date

@@ -14,7 +14,7 @@ spec:
     # Readiness probes fail in every rollout.
     - cel: '!object.?message.orValue("").startsWith("Readiness probe failed")'
   triggers:
-    - plugin: plugin.wasm
+    - plugin: warning-events.js
       config: {source: /clusters/default}
   endpoints:
     receiver:

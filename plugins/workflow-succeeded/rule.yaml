@@ -10,9 +10,9 @@ spec:
         events: [Added, Modified]
         changed: [status.phase]
   filters:
-    - plugin: workflow_succeeded.wasm
+    - plugin: plugin.wasm
   triggers:
-    - plugin: workflow_succeeded.wasm
+    - plugin: plugin.wasm
   endpoints:
     receiver:
       url: {env: WORKFLOW_HOOK_URL}

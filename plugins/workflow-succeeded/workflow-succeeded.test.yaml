@@ -58,3 +58,7 @@ cases:
       metadata: {name: build-x7k2p, namespace: ci, uid: 6f1c, labels: {archived: "true"}}
       status: *success
     expect: {verdict: ignored}
+
+  - name: a workflow with no status yet is no error
+    object: {apiVersion: argoproj.io/v1alpha1, kind: Workflow, metadata: *metadata}
+    expect: {verdict: filtered}

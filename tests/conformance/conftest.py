@@ -2,7 +2,7 @@ import shutil
 from functools import cache
 
 import pytest
-from harness import WITH_SDK, Project, Rules, build_bare
+from harness import WITH_SDK, Project, Rules, Script, build_bare
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -14,7 +14,12 @@ def compiled_code(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def projects(tmp_path_factory):
-    return cache(lambda language: Project(language, tmp_path_factory.mktemp(language)))
+    @cache
+    def create(language):
+        directory = tmp_path_factory.mktemp(language)
+        return Script(directory) if language == "script" else Project(language, directory)
+
+    return create
 
 
 @pytest.fixture(scope="session")
@@ -25,6 +30,8 @@ def plugins(projects, tmp_path_factory):
         if language not in WITH_SDK:
             return build_bare(language, directory)
         project = projects(language)
+        if language == "script":
+            return project.plugin
         project.build(project.conformance_source())
         return shutil.copy(project.wasm, directory)
 

@@ -23,7 +23,8 @@ SOURCES = {
     "typescript": "plugin.ts",
     "python": "plugin.py",
 }
-WITH_SDK = list(SOURCES)
+COMPILED = list(SOURCES)
+WITH_SDK = ["script", *COMPILED]
 WITH_HOST = [*WITH_SDK, "c", "zig"]
 ALL = [*WITH_HOST, "command"]
 
@@ -56,6 +57,19 @@ class Project:
 
     def conformance_source(self):
         return (HERE / "plugins" / f"plugin{self.source.suffix}").read_text(encoding="utf-8")
+
+
+class Script:
+    """Stands in for a Project. The plugin is the TypeScript one without its types."""
+
+    language = "script"
+
+    def __init__(self, directory):
+        self.plugin = directory / "plugin.js"
+        run("node", os.environ["KREFLEX_STRIP_TYPES"], HERE / "plugins/plugin.ts", self.plugin)
+
+    def conformance_source(self):
+        return self.plugin.read_text(encoding="utf-8")
 
 
 def build_bare(language, directory):
@@ -104,16 +118,21 @@ class Replay:
 class Rules:
     """A rules directory with the conformance rule and one plugin."""
 
-    def __init__(self, directory, wasm):
+    def __init__(self, directory, plugin):
         self.directory = directory
-        shutil.copy(HERE / "cases/rule.yaml", directory)
-        shutil.copy(wasm, directory / "plugin.wasm")
+        self.name = "plugin.js" if Path(plugin).suffix == ".js" else "plugin.wasm"
+        rule = (HERE / "cases/rule.yaml").read_text(encoding="utf-8")
+        (directory / "rule.yaml").write_text(self.renamed(rule), encoding="utf-8")
+        shutil.copy(plugin, directory / self.name)
+
+    def renamed(self, text):
+        return text.replace("plugin.wasm", self.name)
 
     def edit(self, old, new):
         rule = self.directory / "rule.yaml"
         text = rule.read_text(encoding="utf-8")
-        assert old in text
-        rule.write_text(text.replace(old, new), encoding="utf-8")
+        assert self.renamed(old) in text
+        rule.write_text(text.replace(self.renamed(old), self.renamed(new)), encoding="utf-8")
 
     def test(self, cases):
         shutil.copy(HERE / "cases" / cases, self.directory)

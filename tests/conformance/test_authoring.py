@@ -5,9 +5,9 @@ import re
 import shutil
 
 import pytest
-from harness import FILTER, KREFLEX, SDK, TRIGGER, WITH_SDK, Rules, run, widget
+from harness import COMPILED, FILTER, KREFLEX, SDK, TRIGGER, Rules, run, widget
 
-with_sdk = pytest.mark.parametrize("language", WITH_SDK)
+with_sdk = pytest.mark.parametrize("language", COMPILED)
 
 FILTER_ONLY = {
     "rust": "use kreflex_sdk::prelude::*;\n"
@@ -184,3 +184,37 @@ def test_the_example_on_the_abi_page(tmp_path):
     replay = rules.replay([widget({"text": "small"}), widget({"text": "x" * 200_000})])
     assert replay.values == ["passed", "passed"]
     assert any('"small"' in message for message in replay.messages)
+
+
+def test_the_scripts_in_the_guide(tmp_path):
+    (rule,) = examples("scripts.md", "yaml")[:1]
+    (tmp_path / "rule.yaml").write_text(rule, encoding="utf-8")
+    (tmp_path / "hook.js").write_text(examples("scripts.md", "js")[0], encoding="utf-8")
+    run(KREFLEX, "check", "--offline", tmp_path)
+
+
+def test_an_editor_has_the_types_of_a_new_script(tmp_path):
+    run(KREFLEX, "new", tmp_path)
+    check = [os.environ["KREFLEX_TSC"], "--project", tmp_path / "jsconfig.json"]
+    with (tmp_path / "hook.js").open("a", encoding="utf-8") as script:
+        script.write("new TextEncoder().encode(btoa(structuredClone('a')));\n")
+    run(*check)
+    (tmp_path / "wrong.js").write_text('import { query } from "kreflex-sdk"; query.lsit({});')
+    assert "'lsit' does not exist" in run(*check, check=False).stdout
+
+
+@pytest.mark.parametrize(
+    ("language", "example", "installed"),
+    [
+        ("rust", "task-controller", None),
+        ("go", "workflow-succeeded", None),
+        ("typescript", "github-job", "node_modules"),
+        ("python", "wait-for-all", ".venv"),
+    ],
+)
+def test_a_compiled_example_works_outside_the_checkout(project, example, installed, tmp_path):
+    run(KREFLEX, "new", tmp_path, "--from", example)
+    if installed:
+        (tmp_path / installed).symlink_to(project.directory / installed)
+    run(KREFLEX, "build", tmp_path)
+    assert "passed" in run(KREFLEX, "test", tmp_path).stdout

@@ -1,5 +1,7 @@
 """The same cases, through every language."""
 
+import base64
+import hashlib
 import re
 
 import pytest
@@ -11,6 +13,7 @@ with_sdk = pytest.mark.parametrize("language", WITH_SDK)
 
 # A little above what each needs, so that a leak of a few hundred bytes a call ends the instance.
 TIGHT_MEMORY = {
+    "script": "3Mi",
     "rust": "2Mi",
     "go": "16Mi",
     "typescript": "3Mi",
@@ -19,6 +22,7 @@ TIGHT_MEMORY = {
     "zig": "2Mi",
 }
 CRASH = {
+    "script": r"TypeError: .*undefined.* \(plugin\.js:(?P<line>\d+):\d+\)",
     "rust": r"lib\.rs:(?P<line>\d+).*index out of bounds",
     "go": r"index out of range .*\(plugin\.go:(?P<line>\d+)\)",
     "typescript": r"TypeError: .*undefined.* \(plugin\.ts:(?P<line>\d+)\)",
@@ -119,3 +123,18 @@ def test_one_instance_serves_ten_thousand_calls(rules, language):
     assert (replay.status, len(replay.actions)) == (0, 19_999)
     # A new plugin instance would have started counting again.
     assert {"filter call 10000", "trigger call 10000"} <= set(replay.messages)
+
+
+@pytest.mark.parametrize("language", ["script", "typescript"])
+def test_the_everyday_helpers(rules):
+    text = "blå 🦀" * 3000
+    (report,) = rules.replay([widget({"text": text}, do="helpers")]).values
+    broken = b"a\xe2\x82b\xff\xf0\x9f\xa6\x80\xed\xa0\x80"
+    assert report == {
+        "base64": base64.b64encode(text.encode()).decode(),
+        "decoded": text,
+        "sha256": hashlib.sha256(text.encode()).hexdigest(),
+        "repaired": broken.decode(errors="replace"),
+        "cloned": [True, True, "2026-01-01T00:00:00.000Z", [1, 2], {"__proto__": 1}],
+        "units": [5_400_000, 0.25, True],
+    }

@@ -61,13 +61,11 @@ impl HomeDir {
     /// The rule and the built plugin of a directory in `plugins/`, as shipped.
     pub fn add_example(&self, name: &str) {
         let dir = crate::repository().join("plugins").join(name);
-        let plugin = if dir.join("Cargo.toml").exists() {
-            format!("{}.wasm", name.replace('-', "_"))
-        } else {
-            "plugin.wasm".into()
-        };
-        for file in ["rule.yaml", &plugin] {
-            self.write(file, fs::read(dir.join(file)).expect("run make plugins"));
+        for entry in fs::read_dir(dir).unwrap().map(Result::unwrap) {
+            let file = entry.file_name().into_string().unwrap();
+            if file == "rule.yaml" || file.ends_with(".wasm") || file.ends_with(".js") {
+                self.write(&file, fs::read(entry.path()).unwrap());
+            }
         }
     }
 

@@ -6,6 +6,7 @@ use anyhow::Context;
 
 use super::{CommandResult, Exit};
 use crate::authoring::build::{MARKERS, Project};
+use crate::plugin::is_script;
 use crate::util::output;
 
 #[derive(clap::Args)]
@@ -16,7 +17,12 @@ pub struct Args {
 }
 
 pub fn run(Args { dir }: &Args) -> CommandResult {
-    let project = Project::detect(dir)?.with_context(|| {
+    let project = Project::detect(dir)?;
+    if project.is_none() && dir.read_dir().into_iter().flatten().flatten().any(|entry| is_script(&entry.path())) {
+        output::print("Nothing to build: a script runs as it is");
+        return Ok(Exit::Success);
+    }
+    let project = project.with_context(|| {
         let markers = MARKERS.map(|(marker, _)| marker).join(", ");
         format!(
             "no plugin to build in {}; name the directory of one (known by {markers}), or run `kreflex new`",

@@ -1,23 +1,26 @@
 //! `kreflex inspect`: describes a plugin file, and whether the host accepts it.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use serde::Serialize;
 
 use super::args::loading::CacheOption;
 use super::{CommandResult, Exit};
 use crate::authoring::terminal::Style;
-use crate::plugin::{Contents, Export, MAX_PLUGIN_BYTES, PluginFile};
+use crate::plugin::{Code, Contents, Export, Limits, Plugin, Script};
 use crate::rule::pack::Packed;
-use crate::rule::{RuleDirectory, RuleFiles};
+use crate::rule::read_plugin;
+use crate::util::memory;
 use crate::util::output::print;
 
+const SCRIPT: &str = "script";
 const MAX_CONFIG_MAP_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A .wasm, .wat, .wasm.zst or .wasm.gz file
+    /// A .js, .mjs, .wasm, .wat, .wasm.zst or .wasm.gz file
     file: PathBuf,
     /// Print JSON
     #[arg(long)]
@@ -45,28 +48,40 @@ struct Report {
 }
 
 pub async fn run(Args { file: path, json, cache }: Args) -> CommandResult {
-    let bytes = RuleDirectory::default().read(&path, MAX_PLUGIN_BYTES);
-    let file = PluginFile::new(bytes.with_context(|| format!("cannot read {}", path.display()))?);
-    let contents = file.wasm().and_then(|wasm| Contents::of(&wasm));
-    let contents = contents.map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+    let file = read_plugin(&path).map_err(|error| anyhow!("cannot read {}: {}", path.display(), error.message))?;
+    let script = Script::from_file(&file).map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
+    let contents = match &script {
+        Some(script) => Ok(Contents::of_script(script)),
+        None => file.wasm().and_then(|wasm| Contents::of(&wasm)),
+    };
+    let mut contents = contents.map_err(|cause| anyhow!("{}: {cause}", path.display()))?;
     let code = cache.runtime(&path)?.load(&file).await;
-    let serves = |export: &Export| code.as_ref().is_ok_and(|code| code.require(*export).is_ok());
     let (_, parts) = Packed::split("", &file)?;
-    let form = if code.as_ref().is_ok_and(|code| code.is_command()) {
+    let form = if script.is_some() {
+        SCRIPT
+    } else if code.as_ref().is_ok_and(|code| code.is_command()) {
         "WASI command"
     } else if contents.is_component {
         "component"
     } else {
         "core module"
     };
+    let sha256 = code.as_ref().map_or(&file.sha256, |code| &code.sha256).clone();
+    let (serves_as, error) = match exports_of(code).await {
+        Ok(exports) => (exports, None),
+        Err(error) => (Vec::new(), Some(error)),
+    };
+    if script.is_some() {
+        contents.exports = serves_as.iter().map(|name| name.to_string()).collect();
+    }
     let report = Report {
         form,
-        serves_as: Export::ALL.into_iter().filter(serves).map(Export::name).collect(),
-        error: code.err(),
+        serves_as,
+        error,
         contents,
         size: file.bytes.len(),
         compressed_size: parts.iter().map(|(_, part)| part.len()).sum(),
-        sha256: file.sha256,
+        sha256,
         config_maps: parts.len(),
     };
     if json {
@@ -75,6 +90,19 @@ pub async fn run(Args { file: path, json, cache }: Args) -> CommandResult {
         report.print(&path);
     }
     Ok(Exit::failure_unless(report.error.is_none()))
+}
+
+/// Only running a script shows what it exports.
+async fn exports_of(code: Result<Arc<Code>, String>) -> Result<Vec<&'static str>, String> {
+    let code = code?;
+    let mut exports = Export::ALL.to_vec();
+    exports.retain(|export| code.require(*export).is_ok());
+    if code.is_script() {
+        let plugin =
+            Plugin::start(code, Limits::default(), memory::new_account()).await.map_err(|failure| failure.message)?;
+        exports.retain(|export| plugin.require(*export).is_ok());
+    }
+    Ok(exports.into_iter().map(Export::name).collect())
 }
 
 impl Report {
@@ -95,10 +123,12 @@ impl Report {
         for import in imports {
             row("", &import);
         }
-        row(
-            "Names",
-            if self.contents.function_names { "kept, for backtraces" } else { "stripped; backtraces show numbers" },
-        );
+        if self.form != SCRIPT {
+            row(
+                "Names",
+                if self.contents.function_names { "kept, for backtraces" } else { "stripped; backtraces show numbers" },
+            );
+        }
         let kib = |bytes: usize| bytes.div_ceil(1024);
         row("Size", &format!("{} KiB ({} KiB compressed)", kib(self.size), kib(self.compressed_size)));
         row("SHA-256", &self.sha256);

@@ -1,6 +1,7 @@
-//! Compiled code, checked against the plugin interface. It is a core module or a component, and either may be a
-//! WASI command.
+//! Compiled code, checked against the plugin interface. It is a script, a core module or a component, and the
+//! last two may be a WASI command.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 
@@ -8,6 +9,7 @@ use super::cache::{Compiled, NativeCode};
 use super::file::PluginFile;
 use super::guest::{CommandInput, Sandbox};
 use super::runtime::Runtime;
+use super::script::{self, Script};
 use super::{component, core_module};
 use crate::model::failure::Failure;
 use crate::util::{memory, offload, panics, text};
@@ -66,6 +68,7 @@ impl CallOutput {
 pub(super) enum PluginInstance {
     Core(Box<core_module::Instance>),
     Component(Box<component::Instance>),
+    Script(Box<script::Instance>),
 }
 
 impl PluginInstance {
@@ -73,6 +76,7 @@ impl PluginInstance {
         match self {
             Self::Core(core) => core.store.data().memory,
             Self::Component(component) => component.store.data().memory,
+            Self::Script(script) => script.memory,
         }
     }
 }
@@ -92,31 +96,26 @@ pub(super) struct ComponentNames {
 enum Linked {
     Core(core_module::Linked),
     Component(component::Linked),
+    Script(Arc<script::Engine>, Arc<Script>),
 }
 
 pub struct Code {
     pub(super) runtime: Arc<Runtime>,
     linked: Linked,
     pub sha256: String,
-    /// The interface functions that the code exports. A WASI command exports none, and serves as both.
+    /// The interface functions that the code exports. A WASI command exports none, and serves as both. A script
+    /// has both here, since only running it shows which it has.
     pub exports: Vec<Export>,
 }
 
 impl Code {
     pub(super) fn compile(runtime: Arc<Runtime>, file: &PluginFile) -> Result<Self, String> {
-        let compiled = match runtime.cache.load(&runtime.engine, &file.sha256) {
-            Some(compiled) => compiled,
-            None => {
-                let native = compile(&file.wasm()?);
-                let compiled = native.and_then(|native| {
-                    let loaded = runtime.cache.save_and_load(&runtime.engine, &file.sha256, native);
-                    loaded.map_err(|error| format!("its compiled code cannot be loaded: {error:#}"))
-                });
-                memory::release();
-                compiled?
-            }
-        };
-        let (linked, exports) = match compiled {
+        if let Some(script) = Script::from_file(file)? {
+            let sha256 = script.file_sha256.clone().unwrap_or_else(|| file.sha256.clone());
+            let linked = Linked::Script(runtime.script_engine()?, Arc::new(script));
+            return Ok(Self { runtime, linked, sha256, exports: Export::ALL.into() });
+        }
+        let (linked, exports) = match load_or_compile(&runtime, &file.sha256, || file.wasm())? {
             Compiled::Module(module) => {
                 let (linked, exports) = core_module::link(&module)?;
                 (Linked::Core(linked), exports)
@@ -143,34 +142,35 @@ impl Code {
         Some(ComponentNames { imports, exports })
     }
 
+    pub fn is_script(&self) -> bool {
+        matches!(self.linked, Linked::Script(..))
+    }
+
     /// Fails unless the code can serve as `export`.
     pub fn require(&self, export: Export) -> Result<(), String> {
-        match self.exports.first() {
-            Some(other) if !self.exports.contains(&export) => Err(format!(
-                "it does not export `{export}`, only `{other}`; list it under `{other}s`, or add the export"
-            )),
-            _ => Ok(()),
-        }
+        require(&self.exports, export)
     }
 
     /// Checks that the code can be instantiated. Returns the plugin instance, except for a WASI command, whose
     /// instances run only once.
     pub(super) async fn test_instantiate(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<Option<PluginInstance>> {
         let _running = self.runtime.ticker.running();
-        if self.is_command() {
-            match &self.linked {
-                Linked::Core(linked) => linked.test_instantiate_command(sandbox).await?,
-                Linked::Component(linked) => linked.test_instantiate_command(sandbox).await?,
+        match &self.linked {
+            Linked::Core(linked) if self.is_command() => linked.test_instantiate_command(sandbox).await.map(|()| None),
+            Linked::Component(linked) if self.is_command() => {
+                linked.test_instantiate_command(sandbox).await.map(|()| None)
             }
-            return Ok(None);
+            _ => self.instantiate(sandbox).await.map(Some),
         }
-        self.instantiate(sandbox).await.map(Some)
     }
 
     async fn instantiate(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<PluginInstance> {
         Ok(match &self.linked {
             Linked::Core(linked) => PluginInstance::Core(Box::new(linked.instantiate(sandbox).await?)),
             Linked::Component(linked) => PluginInstance::Component(Box::new(linked.instantiate(sandbox).await?)),
+            Linked::Script(engine, script) => {
+                PluginInstance::Script(Box::new(engine.instantiate(script, sandbox).await?))
+            }
         })
     }
 
@@ -183,13 +183,15 @@ impl Code {
         sandbox: &Arc<Sandbox>,
     ) -> wasmtime::Result<FinishedCall> {
         let _running = self.runtime.ticker.running();
-        if self.is_command() {
-            let input = CommandInput { export, event };
-            let ended = match &self.linked {
-                Linked::Core(linked) => linked.run_command(input, sandbox).await,
-                Linked::Component(linked) => linked.run_command(input, sandbox).await,
-            };
-            return Ok(FinishedCall { output: sandbox.command_output(ended)?, reusable: None });
+        let exited = |ended| Ok(FinishedCall { output: sandbox.command_output(ended)?, reusable: None });
+        match &self.linked {
+            Linked::Core(linked) if self.is_command() => {
+                return exited(linked.run_command(CommandInput { export, event }, sandbox).await);
+            }
+            Linked::Component(linked) if self.is_command() => {
+                return exited(linked.run_command(CommandInput { export, event }, sandbox).await);
+            }
+            _ => {}
         }
         let mut instance = match idle {
             Some(instance) => instance,
@@ -200,9 +202,35 @@ impl Code {
             PluginInstance::Component(component) => {
                 (component.call(export, &event, sandbox).await?, component.store.data().is_reusable())
             }
+            PluginInstance::Script(script) => (script.call(export, event, sandbox).await?, script.is_reusable),
         };
         Ok(FinishedCall { output, reusable: is_reusable.then_some(instance) })
     }
+}
+
+pub(super) fn require(exports: &[Export], export: Export) -> Result<(), String> {
+    match exports.first() {
+        Some(other) if !exports.contains(&export) => {
+            Err(format!("it does not export `{export}`, only `{other}`; list it under `{other}s`, or add the export"))
+        }
+        _ => Ok(()),
+    }
+}
+
+pub(super) fn load_or_compile<'a>(
+    runtime: &Runtime,
+    sha256: &str,
+    wasm: impl FnOnce() -> Result<Cow<'a, [u8]>, String>,
+) -> Result<Compiled, String> {
+    if let Some(compiled) = runtime.cache.load(&runtime.engine, sha256) {
+        return Ok(compiled);
+    }
+    let compiled = compile(&wasm()?).and_then(|native| {
+        let loaded = runtime.cache.save_and_load(&runtime.engine, sha256, native);
+        loaded.map_err(|error| format!("its compiled code cannot be loaded: {error:#}"))
+    });
+    memory::release();
+    compiled
 }
 
 fn compile(wasm: &[u8]) -> Result<NativeCode, String> {

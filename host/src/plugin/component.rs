@@ -3,23 +3,28 @@
 use std::sync::Arc;
 
 use wasmtime::component::types::{ComponentFunc, ComponentItem, Type};
-use wasmtime::component::{Component, ComponentType, InstancePre, Lift, Linker, ResourceTable, TypedFunc, WasmStr};
-use wasmtime::{Store, StoreContextMut, format_err};
+use wasmtime::component::{
+    Component, ComponentType, InstancePre, Lift, Linker, LinkerInstance, ResourceTable, TypedFunc, WasmStr,
+};
+use wasmtime::{Engine, Store, StoreContextMut, format_err};
 use wasmtime_wasi::p2::bindings::CommandPre;
 use wasmtime_wasi::{I32Exit, WasiCtx, WasiCtxView, WasiView};
 
 use super::code::{CallOutput, Export};
 use super::guest::{CommandInput, HOST_INTERFACE, Sandbox, too_much_output};
+use super::script::Session;
 use super::{MAX_OUTPUT_BYTES, guest};
 
 /// Resource handles use the host's memory, which the plugin's memory limit does not cover.
 const MAX_HANDLES: usize = 10_000;
 
-type Guest = guest::Guest<Wasi>;
+pub(super) type Guest = guest::Guest<Wasi>;
 
 pub struct Wasi {
     context: WasiCtx,
     handles: ResourceTable,
+    /// Scripts share this type with other components, so that the code of WASI is compiled once.
+    pub script: Option<Arc<Session>>,
 }
 
 impl WasiView for Guest {
@@ -81,24 +86,46 @@ fn has_type(function: &ComponentFunc, success: &Type) -> bool {
             if result.ok().as_ref() == Some(success) && result.err() == Some(Type::String))
 }
 
-fn linker(component: &Component) -> wasmtime::Result<Linker<Guest>> {
+pub(super) fn wasi_linker(component: &Component) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(component.engine());
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    Ok(linker)
+}
+
+fn linker(component: &Component) -> wasmtime::Result<Linker<Guest>> {
+    let mut linker = wasi_linker(component)?;
     let mut host = linker.instance(HOST_INTERFACE)?;
     host.func_wrap("log", |store: StoreContextMut<Guest>, (level, message): (Level, WasmStr)| {
         store.data().sandbox()?.log.lock().add(guest::level(level as u32), message.to_str(&store)?.as_bytes());
         Ok(())
     })?;
+    add_query(&mut host)?;
+    Ok(linker)
+}
+
+pub(super) fn add_query(host: &mut LinkerInstance<Guest>) -> wasmtime::Result<()> {
     host.func_wrap_async("query", |store: StoreContextMut<Guest>, (request,): (String,)| {
         Box::new(async move {
             let sandbox = store.data().sandbox()?;
             Ok((sandbox.query(&check_size(request)?).await,))
         })
-    })?;
-    Ok(linker)
+    })
 }
 
-fn check_size(text: String) -> wasmtime::Result<String> {
+pub(super) fn new_store(
+    engine: &Engine,
+    sandbox: &Arc<Sandbox>,
+    command: Option<CommandInput>,
+    script: Option<Arc<Session>>,
+) -> Store<Guest> {
+    Guest::store(engine, sandbox, command, |wasi| {
+        let mut handles = ResourceTable::new();
+        handles.set_max_capacity(MAX_HANDLES);
+        Wasi { context: wasi.build(), handles, script }
+    })
+}
+
+pub(super) fn check_size(text: String) -> wasmtime::Result<String> {
     if text.len() > MAX_OUTPUT_BYTES { Err(too_much_output()) } else { Ok(text) }
 }
 
@@ -108,11 +135,7 @@ impl Linked {
     }
 
     fn store(&self, command: Option<CommandInput>, sandbox: &Arc<Sandbox>) -> Store<Guest> {
-        Guest::store(self.0.engine(), sandbox, command, |wasi| {
-            let mut handles = ResourceTable::new();
-            handles.set_max_capacity(MAX_HANDLES);
-            Wasi { context: wasi.build(), handles }
-        })
+        new_store(self.0.engine(), sandbox, command, None)
     }
 
     pub async fn test_instantiate_command(&self, sandbox: &Arc<Sandbox>) -> wasmtime::Result<()> {

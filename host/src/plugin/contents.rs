@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use wasmparser::{Encoding, Parser, Payload};
 
+use super::Script;
+
 #[derive(Default, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Contents {
@@ -23,6 +25,16 @@ impl Contents {
         Self::read(wasm).map_err(|error| {
             format!("the file is truncated or is not valid WebAssembly ({}); build or copy it again", error.message())
         })
+    }
+
+    /// A script's imports are its other files. Its exports are not known until it runs.
+    pub fn of_script(script: &Script) -> Self {
+        let files = script.modules.keys().filter(|name| **name != script.entry);
+        Self {
+            imports: files.map(|name| (name.clone(), Vec::new())).collect(),
+            function_names: true,
+            ..Self::default()
+        }
     }
 
     fn read(wasm: &[u8]) -> wasmparser::Result<Self> {

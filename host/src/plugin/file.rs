@@ -6,6 +6,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+use super::is_script;
 use crate::util::{digest, text_file};
 
 /// The size limit on a plugin, both before and after decompression.
@@ -17,7 +18,7 @@ const GZIP_MAGIC: &[u8] = &[0x1f, 0x8b];
 
 pub fn has_plugin_extension(path: &Path) -> bool {
     let name = path.to_string_lossy();
-    [".wasm", ".wat", ".wasm.zst", ".wasm.gz"].iter().any(|extension| name.ends_with(extension))
+    [".wasm", ".wat", ".wasm.zst", ".wasm.gz"].iter().any(|extension| name.ends_with(extension)) || is_script(path)
 }
 
 #[derive(Clone)]
@@ -50,7 +51,9 @@ impl PluginFile {
         }
         let text = text_file::read(&plain[..]).unwrap_or_default();
         if !text.trim_start().starts_with(['(', ';']) {
-            return Err("the file is not WebAssembly; point `plugin` at the compiler's .wasm output".into());
+            return Err(
+                "the file is not WebAssembly; point `plugin` at a .js script, or at the compiler's .wasm output".into(),
+            );
         }
         wat::parse_str(text).map(Cow::Owned).map_err(|error| describe_syntax_error(&error))
     }

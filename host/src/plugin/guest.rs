@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use wasmtime::{Engine, ResourceLimiterAsync, Store, Trap, UpdateDeadline, WasmBacktrace};
+use wasmtime::{AsContextMut, Engine, ResourceLimiterAsync, Store, Trap, UpdateDeadline, WasmBacktrace};
 use wasmtime_wasi::p2::pipe::MemoryInputPipe;
 use wasmtime_wasi::{I32Exit, WasiCtxBuilder};
 
@@ -115,12 +115,39 @@ impl Sandbox {
         }
     }
 
+    pub fn is_out_of_memory(&self) -> bool {
+        self.out_of_memory.load(Relaxed)
+    }
+
     /// Returns the failure for a call that did not end normally, with its backtrace.
     pub fn explain(&self, error: &wasmtime::Error) -> Failure {
         if let Some(failure) = error.downcast_ref::<Failure>() {
             return failure.clone();
         }
-        let mut message = if self.out_of_memory.load(Relaxed) {
+        let mut message = self.cause_of(error);
+        for frame in error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames) {
+            message.push_str("\n    at ");
+            let name = frame.func_name().map(|name| text::clip(name, 400));
+            // Writing to a string cannot fail.
+            let _ = write_function_name(&mut message, name.as_deref(), frame.func_index());
+        }
+        Failure::fault(message)
+    }
+
+    /// Leaves out the backtrace, which has only the engine's own functions.
+    pub fn explain_in_script(&self, error: &wasmtime::Error) -> Failure {
+        match (error.downcast_ref::<Failure>(), error.downcast_ref::<Trap>()) {
+            (Some(failure), _) => failure.clone(),
+            // The engine has a second stack, at the bottom of its memory.
+            (_, Some(Trap::StackOverflow | Trap::MemoryOutOfBounds)) if !self.is_out_of_memory() => Failure::fault(
+                "its recursion is too deep for the stack; look for a function that calls itself without end",
+            ),
+            _ => Failure::fault(self.cause_of(error)),
+        }
+    }
+
+    fn cause_of(&self, error: &wasmtime::Error) -> String {
+        if self.is_out_of_memory() {
             let is_hosts_limit = memory::stated_limit() == Some(self.limits.memory);
             let setting = if is_hosts_limit { "the host's --memory-limit" } else { "limits.memory" };
             format!(
@@ -133,14 +160,7 @@ impl Sandbox {
             format!("it exited with status {status}{}", self.last_error_suffix())
         } else {
             format!("wasm trap: {}", error.root_cause())
-        };
-        for frame in error.downcast_ref::<WasmBacktrace>().map_or(&[][..], WasmBacktrace::frames) {
-            message.push_str("\n    at ");
-            let name = frame.func_name().map(|name| text::clip(name, 400));
-            // Writing to a string cannot fail.
-            let _ = write_function_name(&mut message, name.as_deref(), frame.func_index());
         }
-        Failure::fault(message)
     }
 
     /// Returns the plugin's last error line, formatted for the end of a message. Empty if there is none.
@@ -227,7 +247,8 @@ impl<W: Send + 'static> Guest<W> {
     }
 
     /// Starts a call in an existing store.
-    pub fn enter(store: &mut Store<Self>, sandbox: &Arc<Sandbox>) {
+    pub fn enter(mut store: impl AsContextMut<Data = Self>, sandbox: &Arc<Sandbox>) {
+        let mut store = store.as_context_mut();
         store.data().current.set(sandbox);
         store.set_epoch_deadline(TICKS_PER_TIME_SLICE);
     }

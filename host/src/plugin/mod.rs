@@ -20,6 +20,7 @@ mod meter;
 pub mod oci;
 mod output;
 mod runtime;
+mod script;
 mod ticker;
 
 use std::sync::Arc;
@@ -31,7 +32,7 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use prometheus_client::metrics::histogram::Histogram;
 
-use self::code::{CallOutput, FinishedCall};
+use self::code::{CallOutput, FinishedCall, PluginInstance};
 pub use self::code::{Code, Export};
 pub use self::contents::Contents;
 pub use self::file::{MAX_PLUGIN_BYTES, PluginFile, has_plugin_extension, inflate};
@@ -39,6 +40,7 @@ pub use self::guest::QueryHandler;
 use self::guest::Sandbox;
 pub use self::output::LogLine;
 pub use self::runtime::Runtime;
+pub use self::script::{Position, Script, is_script};
 use crate::model::contract::Level;
 use crate::model::failure::Failure;
 use crate::util::memory::Account;
@@ -60,6 +62,12 @@ pub struct Limits {
     pub memory: usize,
 }
 
+impl Default for Limits {
+    fn default() -> Self {
+        Self { timeout: Duration::from_secs(2), memory: 128 << 20 }
+    }
+}
+
 /// What a call returned, and what it logged.
 pub struct Call<T> {
     pub result: Result<T, Failure>,
@@ -69,6 +77,7 @@ pub struct Call<T> {
 /// One rule's use of compiled code. Plugin instances are reused between calls, but never shared with another rule.
 pub struct Plugin {
     code: Arc<Code>,
+    exports: Vec<Export>,
     limits: Limits,
     memory: Account,
     /// Tells its idle instances from those of other rules.
@@ -107,32 +116,41 @@ impl Plugin {
     /// Starts a first plugin instance, so that a plugin which cannot start is refused when its rule loads.
     pub async fn start(code: Arc<Code>, limits: Limits, memory: Account) -> Result<Arc<Self>, Failure> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
-        let plugin = Arc::new(Self {
+        let sandbox = Sandbox::new(limits, memory.reserve(), None);
+        let work = {
+            let (code, sandbox) = (code.clone(), sandbox.clone());
+            async move { code.test_instantiate(&sandbox).await }
+        };
+        let instance = meter::run_offloaded(Box::pin(work), sandbox).await;
+        let instance =
+            instance.map_err(|failure| if code.is_script() { failure } else { failure.at("it does not start") })?;
+        let exports = match &instance {
+            Some(PluginInstance::Script(script)) => script.exports.clone(),
+            _ => code.exports.clone(),
+        };
+        let id = NEXT_ID.fetch_add(1, Relaxed);
+        if let Some(instance) = instance {
+            code.runtime.idle.keep(id, instance);
+        }
+        Ok(Arc::new(Self {
             code,
+            exports,
             limits,
             memory,
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id,
             offloaded_until: Mutex::new(Instant::now()),
             log_window: Mutex::new(LogWindow::new()),
             times: CallTimes::default(),
-        });
-        let sandbox = plugin.sandbox(None);
-        let work = {
-            let plugin = plugin.clone();
-            let sandbox = sandbox.clone();
-            async move {
-                if let Some(instance) = plugin.code.test_instantiate(&sandbox).await? {
-                    plugin.code.runtime.idle.keep(plugin.id, instance);
-                }
-                Ok(())
-            }
-        };
-        meter::run_offloaded(Box::pin(work), sandbox).await.map_err(|failure| failure.at("it does not start"))?;
-        Ok(plugin)
+        }))
     }
 
     pub fn code(&self) -> &Code {
         &self.code
+    }
+
+    /// Like [`Code::require`], but also knows a script's exports.
+    pub fn require(&self, export: Export) -> Result<(), String> {
+        code::require(&self.exports, export)
     }
 
     pub fn call_times(&self, export: Export) -> &Histogram {

@@ -39,10 +39,14 @@ pub enum Filter {
     Plugin(PluginUse),
 }
 
+pub(super) const INLINE_PREFIX: &str = "script at line ";
+
 /// One filter or trigger that is a plugin.
 pub struct PluginUse {
-    /// The path or OCI reference, as the rule writes it.
+    /// The path or OCI reference, as the rule writes it. For an inline script, [`INLINE_PREFIX`] and its line.
     pub path: String,
+    /// The text of an inline script.
+    pub(super) inline: Option<String>,
     /// The plugin's `config`, as JSON.
     pub config: String,
     pub gets_old_object: bool,
@@ -133,11 +137,17 @@ impl Rule {
     }
 }
 
+impl std::fmt::Display for PluginUse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", if self.inline.is_some() { "" } else { "plugin " }, self.path)
+    }
+}
+
 impl std::fmt::Display for Filter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
             Self::Cel(expression) => write!(f, "CEL `{}`", expression.source().trim()),
-            Self::Plugin(used) => write!(f, "plugin {}", used.path),
+            Self::Plugin(used) => used.fmt(f),
         }
     }
 }

@@ -25,6 +25,9 @@ pub trait RuleFiles {
         &[]
     }
 
+    /// Whether `path`, which need not exist, is inside the tree once its links are followed.
+    fn contains(&self, path: &Path) -> bool;
+
     /// `path` is one of the rule files, or a plugin's path joined to its rule file's directory. Fails if the
     /// file has more than `limit` bytes.
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes>;
@@ -51,6 +54,8 @@ fn is_test_file(path: &Path) -> bool {
 /// One walk of a directory on disk.
 #[derive(Default)]
 pub struct RuleDirectory {
+    /// The directory that scripts may import from.
+    pub root: PathBuf,
     rule_files: Vec<PathBuf>,
     pub test_files: Vec<PathBuf>,
     /// The real path of each entry of a kubelet volume during the walk, so that all reads see one version.
@@ -70,8 +75,9 @@ pub struct RuleDirectory {
 impl RuleDirectory {
     /// `root` may also be a single rule file.
     pub fn open(root: &Path) -> anyhow::Result<Self> {
-        let mut directory = Self::default();
+        let mut directory = Self { root: root.to_owned(), ..Self::default() };
         let walked = if root.is_file() {
+            directory.root.pop();
             directory.rule_files.push(root.to_owned());
             Ok(())
         } else {
@@ -168,6 +174,12 @@ impl RuleFiles for RuleDirectory {
 
     fn unreadable_directories(&self) -> &[Unreadable] {
         &self.unreadable
+    }
+
+    fn contains(&self, path: &Path) -> bool {
+        // Joining makes an empty path mean the working directory.
+        let real = |path: &Path| Path::new(".").join(self.resolve(path)).canonicalize().ok();
+        path.ancestors().find_map(real).zip(real(&self.root)).is_some_and(|(path, root)| path.starts_with(root))
     }
 
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {

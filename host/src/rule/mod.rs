@@ -39,6 +39,7 @@ pub use self::error::{ErrorCode, RuleError};
 pub use self::glob::Globs;
 pub use self::literal::Literal;
 pub use self::parsed::ParsedRule;
+pub use self::plugin_files::read_plugin;
 pub use self::scan::{Scan, scan, scan_for};
 pub use self::schedule::Schedule;
 pub use self::selector::{FieldSelector, LabelSelector};

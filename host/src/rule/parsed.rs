@@ -77,13 +77,14 @@ impl ParsedRule {
                     .await
                     .map_err(|failure| self.plugin_error(used, failure.message))?,
             };
+            plugin.require(used.export).map_err(|cause| self.plugin_error(used, cause))?;
             started.insert(&used.path, used.running.get_or_init(|| plugin).clone());
         }
         Ok(())
     }
 
     fn plugin_error(&self, used: &PluginUse, cause: impl Display) -> Diagnostic {
-        let error = RuleError::new(ErrorCode::Plugin, cause).context(format!("plugin {}", used.path));
+        let error = RuleError::new(ErrorCode::Plugin, cause).context(used);
         Diagnostic::at_line(&self.file, used.line, error).for_rule(&self.name)
     }
 }

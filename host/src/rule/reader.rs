@@ -7,6 +7,7 @@ use std::sync::{Arc, OnceLock};
 use serde_json::Value;
 
 use super::cel::{Evaluator, Expression};
+use super::checked::INLINE_PREFIX;
 use super::literal::Access;
 use super::plugin_files::PluginFiles;
 use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec, TriggerSpec};
@@ -217,19 +218,19 @@ impl Reader<'_, '_> {
 
     fn filter(&mut self, Located { value: spec, line }: Located<FilterSpec>) -> Result<Filter, Diagnostic> {
         match spec {
-            FilterSpec { cel: Some(source), plugin: None, config: None, old_object: None } => {
+            FilterSpec { cel: Some(source), plugin: None, script: None, config: None, old_object: None } => {
                 let expression = Expression::on_event(&source).and_then(Expression::into_condition);
                 Ok(Filter::Cel(Arc::new(expression.map_err(|error| self.document.diagnostic(line, error))?)))
             }
-            FilterSpec { cel: None, plugin: Some(path), config, old_object } => {
-                let used = self.plugin(path, config, Export::Filter, line)?;
+            FilterSpec { cel: None, plugin, script, config, old_object } if plugin.is_some() != script.is_some() => {
+                let used = self.plugin(plugin, script, config, Export::Filter, line)?;
                 Ok(Filter::Plugin(PluginUse { gets_old_object: old_object.unwrap_or(true), ..used }))
             }
-            FilterSpec { cel: Some(_), plugin: None, config: None, .. } => {
+            FilterSpec { cel: Some(_), plugin: None, script: None, config: None, .. } => {
                 Err(self.conflict(line, "`oldObject` is for plugins, as CEL is given only what it reads", "remove it"))
             }
             _ => {
-                let message = "a filter has either `cel`, or `plugin` and its `config`";
+                let message = "a filter has either `cel`, or one of `plugin` and `script` with its `config`";
                 Err(self.conflict(line, message, "start each with `-`"))
             }
         }
@@ -250,18 +251,21 @@ impl Reader<'_, '_> {
 
     fn trigger_kind(&mut self, spec: Located<TriggerSpec>, access: Access) -> Result<TriggerKind, Diagnostic> {
         match spec.value {
-            TriggerSpec { actions: Some(actions), plugin: None, config: None, .. } if !actions.is_empty() => {
+            TriggerSpec { actions: Some(actions), plugin: None, script: None, config: None, .. }
+                if !actions.is_empty() =>
+            {
                 let mut literals = Vec::new();
                 for Located { value, line } in actions {
                     literals.push(Literal::compile(&value, access).map_err(|error| self.locate(line, error))?);
                 }
                 Ok(TriggerKind::Actions(literals.into()))
             }
-            TriggerSpec { actions: None, plugin: Some(path), config, .. } => {
-                self.plugin(path, config, Export::Trigger, spec.line).map(TriggerKind::Plugin)
+            TriggerSpec { actions: None, plugin, script, config, .. } if plugin.is_some() != script.is_some() => {
+                self.plugin(plugin, script, config, Export::Trigger, spec.line).map(TriggerKind::Plugin)
             }
             _ => {
-                let message = "a trigger has either a list of `actions`, or `plugin` and its `config`";
+                let message =
+                    "a trigger has either a list of `actions`, or one of `plugin` and `script` with its `config`";
                 Err(self.conflict(spec.line, message, "start each with `-`"))
             }
         }
@@ -295,21 +299,38 @@ impl Reader<'_, '_> {
         self.warnings.push(self.locate(line, warning.with_hint("remove it")));
     }
 
+    /// Takes either a `path` or an `inline` script.
     fn plugin(
         &mut self,
-        path: String,
+        path: Option<String>,
+        inline: Option<String>,
         config: Option<Value>,
         export: Export,
         line: usize,
     ) -> Result<PluginUse, Diagnostic> {
-        let file = self.files.get(&self.document.file, &path);
-        let file = file.map_err(|error| self.document.diagnostic(line, error.context(format!("plugin {path}"))))?;
-        if let Some(file) = file {
-            self.used_files.insert(path.clone(), file);
+        let used = PluginUse {
+            path: path.unwrap_or_else(|| self.inline_name(line)),
+            inline,
+            config: config.map_or_else(|| "{}".to_owned(), |config| config.to_string()),
+            gets_old_object: true,
+            export,
+            line: self.document.file_line(line),
+            running: OnceLock::new(),
+        };
+        let file = match &used.inline {
+            Some(text) => self.files.inline(&self.document.file, text, self.document.position_of(text, line)).map(Some),
+            None => self.files.get(&self.document.file, &used.path),
+        };
+        if let Some(file) = file.map_err(|error| self.document.diagnostic(line, error.context(&used)))? {
+            self.used_files.insert(used.path.clone(), file);
         }
-        let config = config.map_or_else(|| "{}".to_owned(), |config| config.to_string());
-        let line = self.document.file_line(line);
-        Ok(PluginUse { path, config, gets_old_object: true, export, line, running: OnceLock::new() })
+        Ok(used)
+    }
+
+    /// A rule in JSON may have several scripts on one line.
+    fn inline_name(&self, line: usize) -> String {
+        let name = format!("{INLINE_PREFIX}{}", self.document.file_line(line));
+        if self.used_files.contains_key(&name) { format!("{name} ({})", self.used_files.len() + 1) } else { name }
     }
 }
 

@@ -10,6 +10,7 @@ use serde_json::Value;
 use super::schedule::ScheduleSpec;
 use super::yaml::{Located, or_empty};
 use super::{Allow, Endpoint, RuleError, Watch, Webhook};
+use crate::plugin::Limits;
 use crate::util::units::{Period, Rate, Size};
 
 pub const GROUP: &str = "kreflex.dev";
@@ -89,28 +90,32 @@ pub struct SourceSpec {
 #[serde(deny_unknown_fields)]
 pub struct StartupSpec {}
 
-/// Either `cel` or `plugin`.
+/// One of `cel`, `plugin` and `script`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct FilterSpec {
     /// CEL on `event`, `object` and `oldObject`.
     pub cel: Option<String>,
-    /// A path relative to the rule's file, or an `oci://` reference.
+    /// A script or a compiled plugin: a path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
+    /// A JavaScript module, written here.
+    pub script: Option<String>,
     /// Passed to the plugin with each event.
     pub config: Option<Value>,
     /// With `false` the plugin receives `oldObject: null`, and so has less input to parse.
     pub old_object: Option<bool>,
 }
 
-/// Either `plugin` or `actions`.
+/// One of `plugin`, `script` and `actions`.
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TriggerSpec {
     /// Identifies the trigger through edits of the rule. Its progress, timers and owned objects are kept under this name.
     pub name: Option<String>,
-    /// A path relative to the rule's file, or an `oci://` reference.
+    /// A script or a compiled plugin: a path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
+    /// A JavaScript module, written here.
+    pub script: Option<String>,
     /// Passed to the plugin with each event.
     pub config: Option<Value>,
     /// Actions whose strings may contain CEL in `${…}`.
@@ -171,7 +176,7 @@ impl Delivery {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, default)]
 pub struct LimitsSpec {
-    /// The time limit for each call of a plugin.
+    /// The time limit for each call of a plugin, and for each evaluation of CEL.
     pub timeout: Period,
     /// The memory limit for each plugin instance.
     pub memory: Size,
@@ -179,7 +184,8 @@ pub struct LimitsSpec {
 
 impl Default for LimitsSpec {
     fn default() -> Self {
-        Self { timeout: Period(Duration::from_secs(2)), memory: Size(128 << 20) }
+        let Limits { timeout, memory } = Limits::default();
+        Self { timeout: Period(timeout), memory: Size(memory as u64) }
     }
 }
 

@@ -19,7 +19,7 @@ export async function bundle(entry) {
     import imports from "${HOST}";
     import { connect } from ${JSON.stringify(`${SDK}guest.js`)};
     import * as plugin from ${JSON.stringify(entry)};
-    const adapt = connect(imports, (line) => __kreflexPositions[line - 1]);
+    const adapt = connect(imports, (_file, line) => __kreflexPositions[line - 1]);
     ${names.map((name) => `export const ${name} = adapt.${name}(plugin.${name});`).join("\n")}`;
   const chunk = await link(WRAPPER, wrapper);
   return {

@@ -1,6 +1,6 @@
-// Adapts an author's functions to the exports of plugin.wit. Only the build imports this.
+// Adapts an author's functions to the exports of plugin.wit. Only the build and script.js import this.
 import { seedRandom } from "./globals.js";
-import { host, QueryError } from "./host.js";
+import { host, QueryError, show } from "./host.js";
 import { parse, stringify } from "./json.js";
 
 /**
@@ -9,13 +9,27 @@ import { parse, stringify } from "./json.js";
  * @property {(request: string) => string} query
  *
  * @typedef {(event: unknown) => unknown} Handler
- * @typedef {(line: number) => string | undefined} Locate Maps a line of the bundle to the source.
+ * @typedef {(file: string, line: number, column: number) => string | undefined} Locate
+ *   Returns the position in the author's source, or nothing for other code.
  */
 
-/** @param {Imports} imports @param {Locate} locate */
-export function connect(imports, locate) {
-  /** @type {import("./host.js").Host} */
-  const real = {
+/** What to use in place of the globals of Node and browsers. */
+const INSTEAD = new Map([
+  ["fetch", "return an `http` action, or call `query.http`"],
+  ["setTimeout", "return `requeueAfter`"],
+  ["setInterval", "return `requeueAfter`"],
+  ["require", "use `import`"],
+  ["module", "use `export`"],
+  ["exports", "use `export`"],
+  ["process", "pass values as `config`"],
+  ["Buffer", "import `base64` from kreflex-sdk"],
+  ["crypto", "import `sha256` from kreflex-sdk"],
+]);
+
+/** @param {Imports} imports @returns {import("./host.js").Host} */
+export function attach(imports) {
+  seedRandom();
+  return {
     log: (level, message) => imports.log(level, message.toWellFormed()),
     query(request) {
       const text = stringify(request);
@@ -27,22 +41,29 @@ export function connect(imports, locate) {
       }
     },
   };
+}
+
+/** @param {Imports} imports @param {Locate} locate */
+export function connect(imports, locate) {
+  let isAttached = false;
 
   /** @template R @param {(result: unknown) => R} finish @returns {(handler: Handler) => (event: string) => R} */
   const adapt = (finish) => (handler) => (event) => {
-    if (host.current !== real) {
-      host.current = real;
-      seedRandom();
+    if (!isAttached) {
+      host.current = attach(imports);
+      isAttached = true;
     }
     try {
       const result = handler(parse(event));
       if (result instanceof Promise) {
-        throw new TypeError("filter and trigger must not be async; queries are synchronous");
+        throw new TypeError(
+          "filter and trigger must not be async in a compiled plugin; queries are synchronous",
+        );
       }
       return finish(result);
     } catch (thrown) {
       // The compiler makes a thrown string the error of the result.
-      throw describe(thrown, locate).toWellFormed();
+      throw describe(thrown, locate);
     }
   };
 
@@ -50,13 +71,13 @@ export function connect(imports, locate) {
 }
 
 /** @param {unknown} result @returns {boolean} */
-function verdict(result) {
+export function verdict(result) {
   if (typeof result === "boolean") return result;
   throw new TypeError(`filter must return true or false, not ${typeof result}`);
 }
 
 /** @param {unknown} result @returns {string} */
-function outcome(result) {
+export function outcome(result) {
   if (result === undefined || result === null) return "";
   if (typeof result !== "object") {
     throw new TypeError(`trigger must return actions, an outcome or nothing, not ${typeof result}`);
@@ -67,14 +88,19 @@ function outcome(result) {
 }
 
 /** @param {unknown} thrown @param {Locate} locate @returns {string} */
-function describe(thrown, locate) {
-  if (!(thrown instanceof Error)) {
-    return typeof thrown === "object" ? stringify(thrown) : String(thrown);
+export function describe(thrown, locate) {
+  if (!(thrown instanceof Error)) return show(thrown).toWellFormed();
+  let message = thrown instanceof QueryError ? thrown.message : String(thrown);
+  const advice = thrown instanceof ReferenceError && INSTEAD.get(thrown.message.split(" ")[0]);
+  if (advice) message += `; ${advice}`;
+  // A frame is "at NAME (FILE:LINE:COLUMN)", or for a syntax error "at FILE:LINE:COLUMN".
+  const frames = String(thrown.stack).matchAll(
+    /^ *at (?:.*? \((.+):(\d+):(\d+)\)|(.+):(\d+):(\d+))$/gm,
+  );
+  for (const frame of frames) {
+    const [file, line, column] = frame.slice(1).filter(Boolean);
+    const position = locate(file, Number(line), Number(column));
+    if (position) return `${message} (${position})`.toWellFormed();
   }
-  const message = thrown instanceof QueryError ? thrown.message : String(thrown);
-  for (const [, line] of (thrown.stack ?? "").matchAll(/\.js:(\d+):\d+/g)) {
-    const position = locate(Number(line));
-    if (position) return `${message} (${position})`;
-  }
-  return message;
+  return message.toWellFormed();
 }

@@ -4,6 +4,7 @@
  * @typedef {object} Host
  * @property {(level: import("../types/index.js").Level, message: string) => void} log
  * @property {(request: object) => unknown} query
+ * @property {(data: Uint8Array) => string} [sha256] Only a script has this, which is much faster.
  */
 
 export class QueryError extends Error {
@@ -21,7 +22,7 @@ export class QueryError extends Error {
 /** @type {{ current: Host }} */
 export const host = {
   current: {
-    // A module's top level runs while the plugin is built, when there is no host.
+    // A compiled plugin's top level runs while it is built, when there is no host.
     log() {},
     query() {
       throw new QueryError(
@@ -30,3 +31,14 @@ export const host = {
     },
   },
 };
+
+/** Returns any value as text for the log. @param {unknown} part @returns {string} */
+export function show(part) {
+  if (typeof part !== "object" || part instanceof Error) return String(part);
+  try {
+    return JSON.stringify(part, (_key, value) => (typeof value === "bigint" ? `${value}` : value));
+  } catch {
+    // A circular reference must not fail the event.
+    return String(part);
+  }
+}

@@ -1,7 +1,11 @@
 /** @import * as Api from "../types/index.js" */
-import { host } from "./host.js";
+import { host, show } from "./host.js";
 
+export { base64 } from "./encoding.js";
 export { QueryError } from "./host.js";
+export { formatSelector, matchesSelector } from "./selector.js";
+export { sha256 } from "./sha256.js";
+export { formatDuration, parseDuration, parseQuantity } from "./units.js";
 
 /** @template T @param {object} request @returns {T} */
 function ask(request) {
@@ -15,17 +19,6 @@ export const query = {
   state: (key) => ask({ state: { key } }),
   http: (http) => ask({ http }),
 };
-
-/** @param {unknown} part @returns {string} */
-function show(part) {
-  if (typeof part !== "object" || part instanceof Error) return String(part);
-  try {
-    return JSON.stringify(part, (_key, value) => (typeof value === "bigint" ? `${value}` : value));
-  } catch {
-    // A circular reference must not fail the event.
-    return String(part);
-  }
-}
 
 /** @param {Api.Level} level @returns {(...parts: unknown[]) => void} */
 function logAt(level) {

@@ -1,9 +1,9 @@
 /**
  * A plugin is a module that exports a function named `filter`, one named `trigger`, or both.
- * Each takes an `Event` and is synchronous. A filter returns a boolean. A trigger returns an
+ * Each takes an `Event`, and in a script may be `async`. A filter returns a boolean. A trigger returns an
  * array of `Action`s, an `Outcome` or nothing. Throwing fails the attempt.
  */
-import "./console.js";
+import "./globals.js";
 import type { Http, Level, Target } from "./action.js";
 import type { Json, KubeObject, Resource } from "./event.js";
 
@@ -49,3 +49,44 @@ export const log: Record<Level, (...parts: unknown[]) => void>;
 
 /** Returns the target for this object, including its UID. */
 export function targetOf(object: Resource): Target;
+
+export const base64: {
+  /** A string is taken as UTF-8. */
+  encode(data: string | Uint8Array): string;
+  /** Returns UTF-8 text, such as a Secret's value. */
+  decode(text: string): string;
+  decodeBytes(text: string): Uint8Array;
+};
+
+/** Returns the digest in hex. A string is taken as UTF-8. */
+export function sha256(data: string | Uint8Array): string;
+
+/** Returns the milliseconds in a text such as `90s`, `1h30m` or `7d`. Throws a `RangeError`. */
+export function parseDuration(text: string): number;
+
+/** Returns a text that `requeueAfter` and `ttl` take. */
+export function formatDuration(milliseconds: number): string;
+
+/** Returns the value of a quantity such as `500m` or `2Gi`. Throws a `RangeError`. */
+export function parseQuantity(quantity: string | number): number;
+
+/** A label selector, as in a Deployment's `spec.selector`. */
+export interface LabelSelector {
+  matchLabels?: Record<string, string>;
+  matchExpressions?: Requirement[];
+}
+
+export interface Requirement {
+  key: string;
+  operator: "In" | "NotIn" | "Exists" | "DoesNotExist";
+  values?: string[];
+}
+
+/** The selector may be a text such as `team=a,stage notin (done)`. An empty one matches all. */
+export function matchesSelector(
+  selector: string | LabelSelector,
+  labels: Record<string, string> | undefined,
+): boolean;
+
+/** Returns the text that a `list` query takes. */
+export function formatSelector(selector: LabelSelector): string;

@@ -33,7 +33,9 @@ SETTINGS = {
 CONFIG_MAPS = "/api/v1/namespaces/neighbours/configmaps"
 LARGE_OBJECTS, LARGE_BYTES = 40, 700_000
 SLOW_SENDERS = 200
-QUADRATIC = "object.data.all(a, object.data.exists_one(b, object.data[a] == object.data[b]) || true)"
+QUADRATIC = (
+    "object.data.all(a, object.data.exists_one(b, object.data[a] == object.data[b]) || true)"
+)
 LIST = '{"list":{"apiVersion":"v1","kind":"ConfigMap","labelSelector":"large"}}'
 
 
@@ -52,7 +54,8 @@ def neighbour(name: str, selector: str, trigger: dict[str, Any], **spec: Any) ->
         "apiVersion": "kreflex.dev/v1",
         "kind": "Rule",
         "metadata": {"name": name},
-        "spec": {"sources": [{"watch": watch | spec.pop("watch", {})}], "triggers": [trigger]} | spec,
+        "spec": {"sources": [{"watch": watch | spec.pop("watch", {})}], "triggers": [trigger]}
+        | spec,
     }
 
 
@@ -70,13 +73,24 @@ def neighbours(bench: Bench, closed_port: int) -> list[Rule]:
     existing = {"events": ["Existing"]}
     return [
         neighbour("slow-cel", "keys", log, filters=[{"cel": QUADRATIC}], watch=existing),
-        neighbour("endless-plugin", "keys", plugin("spin", module("(loop (br 0))")), watch=existing),
-        neighbour("slow-compile", "none", plugin("big", module("", f"(func (param i32) {step})" * 2000))),
+        neighbour(
+            "endless-plugin", "keys", plugin("spin", module("(loop (br 0))")), watch=existing
+        ),
+        neighbour(
+            "slow-compile", "none", plugin("big", module("", f"(func (param i32) {step})" * 2000))
+        ),
         neighbour("large-lists", "small", lister, allow=allow, watch=existing),
         neighbour("more-large-lists", "small", lister, allow=allow, watch=existing),
         neighbour("large-objects", "large", log),
         neighbour("endpoint-down", "busy", call, endpoints=down),
-        neighbour("resyncs", "small", call, endpoints=down, delivery={"key": "'one'"}, watch={"resync": "1s"}),
+        neighbour(
+            "resyncs",
+            "small",
+            call,
+            endpoints=down,
+            delivery={"key": "'one'"},
+            watch={"resync": "1s"},
+        ),
         neighbour("slow-senders", "", log, sources=webhook),
     ]
 

@@ -1,6 +1,7 @@
 // The conformance plugin in TypeScript. ../README.md says what it must do.
 import type { Action, Event, Json, Outcome, Resource } from "kreflex-sdk";
-import { log, query, QueryError, targetOf } from "kreflex-sdk";
+import { base64, log, matchesSelector, parseDuration, parseQuantity } from "kreflex-sdk";
+import { query, QueryError, sha256, targetOf } from "kreflex-sdk";
 
 interface Widget extends Resource {
   spec: Record<string, Json>;
@@ -57,6 +58,8 @@ export function trigger(event: WidgetEvent): Action[] | Outcome | undefined {
       for (const level of ["debug", "info", "warn", "error"] as const) log[level](`at ${level}`);
       console.log("printed");
       break;
+    case "helpers":
+      return everyHelper(object.spec.text as string);
     case "fail":
       return { fail: "beyond repair" };
   }
@@ -138,4 +141,19 @@ function everyQuery(): Action[] {
   const { status, headers, body } = query.http({ endpoint: "api", path: "/tea" });
   const names = listed.map((object) => object.metadata.name);
   return report([found?.metadata.labels, absent, names, status, headers["x-pot"], body]);
+}
+
+function everyHelper(text: string): Action[] {
+  const odd = JSON.parse('{"__proto__": 1}');
+  const original = { self: {}, time: new Date("2026-01-01"), set: new Set([1, 2]), odd };
+  original.self = original;
+  const copy = structuredClone(original);
+  return report({
+    base64: base64.encode(text),
+    decoded: base64.decode(base64.encode(new TextEncoder().encode(text))),
+    sha256: sha256(text),
+    repaired: new TextDecoder().decode(base64.decodeBytes("YeKCYv/wn6aA7aCA")),
+    cloned: [copy !== original, copy.self === copy, copy.time, [...copy.set], copy.odd],
+    units: [parseDuration("1h30m"), parseQuantity("250m"), matchesSelector("a in (b)", { a: "b" })],
+  });
 }

@@ -11,7 +11,7 @@ const ARGO: &str = "argoproj.io/v1alpha1";
 static CLUSTER: LazyLock<Arc<Cluster>> = LazyLock::new(|| {
     let cluster = Cluster::private();
     let mut create = cluster.kubectl();
-    create.args(["create", "--filename"]).arg(repository().join("demo/argo.yaml"));
+    create.args(["create", "--filename"]).arg(repository().join("tests/tests/e2e/argo.yaml"));
     Process::run(&mut create, "").succeeds();
     let mut list = cluster.kubectl();
     list.args(["get", "workflows"]);

@@ -46,6 +46,7 @@ mod rule_files;
 mod rule_state;
 mod sandbox;
 mod schedules;
+mod scripts;
 mod secrets;
 mod selectors;
 mod shipping;

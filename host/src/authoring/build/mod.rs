@@ -17,13 +17,11 @@ use crate::util::text_file;
 /// The name of a compiled plugin, except in Rust, where the file is named after its crate.
 pub const PLUGIN_FILE: &str = "plugin.wasm";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
     Rust,
     Go,
-    #[value(name = "typescript", aliases = ["ts", "javascript", "js"])]
     TypeScript,
-    #[value(alias = "py")]
     Python,
 }
 
@@ -101,10 +99,13 @@ impl Project {
     }
 }
 
-/// Returns true if `file` exists and marks a project. The manifest of a Cargo workspace with no package does not.
+/// Returns true if `file` exists and marks a project. The manifest of a Cargo workspace with no package does not, and
+/// neither does a `plugin.js` with no package beside it, which is a script.
 fn is_marker(file: &Path) -> bool {
     let is_package = |manifest: String| manifest.lines().any(|line| line.trim_start().starts_with("[package"));
     file.is_file()
+        && (!file.ends_with("plugin.js")
+            || ["package.json", "node_modules"].iter().any(|name| file.with_file_name(name).exists()))
         && (!file.ends_with("Cargo.toml") || File::open(file).and_then(text_file::read).map_or(true, is_package))
 }
 
@@ -143,7 +144,8 @@ mod tests {
     fn a_project_has_exactly_one_marker() {
         let language =
             |files| Project::detect(directory_with(files).path()).map(|found| found.map(|project| project.language));
-        assert_eq!(language(&[("plugin.js", ""), ("rule.yaml", "")]).unwrap(), Some(Language::TypeScript));
+        assert_eq!(language(&[("plugin.js", ""), ("package.json", "")]).unwrap(), Some(Language::TypeScript));
+        assert_eq!(language(&[("plugin.js", ""), ("rule.yaml", "")]).unwrap(), None);
         assert_eq!(language(&[("Cargo.toml", "[package]\n[workspace]")]).unwrap(), Some(Language::Rust));
         assert_eq!(language(&[("Cargo.toml", "[workspace]\n[workspace.package]")]).unwrap(), None);
         let error = language(&[("go.mod", ""), ("plugin.py", "")]).unwrap_err();

@@ -4,33 +4,38 @@
 //! files are listed here, not found by a build script: such a script would have to watch the SDKs' directories, so
 //! that every new `__pycache__` would rebuild the host, and would embed any stray file. A test checks the lists.
 
-use crate::authoring::build::Language;
+use super::Form;
 
 /// A file's relative path and its text.
-type File = (&'static str, &'static str);
+pub type File = (&'static str, &'static str);
 
 macro_rules! embed {
-    ($directory:literal, [$($path:literal),+ $(,)?]) => {
+    ($directory:expr, [$($path:expr),+ $(,)?]) => {
         &[$(($path, include_str!(concat!("embedded/", $directory, "/", $path)))),+]
     };
 }
 
-pub fn template(language: Language) -> impl Iterator<Item = File> {
+pub(super) use embed;
+
+pub fn template(form: Form) -> impl Iterator<Item = File> {
     let common: &[File] = embed!("templates/common", ["plugin.test.yaml", "rule.yaml.tmpl"]);
-    let specific: &[File] = match language {
-        Language::Rust => embed!("templates/rust", ["Cargo.toml.tmpl", "gitignore", "src/lib.rs"]),
-        Language::Go => embed!("templates/go", ["gitignore", "go.mod.tmpl", "plugin.go"]),
-        Language::TypeScript => {
+    let specific: &[File] = match form {
+        Form::Script => embed!("templates/javascript", ["hook.js", "jsconfig.json.tmpl"]),
+        Form::Yaml => embed!("templates/yaml", ["rule.test.yaml", "rule.yaml.tmpl"]),
+        Form::Rust => embed!("templates/rust", ["Cargo.toml.tmpl", "gitignore", "src/lib.rs"]),
+        Form::Go => embed!("templates/go", ["gitignore", "go.mod.tmpl", "plugin.go"]),
+        Form::TypeScript => {
             embed!("templates/typescript", ["gitignore", "package.json.tmpl", "plugin.ts", "tsconfig.json.tmpl"])
         }
-        Language::Python => embed!("templates/python", ["gitignore", "plugin.py", "requirements.txt"]),
+        Form::Python => embed!("templates/python", ["gitignore", "plugin.py", "requirements.txt"]),
     };
-    specific.iter().chain(common).copied()
+    specific.iter().chain(if form == Form::Yaml { &[] } else { common }).copied()
 }
 
-pub fn sdk(language: Language) -> impl Iterator<Item = File> {
-    let specific: &[File] = match language {
-        Language::Rust => embed!(
+pub fn sdk(form: Form) -> impl Iterator<Item = File> {
+    let specific: &[File] = match form {
+        Form::Yaml => &[],
+        Form::Rust => embed!(
             "rust",
             [
                 "Cargo.toml.tmpl",
@@ -56,7 +61,7 @@ pub fn sdk(language: Language) -> impl Iterator<Item = File> {
                 "src/typed.rs"
             ]
         ),
-        Language::Go => embed!(
+        Form::Go => embed!(
             "go",
             [
                 "action.go",
@@ -78,27 +83,33 @@ pub fn sdk(language: Language) -> impl Iterator<Item = File> {
                 "trigger/trigger.go"
             ]
         ),
-        Language::TypeScript => embed!(
+        Form::TypeScript | Form::Script => embed!(
             "typescript",
             [
                 "bin/build.js",
                 "bin/bundle.js",
                 "package.json",
+                "src/encoding.js",
                 "src/globals.js",
                 "src/guest.js",
                 "src/host.js",
                 "src/index.js",
                 "src/json.js",
+                "src/script.js",
+                "src/selector.js",
+                "src/sha256.js",
                 "src/testing.js",
+                "src/units.js",
                 "types/action.d.ts",
-                "types/console.d.ts",
                 "types/event.d.ts",
+                "types/globals.d.ts",
                 "types/index.d.ts",
                 "types/testing.d.ts",
+                "types/text.d.ts",
                 "wit/plugin.wit"
             ]
         ),
-        Language::Python => embed!(
+        Form::Python => embed!(
             "python",
             [
                 "kreflex/__init__.py",
@@ -118,11 +129,13 @@ pub fn sdk(language: Language) -> impl Iterator<Item = File> {
             ]
         ),
     };
-    specific.iter().copied().chain([("LICENSE", include_str!("embedded/LICENSE"))])
+    // The host has the code of a script's SDK, and an editor needs only its types.
+    let needed = specific.iter().copied().filter(move |(path, _)| form != Form::Script || path.starts_with("types/"));
+    needed.chain((form != Form::Yaml).then_some(("LICENSE", include_str!("embedded/LICENSE"))))
 }
 
 #[cfg(test)]
-mod tests {
+pub(super) mod tests {
     use std::collections::BTreeSet;
     use std::fs;
     use std::path::Path;
@@ -134,12 +147,12 @@ mod tests {
     /// Returns true for tests, and for what tools leave in a checkout.
     fn is_left_out(name: &str) -> bool {
         name.starts_with('.')
-            || name.ends_with("_test.go")
+            || ["_test.go", ".test.js", ".wasm"].iter().any(|ending| name.ends_with(ending))
             || ["test", "tests", "__pycache__", "node_modules", "target"].contains(&name)
     }
 
     /// Returns the relative paths of the files under `embedded/<directory>`, following links.
-    fn files_in(directory: &str) -> BTreeSet<String> {
+    pub fn files_in(directory: &str) -> BTreeSet<String> {
         let embedded = Path::new(env!("CARGO_MANIFEST_DIR")).join("src/authoring/scaffold/embedded");
         let mut files = BTreeSet::new();
         for entry in fs::read_dir(embedded.join(directory)).unwrap() {
@@ -157,23 +170,26 @@ mod tests {
         files
     }
 
-    fn paths(files: impl Iterator<Item = File>) -> BTreeSet<String> {
+    pub fn paths(files: impl Iterator<Item = File>) -> BTreeSet<String> {
         files.map(|(path, _)| path.to_owned()).collect()
     }
 
     #[test]
     fn every_sdk_and_template_file_is_listed() {
-        for &language in Language::value_variants() {
-            let value = language.to_possible_value().unwrap();
+        for &form in Form::value_variants() {
+            let value = form.to_possible_value().unwrap();
             let name = value.get_name();
-
-            let mut sdk_files = files_in(name);
-            sdk_files.insert("LICENSE".to_owned());
-            assert_eq!(paths(sdk(language)), sdk_files, "the {name} SDK");
+            if form.language().is_some() {
+                let mut sdk_files = files_in(name);
+                sdk_files.insert("LICENSE".to_owned());
+                assert_eq!(paths(sdk(form)), sdk_files, "the {name} SDK");
+            }
 
             let mut template_files = files_in(&format!("templates/{name}"));
-            template_files.extend(files_in("templates/common"));
-            assert_eq!(paths(template(language)), template_files, "the {name} template");
+            if form != Form::Yaml {
+                template_files.extend(files_in("templates/common"));
+            }
+            assert_eq!(paths(template(form)), template_files, "the {name} template");
         }
     }
 }

@@ -45,7 +45,7 @@ impl<'a> RuleFinder<'a> {
             let directory = if directory == "" { Path::new(".") } else { directory };
             let index = match self.indexes.entry(directory.to_owned()) {
                 Entry::Occupied(entry) => entry.into_mut(),
-                Entry::Vacant(entry) => entry.insert(RuleIndex::open(directory)?),
+                Entry::Vacant(entry) => entry.insert(RuleIndex::open(directory, &self.root)?),
             };
             if let Some(position) = index.position(directory, name)? {
                 let loaded = index.load(position, self.runtime).await;
@@ -62,8 +62,10 @@ impl<'a> RuleFinder<'a> {
 }
 
 impl RuleIndex {
-    fn open(directory: &Path) -> Result<Self, RuleError> {
-        let scan = rule::scan(&mut RuleDirectory::open(directory).map_err(case_error)?);
+    fn open(directory: &Path, root: &Path) -> Result<Self, RuleError> {
+        let mut files = RuleDirectory::open(directory).map_err(case_error)?;
+        files.root = root.to_owned();
+        let scan = rule::scan(&mut files);
         let valid = scan.rules.into_iter().map(|rule| IndexedRule {
             name: Some(rule.name.to_string()),
             file: rule.file.clone(),

@@ -1,4 +1,5 @@
-//! The Wasm OCI artifact layout: an image manifest, a small config, and one layer of plain wasm.
+//! The Wasm OCI artifact layout: an image manifest, a small config, and one layer of plain wasm. A script
+//! has the same layout, with media types of its own.
 
 use bytes::Bytes;
 use serde::Deserialize;
@@ -13,6 +14,8 @@ use crate::util::units::Size;
 pub(super) const MANIFEST_TYPE: &str = "application/vnd.oci.image.manifest.v1+json";
 const CONFIG_TYPE: &str = "application/vnd.wasm.config.v0+json";
 const LAYER_TYPE: &str = "application/wasm";
+const SCRIPT_CONFIG_TYPE: &str = "application/vnd.kreflex.script.config.v1+json";
+const SCRIPT_LAYER_TYPE: &str = "application/vnd.kreflex.script.v1+json";
 /// The media types of wasm layers from tools that predate the layout.
 const OTHER_LAYER_TYPES: [&str; 2] =
     ["application/vnd.wasm.content.layer.v1+wasm", "application/vnd.module.wasm.content.layer.v1+wasm"];
@@ -32,20 +35,28 @@ impl Artifact {
             config["os"] = json!("wasip2");
             config["component"] = json!({"imports": imports, "exports": exports});
         }
-        let config = Bytes::from(config.to_string());
+        Self::with_layer(Bytes::from(config.to_string()), CONFIG_TYPE, wasm, LAYER_TYPE, "plugin.wasm")
+    }
+
+    /// Takes a script's plugin file.
+    pub fn of_script(script: Bytes) -> Self {
+        Self::with_layer("{}".into(), SCRIPT_CONFIG_TYPE, script, SCRIPT_LAYER_TYPE, "script.json")
+    }
+
+    fn with_layer(config: Bytes, config_type: &str, layer: Bytes, layer_type: &str, title: &str) -> Self {
         let manifest = json!({
             "schemaVersion": 2,
             "mediaType": MANIFEST_TYPE,
-            "config": {"mediaType": CONFIG_TYPE, "digest": digest_of(&config), "size": config.len()},
+            "config": {"mediaType": config_type, "digest": digest_of(&config), "size": config.len()},
             "layers": [{
-                "mediaType": LAYER_TYPE,
-                "digest": layer,
-                "size": wasm.len(),
+                "mediaType": layer_type,
+                "digest": digest_of(&layer),
+                "size": layer.len(),
                 // Generic tools save a layer only if it has a title.
-                "annotations": {"org.opencontainers.image.title": "plugin.wasm"},
+                "annotations": {"org.opencontainers.image.title": title},
             }],
         });
-        Self { blobs: [wasm, config], manifest: manifest.to_string().into() }
+        Self { blobs: [layer, config], manifest: manifest.to_string().into() }
     }
 }
 
@@ -81,7 +92,9 @@ pub(super) fn wasm_layer(manifest: &[u8]) -> Result<Layer, String> {
 
     let Manifest { mut layers } =
         serde_json::from_slice(manifest).map_err(|_| "the registry's response is not a manifest; check the host")?;
-    layers.retain(|layer| layer.media_type == LAYER_TYPE || OTHER_LAYER_TYPES.contains(&&*layer.media_type));
+    layers.retain(|layer| {
+        [LAYER_TYPE, SCRIPT_LAYER_TYPE].contains(&&*layer.media_type) || OTHER_LAYER_TYPES.contains(&&*layer.media_type)
+    });
     let [layer] = <[Layer; 1]>::try_from(layers).map_err(|layers| {
         format!(
             "it has {} layers of the type {LAYER_TYPE}, where a plugin has one; upload it with `kreflex push`",

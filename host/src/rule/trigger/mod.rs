@@ -60,6 +60,9 @@ impl Trigger {
             TriggerKind::Actions(literals) => {
                 (json!({"actions": literals.iter().map(Literal::written).collect::<Vec<_>>()}), None)
             }
+            TriggerKind::Plugin(PluginUse { inline: Some(text), config, .. }) => {
+                (json!({"script": text.lines().collect::<Vec<_>>(), "config": config}), None)
+            }
             TriggerKind::Plugin(used) => {
                 let config: Value = serde_json::from_str(&used.config).unwrap_or_default();
                 let plugin = used.path.parse::<Reference>().map_or_else(|_| used.path.clone(), |oci| oci.repository());
@@ -91,7 +94,7 @@ impl Trigger {
     }
 
     fn plugin_path(&self) -> Option<&str> {
-        if let TriggerKind::Plugin(used) = &self.kind { Some(&used.path) } else { None }
+        if let TriggerKind::Plugin(PluginUse { path, inline: None, .. }) = &self.kind { Some(path) } else { None }
     }
 }
 

@@ -215,6 +215,7 @@ mod tests {
         }
         let (path, config) = text.split_once('?').unwrap_or((text, "0"));
         let used = PluginUse {
+            inline: None,
             path: path.into(),
             config: config.into(),
             gets_old_object: true,

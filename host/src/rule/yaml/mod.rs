@@ -9,6 +9,7 @@ use serde::de::DeserializeOwned;
 
 pub use self::fields::{Located, TextOr, or_empty};
 use super::{Diagnostic, RuleError};
+use crate::plugin::Position;
 
 /// One document of a file. Its methods take lines that count from the start of the document.
 #[derive(Clone, Debug)]
@@ -72,6 +73,21 @@ impl Document {
 
     pub fn diagnostic(&self, line: usize, error: RuleError) -> Diagnostic {
         Diagnostic::at_line(&self.file, self.file_line(line), error)
+    }
+
+    /// Returns where a string stands in the file, if its lines are there as they are, as in a `|` block. The search
+    /// starts at the line `from`, and goes on from the top, where an alias has its anchor.
+    pub fn position_of(&self, value: &str, from: usize) -> Option<Position> {
+        let lines: Vec<_> = self.text.lines().collect();
+        let wanted: Vec<_> = value.lines().collect();
+        let (blank, first) = wanted.iter().enumerate().find(|(_, line)| !line.trim().is_empty())?;
+        let from = from.saturating_sub(1).min(lines.len());
+        (from..lines.len()).chain(0..from).find_map(|index| {
+            let column = lines[index][..lines[index].find(first)?].chars().count();
+            let mut rest = lines.get(index..index + wanted.len() - blank)?.iter().zip(&wanted[blank..]).skip(1);
+            let is_whole = rest.all(|(line, wanted)| line.get(column..).unwrap_or_default() == *wanted);
+            is_whole.then_some(Position { line: (self.lines_before + index).checked_sub(blank)?, column })
+        })
     }
 
     /// Returns the first line from `from` on that contains `word` and is not a comment, or else `from`.

@@ -62,6 +62,10 @@ impl RuleFiles for CombinedFiles<'_> {
         self.directory.unreadable_directories()
     }
 
+    fn contains(&self, path: &Path) -> bool {
+        if Snapshot::covers(path) { self.configmaps.contains(path) } else { self.directory.contains(path) }
+    }
+
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes> {
         if Snapshot::covers(path) { self.configmaps.read(path, limit) } else { self.directory.read(path, limit) }
     }

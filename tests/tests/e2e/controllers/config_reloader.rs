@@ -41,3 +41,36 @@ fn a_deployment_restarts_once_for_each_change_to_its_config() {
     assert_eq!(generations(), [3, 2, 1]);
     assert_ne!(api.get(&worker).unwrap()["spec"]["template"], worker["spec"]["template"]);
 }
+
+#[test]
+fn changes_that_come_together_restart_any_workload_once_and_show_no_secret() {
+    let example = Example::install(&Cluster::private(), "config-reloader");
+    let api = &example.api;
+    let settings = api.create(config_map("settings").with(data(1)));
+    let login = api.create(secret("login", "first-password"));
+    let workloads = ["StatefulSet", "DaemonSet"].map(|kind| {
+        let mut workload =
+            deployment("web", "settings").with(json!({"kind": kind})).with(label("kreflex.dev/reload", "true"));
+        workload["spec"]["template"]["spec"]["containers"][0]["envFrom"] = json!([{"secretRef": {"name": "login"}}]);
+        api.create(workload)
+    });
+    let host = example.start();
+    let expect_generation = |generation: u32| {
+        for workload in &workloads {
+            wait_for_field(api, workload, "/metadata/generation", generation);
+        }
+        example.wait_until_idle(&host);
+        assert!(workloads.iter().all(|workload| api.get(workload).unwrap()["metadata"]["generation"] == generation));
+    };
+    expect_generation(1);
+
+    api.patch(&login, json!({"stringData": {"password": "second-password"}}));
+    api.patch(&settings, data(2));
+    expect_generation(2);
+    api.delete(&settings);
+    api.create(config_map("settings").with(data(3)));
+    expect_generation(3);
+
+    host.stop();
+    assert!(!example.state_contains("second-password") && !example.state_contains("c2Vjb25kLXBhc3N3b3Jk"));
+}

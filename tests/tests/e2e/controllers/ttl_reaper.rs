@@ -17,6 +17,7 @@ fn objects_go_when_their_latest_ttl_runs_out() {
     api.wait_until_gone(&old);
     api.patch(&shortened, ttl("1s"));
     api.wait_until_gone(&shortened);
+    api.wait_until_gone(&api.create(config_map("dated").with(annotation("kreflex.dev/expires", "2020-01-01"))));
 
     host.stop();
     api.patch(&api.create(config_map("extended").with(ttl("0s"))), ttl("7d"));

@@ -43,7 +43,7 @@ fn every_example_needs_each_verb_that_it_is_given() {
     let examples: Vec<_> = dirs.filter(|dir| dir.join("rule.yaml").exists()).collect();
     assert!(examples.len() >= 3, "{examples:?}");
     let definitions = examples.iter().map(|dir| dir.join("crd.yaml")).filter(|file| file.exists());
-    for file in definitions.chain([repository().join("demo/argo.yaml")]) {
+    for file in definitions.chain([repository().join("tests/tests/e2e/argo.yaml")]) {
         Process::run(cluster.kubectl().args(["create", "--filename"]).arg(file), "").succeeds();
     }
 

@@ -91,6 +91,11 @@ impl RuleFiles for Snapshot {
             .collect()
     }
 
+    /// No path leads out of the selected ConfigMaps.
+    fn contains(&self, _: &Path) -> bool {
+        true
+    }
+
     /// Ignores the limit, because Kubernetes keeps a ConfigMap to 1 MiB, which is below every limit.
     fn read(&mut self, path: &Path, _limit: usize) -> io::Result<Bytes> {
         let (entry, key) = self.locate(path).ok_or(io::ErrorKind::NotFound)?;

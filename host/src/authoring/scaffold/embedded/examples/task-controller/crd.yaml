@@ -1,0 +1,1 @@
+../../../../../../../plugins/task-controller/crd.yaml

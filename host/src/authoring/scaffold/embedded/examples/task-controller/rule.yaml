@@ -1,0 +1,1 @@
+../../../../../../../plugins/task-controller/rule.yaml

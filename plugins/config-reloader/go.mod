@@ -1,7 +1,0 @@
-module plugin.local/config-reloader
-
-go 1.24
-
-require kreflex.dev/kreflex v0.0.0
-
-replace kreflex.dev/kreflex => ../../sdk/go
