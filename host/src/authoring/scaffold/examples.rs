@@ -52,8 +52,8 @@ impl Example {
 
 #[cfg(test)]
 mod tests {
-    use super::super::files::tests::{files_in, paths};
     use super::*;
+    use crate::authoring::scaffold::files::tests::{files_in, paths};
 
     #[test]
     fn every_example_is_listed_whole_and_described() {
