@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use crate::k8s::Cluster;
 use crate::model::event::Event;
-use crate::model::object::Redactor;
+use crate::model::object::{Redactor, SecretData};
 use crate::pipeline::source::{ClusterBinding, EventSink, Health, PendingRemoval, SourceEvent, Sources};
 use crate::rule::Watch;
 use crate::store::{Batch, BufferedStore, Sqlite};
@@ -73,7 +73,7 @@ impl Recorder {
         let mut names = Vec::new();
         for (rule, mut watches) in rules {
             for (_, watch) in &mut watches {
-                watch.secret_data = false;
+                watch.secret_data = SecretData::None;
             }
             sources.configure(&rule, &watches, &sink)?;
             names.push(rule);

@@ -10,7 +10,7 @@ use super::{CommandResult, Exit};
 use crate::k8s::{Cluster, Connection, KindError};
 use crate::model::names::Instance;
 use crate::rule::rbac::{Kinds, MissingPermissions, Reviewer, ServiceAccount};
-use crate::rule::{Rule, rbac};
+use crate::rule::{Readable, Rule, rbac};
 use crate::util::output::print;
 use crate::util::text::{count, one_line};
 
@@ -62,7 +62,7 @@ pub async fn run(args: Args) -> CommandResult {
         report("warning", warning);
     }
     // These are only warnings, as the host may run on a machine that has the variables and files.
-    for warning in loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(true)) {
+    for warning in loaded.rules.iter().flat_map(|rule| rule.unusable_endpoints(Readable::AlsoFiles)) {
         report("warning", warning);
     }
     print(format_args!("{} checked, {failed} with errors", count(loaded.rules.len() + loaded.errors.len(), "rule")));
@@ -81,6 +81,8 @@ fn report(label: &str, message: impl std::fmt::Display) {
 /// Checks rules against a cluster.
 struct ClusterChecker {
     cluster: Arc<Cluster>,
+    /// The host's own.
+    namespace: String,
     reviewer: Arc<Reviewer>,
     /// Access reviews since this time are reused for later rules.
     began: Instant,
@@ -93,8 +95,9 @@ impl ClusterChecker {
         let cluster = Cluster::connect(connection, REQUEST_TIMEOUT)
             .await
             .map_err(|error| anyhow::anyhow!("{error:#}, or check with --offline"))?;
+        let namespace = account.as_ref().map_or(cluster.default_namespace(), |account| &account.namespace).to_owned();
         let reviewer = Reviewer::new(cluster.clone(), account);
-        Ok(Self { cluster, reviewer, began: Instant::now(), manifests: String::new() })
+        Ok(Self { cluster, namespace, reviewer, began: Instant::now(), manifests: String::new() })
     }
 
     /// Returns the rule's errors. Fails if the cluster cannot be asked.
@@ -114,7 +117,7 @@ impl ClusterChecker {
             errors.push(error.to_string());
             return Ok(errors);
         }
-        let required = rbac::required_by(rule, &kinds);
+        let required = rbac::required_by(rule, &kinds, &self.namespace);
         let missing = self.reviewer.missing(&required, self.began, self.began).await.map_err(|error| {
             anyhow::anyhow!("cannot review permissions: {error}; use credentials that may, or check with --offline")
         })?;

@@ -1,5 +1,6 @@
 //! `kreflex rbac`: prints the roles and bindings that a directory of rules needs.
 
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -14,6 +15,7 @@ use crate::rule;
 use crate::rule::rbac::{Kinds, Permissions, ServiceAccount, Subject};
 use crate::rule::{RuleDirectory, rbac};
 use crate::util::output::print;
+use crate::util::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,6 +66,7 @@ pub async fn run(args: Args) -> CommandResult {
         tracing::warn!("{warning}");
     }
 
+    let mut notes = Vec::new();
     let mut lookup = KindLookup::new((!args.offline).then_some(args.connection));
     for rule in &scan.rules {
         let location = || format!("{}: rule `{}`", rule.file.display(), rule.name);
@@ -73,7 +76,15 @@ pub async fn run(args: Args) -> CommandResult {
             kinds.insert(name, found.with_context(location)?);
         }
         rbac::check_scopes(rule, &kinds).with_context(location)?;
-        required.extend(rbac::required_by(rule, &kinds));
+        required.extend(rbac::required_by(rule, &kinds, &args.service_account.namespace));
+        notes.extend(rbac::unexpressed_exclusions(rule, &kinds));
+    }
+    for note in notes {
+        // Nobody reads a comment that is piped to kubectl.
+        if !std::io::stdout().is_terminal() {
+            tracing::warn!("{note}");
+        }
+        print(format_args!("# {}", one_line(&note)));
     }
     let subject = Subject::Account(args.service_account);
     let name = args.name.unwrap_or_else(|| subject.role_name());

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Url;
 use crate::model::kinds::Resource;
-use crate::model::object::{FieldPath, Object, ObjectError, Outline, Redactor};
+use crate::model::object::{FieldPath, Object, ObjectError, Outline, Redactor, SecretData};
 use crate::util::json::{Malformed, Skimmer};
 
 /// What to ask the server for. Sources with equal selections share an informer.
@@ -25,8 +25,8 @@ pub struct Selection {
     /// The field selector, or empty.
     pub fields: String,
     pub metadata_only: bool,
-    /// Whether Secret values are kept rather than redacted.
-    pub secret_data: bool,
+    /// The Secret values that are kept rather than redacted.
+    pub secret_data: SecretData,
 }
 
 /// An item of a list or a watch that is valid JSON but not a Kubernetes object.
@@ -50,7 +50,7 @@ impl Selection {
             labels: String::new(),
             fields: String::new(),
             metadata_only: false,
-            secret_data: false,
+            secret_data: SecretData::None,
         }
     }
 
@@ -65,9 +65,9 @@ impl Selection {
         !self.labels.is_empty() || !self.fields.is_empty()
     }
 
-    /// Reads an object of this selection, and redacts Secret values unless `secret_data` is set.
+    /// Reads an object of this selection, and redacts the Secret values that `secret_data` does not keep.
     pub fn read(&self, json: &str, redactor: &Redactor) -> Result<Object, ObjectError> {
-        Object::receive(json, &self.resource, self.redactor(redactor))
+        Object::receive(json, &self.resource, redactor.except(&self.secret_data).as_deref())
     }
 
     /// Like [`Self::read`], but an error identifies the item, so that the caller can skip it.
@@ -84,11 +84,8 @@ impl Selection {
     /// Reads the object that `skimmer` has reached, without validating the JSON of its values.
     pub(super) fn skim_item(&self, skimmer: &mut Skimmer, redactor: &Redactor) -> Result<Object, Malformed> {
         let outline = Outline::read(skimmer)?;
-        Object::receive_outline(&outline, &self.resource, self.redactor(redactor)).map_err(|_| Malformed)
-    }
-
-    fn redactor<'a>(&self, redactor: &'a Redactor) -> Option<&'a Redactor> {
-        if self.secret_data { None } else { Some(redactor) }
+        Object::receive_outline(&outline, &self.resource, redactor.except(&self.secret_data).as_deref())
+            .map_err(|_| Malformed)
     }
 
     pub(super) fn url(&self) -> Url {

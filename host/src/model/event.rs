@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use crate::model::contract::EventType;
+use crate::model::data::Data;
 use crate::model::object::Object;
 use crate::util::json::Writer;
 
@@ -20,7 +20,7 @@ pub struct Event {
     pub time: String,
     pub attempt: u32,
     pub recovered: bool,
-    pub data: Value,
+    pub data: Data,
     #[serde(skip)]
     pub object: Option<Arc<Object>>,
     #[serde(skip)]
@@ -45,8 +45,8 @@ pub enum ResyncReason {
 }
 
 impl ResyncReason {
-    pub fn to_data(self) -> Value {
-        serde_json::json!({"reason": self})
+    pub fn to_data(self) -> Data {
+        serde_json::json!({"reason": self}).into()
     }
 }
 
@@ -66,7 +66,8 @@ impl Event {
     }
 
     fn render(&self, object: &str, old_object: &str, config: &str) -> String {
-        let mut out = Writer::with_capacity(object.len() + old_object.len() + config.len() + 320);
+        let mut out =
+            Writer::with_capacity(object.len() + old_object.len() + config.len() + self.data.json().len() + 320);
         out.string("id", &self.id);
         out.string("type", self.type_.name());
         out.string("rule", &self.rule);
@@ -74,7 +75,7 @@ impl Event {
         out.string("time", &self.time);
         out.raw("attempt", &self.attempt.to_string());
         out.raw("recovered", if self.recovered { "true" } else { "false" });
-        out.value("data", &self.data);
+        out.raw("data", self.data.json());
         out.raw("object", object);
         out.raw("oldObject", old_object);
         out.raw("config", config);
@@ -98,10 +99,9 @@ impl Event {
     /// Whether the triggers get the event whatever the filters say: a `Deleting`, or a `Resync` that they asked for.
     pub fn skips_filters(&self) -> bool {
         match self.type_ {
-            EventType::Resync => matches!(
-                ResyncReason::deserialize(&self.data["reason"]),
-                Ok(ResyncReason::Requeue | ResyncReason::Dependency)
-            ),
+            EventType::Resync => {
+                matches!(self.data.field(&["reason"]), Some(ResyncReason::Requeue | ResyncReason::Dependency))
+            }
             type_ => type_ == EventType::Deleting,
         }
     }
@@ -126,7 +126,7 @@ pub(crate) use log_event;
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
     use crate::model::contract;
@@ -144,7 +144,7 @@ mod tests {
         assert_eq!((&typed.object, &typed.config), (&object, &json!({"n": 1})));
         assert_eq!(json!(typed), serde_json::from_str::<Value>(&json).unwrap());
 
-        let other = Event { attempt: 3, recovered: true, data: json!({"a": [1]}), ..event };
+        let other = Event { attempt: 3, recovered: true, data: json!({"a": [1]}).into(), ..event };
         assert_eq!(json!(serde_json::from_str::<Event>(&other.to_json("{}")).unwrap()), json!(other));
     }
 }

@@ -40,6 +40,7 @@ mod query;
 mod resyncs;
 pub mod rule_config_maps;
 pub mod runtime;
+pub mod secrets;
 pub mod services;
 pub mod source;
 #[cfg(test)]

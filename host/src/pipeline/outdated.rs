@@ -16,16 +16,15 @@ pub fn update(entry: &mut Entry, progress: &mut Progress, rule: &Rule, services:
         entry.event.source = name;
     }
 
-    let secret_data = rule.watch(&entry.event.source).map_or(origin.secret_data, |watch| watch.secret_data);
-    if !origin.resource.is_secret() || origin.metadata_only || origin.secret_data == secret_data {
+    let kept = rule.watch(&entry.event.source).map_or(&origin.secret_data, |watch| &watch.secret_data);
+    if !origin.resource.is_secret() || origin.metadata_only || origin.secret_data == *kept {
         return;
     }
-    entry.origin = Some(Arc::new(Selection { secret_data, ..(*origin).clone() }));
-    if !secret_data {
-        for object in [&mut entry.event.object, &mut entry.event.old_object] {
-            *object = object.take().and_then(|object| object.redacted(&services.redactor).ok()).map(Arc::new);
-        }
-    } else if progress.phase == Phase::READY && !entry.is_gone() {
+    entry.origin = Some(Arc::new(Selection { secret_data: kept.clone(), ..(*origin).clone() }));
+    for object in [&mut entry.event.object, &mut entry.event.old_object] {
+        *object = object.take().and_then(|object| object.keeping(kept, &services.redactor).ok()).map(Arc::new);
+    }
+    if !origin.secret_data.includes(kept) && progress.phase == Phase::READY && !entry.is_gone() {
         // The event has placeholders where the rule now expects values.
         progress.phase = Phase::Ready { is_stale: true };
     }

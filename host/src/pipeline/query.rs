@@ -113,9 +113,11 @@ async fn get(context: &EventContext, target: &Target) -> Result<String, Failure>
         AccessRequest { verb: Verb::Get, resource: &resource, namespace, name: Some(&target.name), subresource: None };
     let entries = context.check_allowed(access).await?;
 
-    let secret_data = entries.iter().any(|entry| entry.secret_data);
-    let selection = Selection { secret_data, ..Selection::all(resource, namespace) };
-    let listable = entries.iter().find(|entry| entry.verbs.contains(&Verb::List) && entry.secret_data == secret_data);
+    let widest = entries.iter().map(|entry| &entry.secret_data).max_by_key(|kept| kept.key_count());
+    let selection =
+        Selection { secret_data: widest.cloned().unwrap_or_default(), ..Selection::all(resource, namespace) };
+    let listable =
+        entries.iter().find(|entry| entry.verbs.contains(&Verb::List) && entry.secret_data == selection.secret_data);
     let found = match (listable, &context.backend.read_caches) {
         (Some(entry), Some(caches)) => caches.get(&selection, &target.name, entry).await?,
         (Some(_), None) => context.backend.objects.find(&selection, &target.name).await?,
@@ -140,8 +142,8 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
     fields.check_metadata().map_err(Failure::invalid)?;
     let access = AccessRequest { verb: Verb::List, resource: &resource, namespace, name: None, subresource: None };
     let mut entries = context.check_allowed(access).await?;
-    // Where allow entries overlap, the one that keeps Secret values comes last, and so wins.
-    entries.sort_by_key(|entry| entry.secret_data);
+    // Where allow entries overlap, the one that keeps most Secret values comes last, and so wins.
+    entries.sort_by_key(|entry| entry.secret_data.key_count());
 
     let mut found = BTreeMap::new();
     let mut bytes = 0;
@@ -154,7 +156,7 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
             let selection = Selection {
                 labels: labels.to_string(),
                 fields: fields.clone().into(),
-                secret_data: entry.secret_data,
+                secret_data: entry.secret_data.clone(),
                 ..Selection::all(resource.clone(), namespace.as_deref())
             };
             let listed = match &context.backend.read_caches {

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 
 use super::dependencies::Dependencies;
@@ -33,6 +33,8 @@ pub struct RuleRuntime {
     pub journal: Arc<Journal>,
     pub permissions: PermissionGate,
     pub observer: RuleObserver,
+    /// Why one of the rule's `secretKeyRef`s cannot be used.
+    pub secret_error: Mutex<Option<String>>,
     pub(super) timers: ThreadBound<Timers>,
     pub(super) dependencies: ThreadBound<Dependencies>,
     pub(super) version: RwLock<Version>,
@@ -82,6 +84,7 @@ impl RuleRuntime {
             journal,
             epoch,
             permissions: PermissionGate::default(),
+            secret_error: Mutex::default(),
             version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
             version_changes: watch::Sender::default(),
             store: store.clone(),

@@ -6,13 +6,14 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use serde_json::Value;
 
-use super::action::{CustomMetrics, HttpClients, Written};
+use super::action::{CustomMetrics, HttpCalls, Written};
 use super::backend::{HttpCaller, ObjectReader, StateReader};
 use super::field_check::FieldCheck;
 use super::loops::LoopDetector;
 use super::observer::Tap;
 use super::query::Listing;
 use super::rule_config_maps::RuleConfigMaps;
+use super::secrets::SecretCache;
 use super::source::{ClusterBinding, Sources};
 use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, UnreadableObject, Url};
 use crate::model::contract::{Http, HttpResponse};
@@ -55,7 +56,8 @@ pub struct Services {
     rule_config_maps: Arc<RuleConfigMaps>,
     pub(super) loops: LoopDetector,
     pub(super) reviewer: Arc<Reviewer>,
-    pub(super) http: HttpClients,
+    pub secrets: Arc<SecretCache>,
+    pub(super) http: HttpCalls,
     /// Tells an action that this process has begun from one that a crash interrupted.
     pub(super) process_id: String,
 }
@@ -71,6 +73,7 @@ impl Services {
         is_temporary: bool,
     ) -> Result<Arc<Self>, StoreError> {
         let binding = ClusterBinding::open(cluster.clone(), store.clone(), rebaseline)?;
+        let secrets = SecretCache::new(cluster.clone());
         Ok(Arc::new(Self {
             sources: Sources::new(cluster.clone(), store.clone(), redactor.clone(), binding.clone()),
             reviewer: Reviewer::new(cluster.clone(), None),
@@ -78,7 +81,8 @@ impl Services {
             metrics: CustomMetrics::default(),
             loaded_rules: Mutex::default(),
             loops: LoopDetector::default(),
-            http: HttpClients::default(),
+            http: HttpCalls::new(secrets.clone()),
+            secrets,
             process_id: digest::nonce(),
             cluster,
             store,

@@ -134,7 +134,7 @@ impl TrackedReads {
     /// One informer serves all reads under an allow entry, or one for each namespace if the entry lists them by name.
     async fn open_cache(&self, selection: &Selection, entry: &Allow) -> Result<ReadCache, Failure> {
         let namespace = if entry.namespaces.exact().is_some() { selection.namespace.as_deref() } else { None };
-        let secret_data = selection.secret_data && selection.resource.is_secret();
+        let secret_data = selection.secret_data.only_if(selection.resource.is_secret());
         let all = Selection { secret_data, ..Selection::all(selection.resource.clone(), namespace) };
         let spec = InformerSpec::new(all, &entry.namespaces, &entry.names);
         let sink: Arc<dyn EventSink> = self.runtime.clone();

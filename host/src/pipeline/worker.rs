@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -25,11 +26,16 @@ use crate::util::panics;
 pub const FROM_FORMER_CLUSTER: &str =
     "the event is from another cluster, which the state belonged to before --rebaseline";
 
+/// A rule attempts only a few entries with more `data` than this at a time, whatever its `concurrency`.
+const LARGE_DATA_BYTES: usize = 2 << 20;
+const MAX_LARGE_ATTEMPTS: usize = 2;
+
 /// The delivery loop of one rule.
 pub struct Worker {
     runtime: Arc<RuleRuntime>,
     services: Arc<Services>,
     rate_limiter: ThreadBound<RateLimiter>,
+    large_entries: Semaphore,
     is_dry_run: bool,
 }
 
@@ -39,6 +45,7 @@ impl Worker {
             runtime,
             services,
             rate_limiter: PipelineThread::current().bind(RateLimiter::default()),
+            large_entries: Semaphore::new(MAX_LARGE_ATTEMPTS),
             is_dry_run,
         })
     }
@@ -102,7 +109,13 @@ impl Worker {
     async fn try_attempt(&self, rule: Arc<Rule>, position: Position) {
         let journal = &self.runtime.journal;
         // A store that has failed stops the host, so the key can stay busy.
-        let Ok(loaded) = journal.load(position) else { return };
+        let Ok(mut loaded) = journal.load(position) else { return };
+        let mut _turn = None;
+        if loaded.take_if(|(entry, _)| entry.event.data.json().len() > LARGE_DATA_BYTES).is_some() {
+            _turn = self.large_entries.acquire().await.ok();
+            let Ok(again) = journal.load(position) else { return };
+            loaded = again;
+        }
         let Some((mut entry, mut progress)) = loaded else {
             let _ = journal.give_up_on_undecodable(position);
             return journal.queue.lock().done(position.key_hash, NextAttempt::Now);

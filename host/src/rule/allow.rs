@@ -6,9 +6,10 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::glob::non_empty;
-use super::watch::{check_kind, cluster_scoped};
+use super::watch::{check_kind, check_namespaces, cluster_scoped};
 use super::{Globs, RuleError};
 use crate::model::kinds::{self, Resource};
+use crate::model::object::SecretData;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -46,9 +47,10 @@ pub struct Allow {
     /// The subresources that `patch` may write, instead of the object itself. List "" to allow the object too.
     #[serde(default)]
     pub subresources: Vec<String>,
-    /// Keeps the values of the Secrets that are read, and lets a JSON patch read them.
+    /// Keeps the values of the Secrets that are read: those of the listed keys, or with `true` all, which a JSON patch
+    /// may then read too.
     #[serde(default)]
-    pub secret_data: bool,
+    pub secret_data: SecretData,
 }
 
 /// A request that a rule wants to make, to be checked against its allow entries.
@@ -69,8 +71,8 @@ impl Allow {
 
     pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
-        self.namespaces.check()?;
-        self.names.check()?;
+        check_namespaces(&self.namespaces)?;
+        self.names.check("names")?;
         if let Some(resource) = kinds::builtin_named(self.api_version(), &self.kind) {
             self.check_scope(&resource)?;
         }

@@ -4,7 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
-use super::{Allow, Delivery, Diagnostic, Endpoint, Source, Trigger, TriggerId, TriggerKind, Verb, Watch};
+use super::{
+    Allow, Delivery, Diagnostic, Endpoint, Readable, RuleError, SecretKeyRef, SecretValues, Source, Trigger, TriggerId,
+    TriggerKind, Verb, Watch, Webhook,
+};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::plugin::{Export, Plugin};
@@ -100,18 +103,37 @@ impl Rule {
     }
 
     pub fn reads_secret_data(&self) -> bool {
-        self.watches().any(|watch| watch.secret_data) || self.allow.iter().any(|entry| entry.secret_data)
+        self.watches().any(|watch| watch.secret_data.keeps_any())
+            || self.allow.iter().any(|entry| entry.secret_data.keeps_any())
     }
 
     pub fn webhook_paths(&self) -> impl Iterator<Item = &str> {
-        self.sources.iter().filter_map(Source::webhook).map(|webhook| webhook.path.as_str())
+        self.webhooks().map(|webhook| webhook.path.as_str())
+    }
+
+    fn webhooks(&self) -> impl Iterator<Item = &Webhook> {
+        self.sources.iter().filter_map(Source::webhook)
     }
 
     /// Returns a message for each webhook whose secret cannot be read on this machine.
     pub fn unusable_webhooks(&self) -> impl Iterator<Item = String> {
-        self.sources.iter().filter_map(Source::webhook).filter_map(|webhook| {
-            Some(format!("{}: webhook {}: {}", self.file.display(), webhook.path, webhook.secret().err()?))
+        self.webhooks().filter(|webhook| webhook.secret_ref().is_none()).filter_map(|webhook| {
+            let error = webhook.key(&SecretValues::new()).err()?;
+            Some(format!("{}: webhook {}: {error}", self.file.display(), webhook.path))
         })
+    }
+
+    /// Returns the `secretKeyRef`s of the endpoints and the webhooks.
+    pub fn secrets(&self) -> impl Iterator<Item = &SecretKeyRef> {
+        self.endpoints.values().flat_map(Endpoint::secrets).chain(self.webhooks().filter_map(Webhook::secret_ref))
+    }
+
+    /// Checks the values of [`Self::secrets`].
+    pub fn check_secrets(&self, values: &SecretValues) -> Result<(), RuleError> {
+        for webhook in self.webhooks().filter(|webhook| webhook.secret_ref().is_some()) {
+            webhook.key(values).map_err(|error| error.context(format!("webhook {}", webhook.path)))?;
+        }
+        Ok(())
     }
 
     pub fn plugins(&self) -> impl Iterator<Item = &PluginUse> {
@@ -127,11 +149,10 @@ impl Rule {
         in_filters.chain(in_triggers)
     }
 
-    /// Returns an error for each endpoint that cannot be used on this machine. A file may still appear, so
-    /// settings in files are checked only `with_files`.
-    pub fn unusable_endpoints(&self, with_files: bool) -> impl Iterator<Item = Diagnostic> {
+    /// Returns an error for each endpoint that cannot be used on this machine.
+    pub fn unusable_endpoints(&self, readable: Readable) -> impl Iterator<Item = Diagnostic> {
         self.endpoints.iter().filter_map(move |(name, endpoint)| {
-            let error = endpoint.check_usable(with_files).err()?.context(format!("endpoint `{name}`"));
+            let error = endpoint.check_values(readable).err()?.context(format!("endpoint `{name}`"));
             Some(Diagnostic::in_file(&self.file, error).for_rule(&self.name))
         })
     }

@@ -12,7 +12,7 @@ use crate::util::text;
 
 const MAX_PATH_BYTES: usize = 8 << 10;
 /// Headers that steer a request, or that the host sets.
-const RESERVED_HEADERS: [&str; 9] = [
+pub(super) const RESERVED_HEADERS: [&str; 9] = [
     "host",
     "content-length",
     "transfer-encoding",
@@ -46,6 +46,11 @@ pub fn check_http<'a>(endpoints: &'a BTreeMap<String, Endpoint>, request: &Http)
     }
     if request.body.is_some() && request.text.is_some() {
         return Err(Failure::invalid("give either `body` or `text`, not both"));
+    }
+    if !endpoint.body_fields.is_empty()
+        && (request.text.is_some() || request.body.as_ref().is_some_and(|body| !body.is_object()))
+    {
+        return Err(Failure::invalid("the endpoint has `bodyFields`, so the request needs a `body` that is a map"));
     }
     Ok(endpoint)
 }

@@ -14,7 +14,7 @@ use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec,
 use super::yaml::{Document, Located};
 use super::{
     Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
-    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch,
+    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch, Webhook,
 };
 use crate::model::contract::EventType;
 use crate::model::kinds;
@@ -155,7 +155,7 @@ impl Reader<'_, '_> {
         let mut endpoints = BTreeMap::new();
         for (name, Located { value: mut endpoint, line }) in specs {
             if let Err(error) = endpoint.prepare(self.directory()) {
-                return Err(self.document.diagnostic(line, error.context(format!("endpoint `{name}`"))));
+                return Err(self.locate(line, error.context(format!("endpoint `{name}`"))));
             }
             endpoints.insert(name, endpoint);
         }
@@ -180,10 +180,9 @@ impl Reader<'_, '_> {
                     let schedule = Schedule::new(value).map_err(|error| self.locate(line, error))?;
                     SourceKind::Schedule(Box::new(schedule))
                 }
-                (None, None, Some(Located { mut value, line }), None) => {
-                    value.prepare(self.directory()).map_err(|error| self.locate(line, error))?;
-                    SourceKind::Webhook(value)
-                }
+                (None, None, Some(Located { value, line }), None) => SourceKind::Webhook(
+                    Webhook::new(value, self.directory()).map_err(|error| self.locate(line, error))?,
+                ),
                 (None, None, None, Some(_)) => SourceKind::Startup,
                 _ => {
                     let message = "a source has exactly one of `watch`, `schedule`, `webhook` and `startup: {}`";
@@ -278,7 +277,7 @@ impl Reader<'_, '_> {
     fn allow_entry(&mut self, entry: Located<Allow>) -> Result<Allow, Diagnostic> {
         let line = entry.line;
         let entry = self.checked(entry, Allow::check)?;
-        if entry.secret_data && !is_secret(entry.api_version(), &entry.kind) {
+        if entry.secret_data.keeps_any() && !is_secret(entry.api_version(), &entry.kind) {
             self.warn_of_no_effect(line, "secretData", "applies only to Secrets");
         }
         Ok(entry)
@@ -286,7 +285,7 @@ impl Reader<'_, '_> {
 
     /// Warns of the fields of a watch that can neither add nor hold back an event.
     fn warn_of_idle_fields(&mut self, watch: &Watch, line: usize) {
-        if watch.secret_data && (watch.metadata_only || !is_secret(watch.api_version(), &watch.kind)) {
+        if watch.secret_data.keeps_any() && (watch.metadata_only || !is_secret(watch.api_version(), &watch.kind)) {
             self.warn_of_no_effect(line, "secretData", "applies only to Secrets, and not with `metadataOnly`");
         }
         if !watch.changed.is_empty() && !watch.wants(EventType::Modified) {

@@ -8,8 +8,9 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::schedule::ScheduleSpec;
+use super::webhook::WebhookSpec;
 use super::yaml::{Located, or_empty};
-use super::{Allow, Endpoint, RuleError, Watch, Webhook};
+use super::{Allow, Endpoint, RuleError, Watch};
 use crate::plugin::Limits;
 use crate::util::units::{Period, Rate, Size};
 
@@ -78,7 +79,7 @@ pub struct SourceSpec {
     pub name: Option<String>,
     pub watch: Option<Located<Watch>>,
     pub schedule: Option<Located<ScheduleSpec>>,
-    pub webhook: Option<Located<Webhook>>,
+    pub webhook: Option<Located<WebhookSpec>>,
     /// Written `startup: {}`. Emits one event each time the host starts.
     pub startup: Option<StartupSpec>,
     /// Filters for this source alone. They run before the rule's filters.

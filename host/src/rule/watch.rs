@@ -10,7 +10,7 @@ use super::{FieldSelector, Globs, LabelSelector, RuleError};
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::model::kinds::{self, Resource};
-use crate::model::object::{FieldPath, Object};
+use crate::model::object::{FieldPath, Object, SecretData};
 use crate::util::units::Period;
 
 /// Emits events for changes to Kubernetes objects of one kind.
@@ -40,7 +40,7 @@ pub struct Watch {
     /// Defaults to Added, Modified and Deleted.
     #[serde(default)]
     pub events: Option<Vec<EventType>>,
-    /// Emits Modified only when one of these paths differs.
+    /// Emits Modified only when one of these paths differs. `[*]` stands for every item or value.
     #[serde(default)]
     pub changed: Vec<FieldPath>,
     /// Emits a Resync event for every object this often.
@@ -49,9 +49,10 @@ pub struct Watch {
     /// Watches only the objects' metadata.
     #[serde(default)]
     pub metadata_only: bool,
-    /// Keeps Secret values, which then reach the rule's plugins and the store.
+    /// Keeps Secret values, which then reach the rule's plugins and the store: those of the listed keys, or with `true`
+    /// all.
     #[serde(default)]
-    pub secret_data: bool,
+    pub secret_data: SecretData,
     /// The rule has a finalizer and takes no `Added`, so objects must get the finalizer without an event.
     #[serde(skip)]
     pub adds_finalizer_alone: bool,
@@ -64,8 +65,8 @@ impl Watch {
 
     pub fn check(&self) -> Result<(), RuleError> {
         check_kind(self.api_version(), &self.kind)?;
-        self.namespaces.check()?;
-        self.names.check()?;
+        check_namespaces(&self.namespaces)?;
+        self.names.check("names")?;
         if let Some(resource) = kinds::builtin_named(self.api_version(), &self.kind) {
             self.check_scope(&resource)?;
         }
@@ -185,6 +186,17 @@ impl Watch {
         self.names.matches(&object.name)
             && object.namespace().is_none_or(|namespace| self.namespaces.matches(namespace))
     }
+}
+
+pub(super) fn check_namespaces(namespaces: &Globs) -> Result<(), RuleError> {
+    if let Some(exclusion) = namespaces.exclusions().find(|pattern| pattern.contains(char::is_uppercase)) {
+        return Err(RuleError::invalid(format!(
+            "`{exclusion}` excludes nothing, as no namespace has a capital letter"
+        ))
+        .with_hint("write it in lower case")
+        .at_word(exclusion));
+    }
+    namespaces.check("namespaces")
 }
 
 pub(super) fn cluster_scoped(field: &str, resource: &Resource) -> RuleError {

@@ -95,6 +95,10 @@ impl std::fmt::Debug for Pem {
 }
 
 impl Identity {
+    pub fn check(&self) -> Result<(), String> {
+        self.load().map(drop)
+    }
+
     fn load(&self) -> Result<CertifiedKey, String> {
         let key = PrivateKeyDer::from_pem_slice(self.key.read()?.as_bytes()).ok();
         let key = key.and_then(|key| ring::sign::any_supported_type(&key).ok()).ok_or_else(|| {

@@ -15,7 +15,7 @@ use crate::k8s::Cluster;
 use crate::model::event::Event;
 use crate::pipeline::backend::QueryBackend;
 use crate::plugin::Runtime;
-use crate::rule::{Rule, Scan};
+use crate::rule::{Readable, Rule, Scan};
 use crate::server::http::webhooks;
 use crate::server::supervisor::{Host, Options};
 use crate::store::{BufferedStore, Sqlite};
@@ -68,7 +68,7 @@ impl DevHost {
         let is_running = |rule: &Arc<Rule>| {
             let running = self.host.rule_runtime(&rule.name).and_then(|runtime| runtime.rule());
             running.is_some_and(|running| running.fingerprint == rule.fingerprint)
-                || (self.applies && rule.unusable_endpoints(false).next().is_some())
+                || (self.applies && rule.unusable_endpoints(Readable::AlsoVariables).next().is_some())
         };
         let is_starting = || self.host.status().rules.iter().any(|rule| rule.starting);
         let started = async {

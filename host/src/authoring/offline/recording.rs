@@ -94,7 +94,7 @@ impl Recording {
             time: recorded.time.unwrap_or_else(clock::now_as_text),
             attempt: recorded.attempt.unwrap_or(1),
             recovered: recorded.recovered,
-            data: recorded.data,
+            data: recorded.data.into(),
             caused_by: None,
             old_object,
             object,

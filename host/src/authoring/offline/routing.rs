@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::Fixtures;
 use crate::model::contract::EventType;
+use crate::model::data::Data;
 use crate::model::event::Event;
 use crate::model::kinds::{self, Resource};
 use crate::model::object::{Object, ObjectError};
@@ -41,7 +40,7 @@ pub fn route(rule: &Rule, event: &Event, namespace: Option<&Object>) -> Result<V
 }
 
 fn through_other_source(rule: &Rule, source: &Source, event: &Event, is_first: bool) -> Option<Event> {
-    let has_other_path = match (source.webhook(), event.data["path"].as_str()) {
+    let has_other_path = match (source.webhook(), event.data.field::<String>(&["path"])) {
         (Some(webhook), Some(path)) => path != webhook.path,
         _ => false,
     };
@@ -51,7 +50,7 @@ fn through_other_source(rule: &Rule, source: &Source, event: &Event, is_first: b
     if !is_own && !is_requeue {
         return None;
     }
-    Some(Event { id: id_of(event, &[&rule.name, &source.name, &event.data.to_string()]), ..event.clone() })
+    Some(Event { id: id_of(event, &[&rule.name, &source.name, event.data.json()]), ..event.clone() })
 }
 
 fn through_watch(rule: &Rule, source: &Source, watch: &Watch, event: &Event) -> Result<Option<Event>, ObjectError> {
@@ -81,7 +80,7 @@ fn through_watch(rule: &Rule, source: &Source, watch: &Watch, event: &Event) -> 
     let mut routed = Event { id, type_: classified, object: Some(object), old_object, ..event.clone() };
     if classified != type_ {
         routed.old_object = None;
-        routed.data = Value::Null;
+        routed.data = Data::default();
     }
     Ok(Some(routed))
 }
@@ -96,8 +95,8 @@ fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, Object
     if watch.metadata_only {
         object = Arc::new(object.metadata_only()?);
     }
-    if object.kind == "Secret" && !watch.secret_data {
-        object = Arc::new(object.redacted(&Fixtures::redactor())?);
+    if object.kind == "Secret" {
+        object = Arc::new(object.keeping(&watch.secret_data, &Fixtures::redactor())?);
     }
     Ok(object)
 }

@@ -101,7 +101,7 @@ impl CaseInputs<'_> {
             time: spec.time.unwrap_or_else(|| DEFAULT_TIME.to_owned()),
             attempt: spec.attempt.unwrap_or(1),
             recovered: spec.recovered,
-            data: spec.data,
+            data: spec.data.into(),
             object: spec.object.map(|manifest| self.object(&manifest)).transpose()?,
             old_object: spec.old_object.map(|manifest| self.object(&manifest)).transpose()?,
         })

@@ -4,6 +4,7 @@ mod fields;
 mod path;
 mod secret;
 mod secret_copies;
+mod secret_data;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -16,6 +17,7 @@ pub use self::fields::Outline;
 pub use self::path::FieldPath;
 pub use self::secret::{Redactor, contains_placeholder};
 pub use self::secret_copies::annotation_has_values;
+pub use self::secret_data::{SecretData, is_secret_key};
 use crate::model::kinds::Resource;
 use crate::util::json::{Skimmer, Writer, unquote};
 use crate::util::text;
@@ -126,7 +128,12 @@ impl Object {
 
     /// Returns a copy with its values redacted, if it is a Secret.
     pub fn redacted(&self, redactor: &Redactor) -> Result<Self, ObjectError> {
-        Self::receive(&self.json, &self.resource(), Some(redactor))
+        self.keeping(&SecretData::None, redactor)
+    }
+
+    /// The same, except for the values that are `kept`.
+    pub fn keeping(&self, kept: &SecretData, redactor: &Redactor) -> Result<Self, ObjectError> {
+        Self::receive(&self.json, &self.resource(), redactor.except(kept).as_deref())
     }
 
     /// Returns the object as a `metadataOnly` watch would receive it.

@@ -1,5 +1,6 @@
 //! Paths to a field, such as `metadata.labels["team"]`.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -8,23 +9,31 @@ use serde_json::Value;
 use super::Object;
 use crate::util::json::Skimmer;
 
-/// Each step is a map key or, in a list, an index.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, schemars::JsonSchema)]
 #[serde(try_from = "String", into = "String")]
-pub struct FieldPath(Vec<String>);
+pub struct FieldPath(Vec<Step>);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+enum Step {
+    /// A map key or, in a list, an index.
+    Named(String),
+    /// `[*]`: every item of a list, or every value of a map.
+    Every,
+}
 
 impl FieldPath {
-    /// Returns the JSON text at this path.
+    /// Returns the JSON text at this path, or at its part before the first `[*]`.
     pub fn find<'a>(&self, json: &'a str) -> Option<&'a str> {
         let mut skimmer = Skimmer::new(json);
         for step in &self.0 {
-            descend(&mut skimmer, step)?;
+            let Step::Named(name) = step else { break };
+            descend(&mut skimmer, name)?;
         }
         skimmer.value().ok()
     }
 
     pub fn starts_with(&self, field: &str) -> bool {
-        self.0.first().is_some_and(|first| first == field)
+        matches!(self.0.first(), Some(Step::Named(first)) if first == field)
     }
 
     /// Whether the two objects have different values at this path. A missing field equals `null`.
@@ -34,11 +43,36 @@ impl FieldPath {
         if old == new {
             return false;
         }
+        let rest = self.0.iter().position(|step| *step == Step::Every).map_or(&[][..], |first| &self.0[first..]);
         // Equal values can be spelled differently in a recording. A value that cannot be parsed counts as changed.
         match (serde_json::from_str::<Value>(old), serde_json::from_str::<Value>(new)) {
-            (Ok(old), Ok(new)) => old != new,
+            (Ok(old), Ok(new)) => differs_at(rest, &old, &new),
             _ => true,
         }
+    }
+}
+
+fn differs_at(steps: &[Step], old: &Value, new: &Value) -> bool {
+    let Some((step, rest)) = steps.split_first() else { return old != new };
+    let differs_under = |name: &str| differs_at(rest, child(old, name), child(new, name));
+    match step {
+        Step::Named(name) => differs_under(name),
+        Step::Every => {
+            names_in(old).chain(names_in(new)).collect::<BTreeSet<_>>().iter().any(|name| differs_under(name))
+        }
+    }
+}
+
+/// Returns a map's keys, or a list's indexes.
+fn names_in(value: &Value) -> impl Iterator<Item = String> {
+    let indexes = (0..value.as_array().map_or(0, Vec::len)).map(|index| index.to_string());
+    value.as_object().into_iter().flat_map(|fields| fields.keys().cloned()).chain(indexes)
+}
+
+fn child<'a>(value: &'a Value, name: &str) -> &'a Value {
+    match name.parse::<usize>() {
+        Ok(index) if value.is_array() => &value[index],
+        _ => &value[name],
     }
 }
 
@@ -64,7 +98,7 @@ fn descend(skimmer: &mut Skimmer, step: &str) -> Option<()> {
 
 impl<S: Into<String>> FromIterator<S> for FieldPath {
     fn from_iter<I: IntoIterator<Item = S>>(steps: I) -> Self {
-        Self(steps.into_iter().map(Into::into).collect())
+        Self(steps.into_iter().map(|name| Step::Named(name.into())).collect())
     }
 }
 
@@ -85,23 +119,26 @@ impl TryFrom<String> for FieldPath {
     fn try_from(text: String) -> Result<Self, String> {
         let steps = parse(text.trim()).ok_or_else(|| {
             format!(
-                "`{text}` is not a field path; write it like `spec.containers[0].image` or \
+                "`{text}` is not a field path; write it like `spec.containers[*].image` or \
                  `metadata.labels[\"app.kubernetes.io/name\"]`"
             )
         })?;
-        match steps.first().map(String::as_str) {
-            Some("object" | "oldObject") => {
-                Err(format!("the path `{text}` must start inside the object, at a field such as `spec`"))
-            }
-            _ => Ok(Self(steps)),
+        match steps.first() {
+            Some(Step::Named(first)) if first != "object" && first != "oldObject" => Ok(Self(steps)),
+            _ => Err(format!("the path `{text}` must start inside the object, at a field such as `spec`")),
         }
     }
 }
 
-fn parse(text: &str) -> Option<Vec<String>> {
+fn parse(text: &str) -> Option<Vec<Step>> {
     let mut steps = Vec::new();
     let mut rest = text;
     while !rest.is_empty() {
+        if let Some(after) = rest.strip_prefix("[*]") {
+            steps.push(Step::Every);
+            rest = after;
+            continue;
+        }
         let (step, after) = match rest.strip_prefix('[') {
             Some(inside) => match inside.chars().next()? {
                 quote @ ('"' | '\'') => inside[1..].split_once(&format!("{quote}]"))?,
@@ -119,7 +156,7 @@ fn parse(text: &str) -> Option<Vec<String>> {
         if step.is_empty() {
             return None;
         }
-        steps.push(step.to_owned());
+        steps.push(Step::Named(step.to_owned()));
         rest = after;
     }
     if steps.is_empty() { None } else { Some(steps) }
@@ -128,6 +165,10 @@ fn parse(text: &str) -> Option<Vec<String>> {
 impl fmt::Display for FieldPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for step in &self.0 {
+            let Step::Named(step) = step else {
+                f.write_str("[*]")?;
+                continue;
+            };
             if step.chars().all(is_bare) {
                 write!(f, ".{step}")?;
             } else if step.contains("\"]") {
@@ -168,8 +209,31 @@ mod tests {
     }
 
     #[test]
+    fn a_wildcard_compares_each_item_and_each_value() {
+        let object = |spec: &str| {
+            Object::parse(&format!(r#"{{"apiVersion":"v1","kind":"A","metadata":{{"name":"a"}},"spec":{spec}}}"#))
+                .unwrap()
+        };
+        for (text, old, new, differs) in [
+            ("spec[*].a", r#"[{"a":1,"b":1},{"a":2}]"#, r#"[{"a":1,"b":2},{"a":2},{"b":3}]"#, false),
+            ("spec[*].a", r#"[{"a":1},{"a":2}]"#, r#"[{"a":1},{"a":3}]"#, true),
+            ("spec[*].a", r#"[{"a":1},{"a":2}]"#, r#"[{"a":1}]"#, true),
+            ("spec[*].a", r#"[{"a":1},{}]"#, r#"[{},{"a":1}]"#, true),
+            ("spec[*].a", "null", "[]", false),
+            ("spec[*]", r#"{"x":1}"#, r#"{"y":1}"#, true),
+            ("spec[*].a[*][0]", r#"{"x":{"a":[[1,2]]}}"#, r#"{"x":{"a":[[1,3]]}}"#, false),
+            ("spec[*].a[*][0]", r#"{"x":{"a":[[1,2]]}}"#, r#"{"x":{"a":[[1,2],[4]]}}"#, true),
+            ("spec['*']", r#"{"x":1}"#, r#"{"x":2}"#, false),
+        ] {
+            let path = path(text).unwrap();
+            assert_eq!(path.differs(&object(old), &object(new)), differs, "{text}: {old} to {new}");
+            assert_eq!(FieldPath::try_from(path.to_string()), Ok(path));
+        }
+    }
+
+    #[test]
     fn refuses_what_would_never_match() {
-        for text in ["", "a..b", "a[*]", "a[", "labels.app.kubernetes.io/name", "object.spec", "a b"] {
+        for text in ["", "a..b", "a.*", "[*]", "a[", "labels.app.kubernetes.io/name", "object.spec", "a b"] {
             assert!(path(text).is_err(), "{text}");
         }
     }

@@ -1,12 +1,13 @@
 //! Redacts Secret values as objects are read, so that they reach no plugin, log or store.
 
+use std::borrow::Cow;
 use std::cell::LazyCell;
 
 use ring::hmac;
 
-use super::ObjectError;
 use super::fields::{Fields, Outline};
 use super::secret_copies::{LAST_APPLIED, Values, annotation_has_values, looks_like_a_copy};
+use super::{ObjectError, SecretData};
 use crate::util::json::{Malformed, Skimmer, Writer, unquote};
 
 const REDACTED_PREFIX: &str = "redacted:";
@@ -15,11 +16,23 @@ const PLACEHOLDER_BYTES: usize = REDACTED_PREFIX.len() + DIGEST_BYTES * 2;
 
 /// Replaces each value with a *placeholder*, which has a keyed digest: a rotation shows, but a guess cannot be checked.
 #[derive(Clone)]
-pub struct Redactor(hmac::Key);
+pub struct Redactor {
+    key: hmac::Key,
+    kept: SecretData,
+}
 
 impl Redactor {
     pub fn new(key: &[u8]) -> Self {
-        Self(hmac::Key::new(hmac::HMAC_SHA256, key))
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), kept: SecretData::None }
+    }
+
+    /// Returns the redactor that leaves the `kept` values as they are, or `None` if that is all of them.
+    pub fn except(&self, kept: &SecretData) -> Option<Cow<'_, Self>> {
+        match kept {
+            SecretData::None => Some(Cow::Borrowed(self)),
+            SecretData::Keys(_) => Some(Cow::Owned(Self { key: self.key.clone(), kept: kept.clone() })),
+            SecretData::All => None,
+        }
     }
 
     pub fn random_key() -> anyhow::Result<[u8; 32]> {
@@ -28,9 +41,14 @@ impl Redactor {
             .map_err(|_| anyhow::anyhow!("the system gave no random numbers"))
     }
 
-    /// Returns the JSON of a Secret's `data` with every value redacted.
+    /// Returns the JSON of a Secret's `data` with its values redacted.
     pub(super) fn redact_values(&self, map: &str) -> Result<String, ObjectError> {
-        rewrite(map, |out, key, value| self.write_placeholder(out, key, value))
+        rewrite(
+            map,
+            |out, key, value| {
+                if self.kept.keeps(key) { out.raw(key, value) } else { self.write_placeholder(out, key, value) }
+            },
+        )
     }
 
     /// Returns the JSON of a Secret's annotations, with those redacted in which tools keep copies of its values.
@@ -54,7 +72,7 @@ impl Redactor {
         if is_redacted(value) {
             return out.raw(key, value);
         }
-        let digest = hmac::sign(&self.0, value.as_bytes());
+        let digest = hmac::sign(&self.key, value.as_bytes());
         out.string(key, &format!("{REDACTED_PREFIX}{}", hex::encode(&digest.as_ref()[..DIGEST_BYTES])));
     }
 }

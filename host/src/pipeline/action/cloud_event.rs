@@ -23,11 +23,13 @@ pub fn wrap(request: &mut Http, event: &Event, id: &str) -> Result<(), Failure> 
     let (content_type, data) = match (request.body.take(), request.text.take(), &event.object) {
         (Some(body), _, _) => ("application/json", body),
         (None, Some(text), _) => ("text/plain", text.into()),
-        (None, None, Some(object)) => (
-            "application/json",
-            serde_json::from_str(object.json()).map_err(|_| Failure::invalid(crate::util::json::too_deep()))?,
-        ),
-        (None, None, None) => ("application/json", event.data.clone()),
+        (None, None, object) => {
+            let json = object.as_ref().map_or(event.data.json(), |object| object.json());
+            (
+                "application/json",
+                serde_json::from_str(json).map_err(|_| Failure::invalid(crate::util::json::too_deep()))?,
+            )
+        }
     };
     let kind_prefix = event.object.as_ref().map(|object| format!("{}.", object.kind)).unwrap_or_default();
     let mut envelope = json!({

@@ -7,10 +7,8 @@
 
 mod cloud_event;
 mod create;
-mod error_body;
 mod finalizer;
 mod http;
-mod http_response;
 mod kube_event;
 mod kubernetes;
 mod metric;
@@ -21,7 +19,7 @@ mod step;
 
 pub use self::cloud_event::wrap as wrap_cloud_event;
 pub use self::finalizer::{add_finalizer, remove_finalizer};
-pub use self::http::HttpClients;
+pub use self::http::HttpCalls;
 pub use self::kube_event::create_kube_event;
 pub use self::kubernetes::{Done, KubernetesActions, UID_DIFFERS, Written};
 pub use self::metric::CustomMetrics;

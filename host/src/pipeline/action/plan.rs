@@ -4,15 +4,15 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 
 use serde_json::{Value, json};
 
-use super::http_response::success_condition;
+use super::http::success_condition;
 use super::{ListedChild, Operation, Step, metric, secrets, wrap_cloud_event};
 use crate::k8s::{ObjectRef, check_segment};
 use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
 use crate::model::failure::Failure;
-use crate::model::object;
+use crate::model::object::{self, FieldPath, SecretData, contains_placeholder};
 use crate::pipeline::context::EventContext;
 use crate::rule::http_request::check_http;
-use crate::rule::{AccessRequest, TriggerId, Verb};
+use crate::rule::{AccessRequest, TriggerId, Verb, Watch};
 use crate::store::rule_state;
 use crate::util::units::Period;
 use crate::util::{digest, json};
@@ -157,26 +157,35 @@ impl Checker<'_> {
     }
 
     fn check_no_placeholder(&self, body: &Value) -> Result<(), Failure> {
-        let EventContext { rule, backend, .. } = self.context;
+        let EventContext { rule, backend, event } = self.context;
         // A recording has placeholders even where the rule would have had the values.
-        if backend.is_offline && rule.watches().any(|watch| watch.secret_data) {
+        let lacks_values = |watch: &Watch| match (&watch.secret_data, &event.object) {
+            (SecretData::Keys(keys), Some(secret)) => keys.iter().any(|key| {
+                FieldPath::from(["data", key])
+                    .find(secret.json())
+                    .is_some_and(|value| contains_placeholder(value.as_bytes()))
+            }),
+            (kept, _) => *kept == SecretData::All,
+        };
+        if backend.is_offline && rule.watches().any(lacks_values) {
             return Ok(());
         }
         secrets::check_no_placeholder(body)
     }
 
-    /// Whether the rule has `secretData` for this Secret, through an allow entry or as the event's own object.
+    /// Whether the rule has `secretData: true` for this Secret, through an allow entry or as the event's own object.
     fn may_read_values(&self, secret: &ObjectRef) -> bool {
         let EventContext { rule, event, .. } = self.context;
         let namespace = secret.namespace.as_deref().unwrap_or_default();
         let is_allowed = rule.allow.iter().any(|entry| {
-            entry.secret_data
+            entry.secret_data == SecretData::All
                 && entry.is_for_builtin(&secret.resource)
                 && entry.namespaces.matches(namespace)
                 && entry.names.matches(&secret.name)
         });
         let is_own_object = event.object.is_some() && event.subject() == secret.to_string();
-        is_allowed || (is_own_object && rule.watch(&event.source).is_some_and(|watch| watch.secret_data))
+        is_allowed
+            || (is_own_object && rule.watch(&event.source).is_some_and(|watch| watch.secret_data == SecretData::All))
     }
 
     async fn check_own(&self, action: &mut Own) -> Result<Vec<ListedChild>, Failure> {

@@ -96,7 +96,7 @@ impl Lifecycle<'_> {
         selection.fields = watch.field_selector.clone().into();
         selection.labels = watch.label_selector.to_string();
         selection.metadata_only = watch.metadata_only;
-        selection.secret_data = watch.secret_data;
+        selection.secret_data = watch.secret_data.clone();
         Ok(self.services.find(&selection, &object.name).await?.filter(|found| found.uid == object.uid))
     }
 

@@ -44,7 +44,7 @@ impl DeadLetter {
             rule: rule.into(),
             source: "(unknown)".into(),
             time: clock::now_as_text(),
-            data: String::from_utf8_lossy(record).into(),
+            data: serde_json::json!(String::from_utf8_lossy(record)).into(),
             ..Event::default()
         };
         Self {

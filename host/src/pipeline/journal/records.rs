@@ -7,19 +7,20 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
 use super::{ActionHistory, DeadLetter, Entry, OwnObject, Phase, Progress, Purpose, Retry};
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
+use crate::model::data::Data;
 use crate::model::event::Event;
 use crate::model::object::Object;
 use crate::pipeline::source::PendingRemoval;
 use crate::rule::TriggerId;
 use crate::store::{BufferedStore, StoreError};
 use crate::util::clock::Millis;
+use crate::util::json::Skimmer;
 
-/// An entry is its [`EntryRecord`], its object and its old object, with this byte between them. No JSON has one.
+/// An entry is its [`EntryRecord`], its object, its old object and any data, with this byte between them. No JSON has one.
 const SEPARATOR: u8 = 0;
 
 #[derive(Serialize, Deserialize)]
@@ -57,7 +58,8 @@ struct EventRecord {
     time: String,
     attempt: u32,
     recovered: bool,
-    data: Value,
+    /// Null if the data follows the objects.
+    data: Data,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -155,7 +157,7 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
                 time: event.time.clone(),
                 attempt: event.attempt,
                 recovered: event.recovered,
-                data: event.data.clone(),
+                data: Data::default(),
             },
             origin: entry.origin.clone(),
             pending_removal: entry
@@ -185,6 +187,11 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
             bytes.extend_from_slice(object.json().as_bytes());
         }
     }
+    if !event.data.is_null() {
+        bytes.reserve_exact(1 + event.data.json().len());
+        bytes.push(SEPARATOR);
+        bytes.extend_from_slice(event.data.json().as_bytes());
+    }
     bytes
 }
 
@@ -192,6 +199,7 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
     let mut separators = memchr::memchr_iter(SEPARATOR, bytes);
     let first = separators.next()?;
     let second = separators.next()?;
+    let third = separators.next();
     let record: EntryRecord = serde_json::from_slice(&bytes[..first]).ok()?;
     let SourceEventRecord { event, origin, pending_removal, bulk } = record.source_event;
     let (purpose, caused_by) = match record.purpose {
@@ -210,9 +218,12 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
             time: event.time,
             attempt: event.attempt,
             recovered: event.recovered,
-            data: event.data,
+            data: match third {
+                Some(third) => decode_data(&bytes[third + 1..])?,
+                None => event.data,
+            },
             object: decode_object(&bytes[first + 1..second])?,
-            old_object: decode_object(&bytes[second + 1..])?,
+            old_object: decode_object(&bytes[second + 1..third.unwrap_or(bytes.len())])?,
             caused_by,
         },
         key: record.key,
@@ -225,6 +236,11 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         epoch: record.epoch,
     };
     Some((entry, progress.into_progress(record.is_filtered)))
+}
+
+fn decode_data(bytes: &[u8]) -> Option<Data> {
+    let json = str::from_utf8(bytes).ok()?;
+    Skimmer::new(json).value().is_ok_and(|value| value == json).then(|| Data::from_json(json.to_owned()))
 }
 
 /// The outer `None` means damage, and the inner one that the event has no such object.
@@ -328,11 +344,11 @@ mod tests {
     /// An entry as it is stored.
     fn entry(is_filtered: bool, purpose: &str) -> String {
         let event =
-            r#"{"id":"i","type":"Left","rule":"r","source":"s","time":"t","attempt":2,"recovered":true,"data":[1]}"#;
+            r#"{"id":"i","type":"Left","rule":"r","source":"s","time":"t","attempt":2,"recovered":true,"data":null}"#;
         let arrival =
             format!(r#"{{"event":{event},"origin":null,"departure":{{"deleted":true,"left":false}},"bulk":true}}"#);
         format!(
-            "{{\"arrival\":{arrival},\"key\":\"k\",\"screened\":{is_filtered},\"unattended\":true,\"purpose\":{purpose}}}\0{POD}\0"
+            "{{\"arrival\":{arrival},\"key\":\"k\",\"screened\":{is_filtered},\"unattended\":true,\"purpose\":{purpose}}}\0{POD}\0\0[1]"
         )
     }
 
@@ -348,6 +364,12 @@ mod tests {
             assert_eq!(letter.progress.phase, Phase::Ready { is_stale: true });
             assert_eq!(String::from_utf8(encode_dead_letter(&letter)).unwrap(), stored);
         }
+    }
+
+    #[test]
+    fn data_is_also_read_from_within_the_record() {
+        let stored = entry(true, r#""event""#).replace(r#""data":null"#, r#""data":[2]"#).replace("\0[1]", "");
+        assert_eq!(decode_entry(stored.as_bytes()).unwrap().event.data.json(), "[2]");
     }
 
     #[test]

@@ -41,8 +41,7 @@ mod spec;
 mod status;
 mod stored;
 mod subscription;
-mod webhook;
-mod webhook_body;
+pub mod webhook;
 
 use std::sync::Arc;
 
@@ -59,7 +58,6 @@ pub use self::registry::{Loading, Sources};
 pub use self::schedule::{event_without_object, run_schedule};
 pub use self::spec::InformerSpec;
 pub use self::stored::selection_digest;
-pub use self::webhook::{is_authentic, webhook_data};
 use crate::k8s::{Cluster, Selection};
 use crate::model::contract::EventType;
 use crate::model::event::Event;

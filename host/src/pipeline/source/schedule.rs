@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::{SignedDuration, Timestamp};
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::missed_runs::Turn;
 use super::stored::StoredSchedule;
 use super::{Context, EventSink, SourceEvent, Sources};
+use crate::model::data::Data;
 use crate::model::event::Event;
 use crate::rule::{Schedule, Source};
 use crate::store::{StoreError, keys};
@@ -29,7 +30,7 @@ const ROOM_POLL_INTERVAL: Duration = Duration::from_millis(500);
 const DELIVERY_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Builds an event of a schedule, webhook or startup source. `occurrence` makes its id differ from the source's others.
-pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, data: Value) -> SourceEvent {
+pub fn event_without_object(rule: &Arc<str>, source: &Source, occurrence: &str, data: Data) -> SourceEvent {
     let event = Event {
         id: digest::id(&[rule, &source.name, occurrence]),
         type_: source.kind.event_type().unwrap_or_default(),
@@ -85,7 +86,7 @@ pub async fn run_schedule(
         let turn = if is_missed { Some(sources.missed_runs.wait_for_turn(done).await) } else { None };
 
         let time = done.to_string();
-        let mut run = event_without_object(rule, source, &time, json!({"scheduledTime": time}));
+        let mut run = event_without_object(rule, source, &time, json!({"scheduledTime": time}).into());
         run.event.recovered = is_missed;
         let event = run.event.clone();
         store.write(|batch| {

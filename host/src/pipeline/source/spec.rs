@@ -48,7 +48,7 @@ impl InformerSpec {
     /// so that more sources can share them.
     pub fn new(selection: Selection, namespaces: &Globs, names: &Globs) -> Self {
         let namespaces = if selection.namespace.is_some() { Globs::default() } else { namespaces.clone() };
-        let filter = selection.secret_data.then(|| NameFilter { namespaces, names: names.clone() });
+        let filter = selection.secret_data.keeps_any().then(|| NameFilter { namespaces, names: names.clone() });
         Self { selection: Arc::new(selection), filter }
     }
 
@@ -65,7 +65,7 @@ impl InformerSpec {
                 labels: watch.label_selector.to_string(),
                 fields: watch.field_selector.clone().into(),
                 metadata_only: watch.metadata_only,
-                secret_data: watch.secret_data && resource.is_secret() && !watch.metadata_only,
+                secret_data: watch.secret_data.only_if(resource.is_secret() && !watch.metadata_only),
                 ..Selection::all(resource.clone(), namespace)
             };
             Self::new(selection, &watch.namespaces, &watch.names)

@@ -12,6 +12,7 @@ use crate::k8s::Identity;
 use crate::model::contract::EventType;
 use crate::model::event::ResyncReason;
 use crate::model::kinds::Resource;
+use crate::model::object::SecretData;
 use crate::rule::{Rule, Watch};
 use crate::util::clock::Millis;
 use crate::util::digest;
@@ -115,7 +116,7 @@ struct StoredWatch {
     changed: Vec<String>,
     resync: Option<String>,
     metadata_only: bool,
-    secret_data: bool,
+    secret_data: SecretData,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     adds_finalizer_alone: bool,
 }

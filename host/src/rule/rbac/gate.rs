@@ -277,10 +277,11 @@ impl ReviewTask {
         }
         let is_first_review = self.shared.status.borrow().reviewed_at.is_none();
         let plugin_records_events = self.shared.status.borrow().plugin_records_events;
+        let namespace = self.reviewer.cluster.default_namespace();
         let mut required = if plugin_records_events {
-            required_with_events(&self.rule, &kinds)
+            required_with_events(&self.rule, &kinds, namespace)
         } else {
-            required_by(&self.rule, &kinds)
+            required_by(&self.rule, &kinds, namespace)
         };
         if self.reads_only {
             required.retain(|permission| permission.is_read());
@@ -307,7 +308,7 @@ impl ReviewTask {
             if report.manifest.is_some() {
                 report.message += "; apply the manifest that the log and `kreflex status` show";
             }
-            if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds)) {
+            if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds, namespace)) {
                 report.message += "; a plugin returns `kubeEvent`, which `kreflex rbac` covers only if `allow` has {kind: Event, verbs: [create]}";
             }
             report.message += &namespace_advice(&self.rule, &kinds, &required, &missing);

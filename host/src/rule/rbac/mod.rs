@@ -16,6 +16,8 @@ pub use self::manifest::manifest;
 pub use self::missing::MissingPermissions;
 pub use self::permission::{Permissions, minimize};
 use self::required::required_with_events;
-pub use self::required::{Kinds, check_scopes, for_config_maps, for_leases, kinds_of, required_by};
+pub use self::required::{
+    Kinds, check_scopes, for_config_maps, for_leases, kinds_of, required_by, unexpressed_exclusions,
+};
 pub use self::review::Reviewer;
 pub use self::subject::{ServiceAccount, Subject};

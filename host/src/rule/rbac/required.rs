@@ -56,24 +56,29 @@ pub fn check_scopes(rule: &Rule, kinds: &Kinds) -> Result<(), RuleError> {
     Ok(())
 }
 
-/// Returns the least permissions with which `rule` can do all that its text shows.
-pub fn required_by(rule: &Rule, kinds: &Kinds) -> Permissions {
+/// Returns the least permissions with which `rule` can do all that its text shows. Its `secretKeyRef`s are in `namespace`.
+pub fn required_by(rule: &Rule, kinds: &Kinds, namespace: &str) -> Permissions {
     if literals(rule).any(Literal::records_event) {
-        return required_with_events(rule, kinds);
+        return required_with_events(rule, kinds, namespace);
     }
-    minimize(&for_watches_and_allow_entries(rule, kinds))
+    minimize(&(&for_watches_and_allow_entries(rule, kinds) | &for_secrets(rule, namespace)))
 }
 
 /// Like [`required_by`], with the permission to create Events on the watched objects. A rule's text does not
 /// show whether its plugins return `kubeEvent`.
-pub(super) fn required_with_events(rule: &Rule, kinds: &Kinds) -> Permissions {
-    let mut permissions = for_watches_and_allow_entries(rule, kinds);
+pub(super) fn required_with_events(rule: &Rule, kinds: &Kinds, namespace: &str) -> Permissions {
+    let mut permissions = &for_watches_and_allow_entries(rule, kinds) | &for_secrets(rule, namespace);
     for watched in rule.watches().filter_map(|watch| watched_by(watch, kinds)) {
         // The Events of cluster-scoped objects are created in `default`.
         let namespaces = if watched.resource.namespaced { watched.namespaces } else { Some(vec!["default".into()]) };
         permissions.extend(ResourceScope::core("Event", namespaces).permissions(&["create"]));
     }
     minimize(&permissions)
+}
+
+fn for_secrets(rule: &Rule, namespace: &str) -> Permissions {
+    let names = rule.secrets().map(|reference| reference.name.clone()).collect();
+    ResourceScope::core("Secret", Some(vec![namespace.to_owned()])).named(Some(names)).permissions(&["get"])
 }
 
 fn for_watches_and_allow_entries(rule: &Rule, kinds: &Kinds) -> Permissions {
@@ -98,6 +103,35 @@ fn for_watches_and_allow_entries(rule: &Rule, kinds: &Kinds) -> Permissions {
         }
     }
     permissions
+}
+
+/// Returns a note for each exclusion that [`required_by`] has to grant all the same, since RBAC can only add.
+pub fn unexpressed_exclusions(rule: &Rule, kinds: &Kinds) -> BTreeSet<String> {
+    let required = for_watches_and_allow_entries(rule, kinds);
+    let of_watches = rule.watches().map(|watch| (watched_kind(watch), &watch.namespaces, &watch.names));
+    let of_entries = rule.allow.iter().map(|entry| (allowed_kind(entry), &entry.namespaces, &entry.names));
+    let mut notes = BTreeSet::new();
+    for (kind, namespaces, names) in of_watches.chain(of_entries) {
+        let Some(resource) = kinds.get(&kind) else { continue };
+        let granted =
+            || required.iter().filter(|granted| granted.plural == resource.plural && granted.group == resource.group());
+        let mut exclusions = Vec::new();
+        if namespaces.exact().is_none() && granted().any(|granted| granted.namespace.is_none()) {
+            exclusions.extend(namespaces.exclusions());
+        }
+        if granted().any(|granted| granted.name.is_none()) {
+            exclusions.extend(names.exclusions());
+        }
+        if !exclusions.is_empty() {
+            notes.insert(format!(
+                "rule `{}`: RBAC cannot express the exclusion {}, so the roles cover those {} too; the host applies it",
+                rule.name,
+                exclusions.join(", "),
+                resource.qualified_plural()
+            ));
+        }
+    }
+    notes
 }
 
 /// Returns what `run --configmaps` needs in the host's own namespace.

@@ -14,6 +14,10 @@ const MAX_MESSAGE_BYTES: usize = 600;
 /// `line_text` is the line at which the parser reports `error`.
 pub(super) fn explain(error: &Error, line_text: &str) -> RuleError {
     let mut explained = restate(error);
+    let starts_a_tag = |(at, _)| line_text[..at].trim_end().ends_with(['[', ',', '-', ':']);
+    if explained.code == ErrorCode::Yaml && line_text.match_indices('!').any(starts_a_tag) {
+        explained.hint = Some("YAML takes a value that starts with `!` for a tag, so put it in quotes".to_owned());
+    }
     // A no-break space looks like a plain one, and comes with text that is pasted from a web page.
     if line_text.contains('\u{a0}') {
         let last_part = explained.hint.as_mut().unwrap_or(&mut explained.message);

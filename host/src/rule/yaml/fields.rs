@@ -14,6 +14,13 @@ pub fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(deseri
     Option::deserialize(deserializer).map(Option::unwrap_or_default)
 }
 
+/// Deserializes an optional field that must have a value if it is there. A template can leave it with none, and that must
+/// not turn off what the field stands for.
+pub fn not_null<'de, D: Deserializer<'de>, T: Deserialize<'de>>(deserializer: D) -> Result<Option<T>, D::Error> {
+    let missing = || de::Error::custom("the value is missing; write one, or remove the field");
+    Option::deserialize(deserializer)?.map(Some).ok_or_else(missing)
+}
+
 /// A value, and its line within its document.
 #[derive(Clone, Debug)]
 pub struct Located<T> {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use serde::de::DeserializeOwned;
 
-pub use self::fields::{Located, TextOr, or_empty};
+pub use self::fields::{Located, TextOr, not_null, or_empty};
 use super::{Diagnostic, RuleError};
 use crate::plugin::Position;
 

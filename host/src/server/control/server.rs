@@ -13,11 +13,13 @@ use tokio::net::UnixListener;
 
 use super::paths::socket_path;
 use super::{BEFORE_ITEM, Connection, LastLine, Request, dead, tap};
+use crate::rule::Webhook;
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::supervisor::Host;
 use crate::util::panics;
 
-const MAX_REQUEST_BYTES: u64 = 4 << 20;
+/// The largest request is a webhook call, in base64.
+const MAX_REQUEST_BYTES: u64 = Webhook::MAX_BODY_BYTES as u64 / 3 * 4 + (1 << 20);
 const ACCEPT_RETRY_DELAY: Duration = Duration::from_secs(1);
 
 /// The control socket of a single host. Dropping it removes the socket's file.
@@ -104,7 +106,9 @@ pub async fn serve_connection(connection: Connection, handler: Arc<dyn ControlHa
     let mut request = String::new();
     (&mut reader).take(MAX_REQUEST_BYTES).read_line(&mut request).await?;
     let mut writer = ResponseWriter(reader);
-    let result = match serde_json::from_str(&request) {
+    let parsed = serde_json::from_str(&request);
+    drop(request);
+    let result = match parsed {
         Ok(request) => panics::contain_future(handler.handle(request, &mut writer))
             .await
             .unwrap_or_else(|panicked| Err(panicked.into())),

@@ -42,11 +42,19 @@ pub struct WebhookCall {
 pub struct WebhookResponse {
     status: u16,
     text: String,
+    /// The text is the whole body, with no line break after it.
+    #[serde(default)]
+    is_exact: bool,
 }
 
 impl WebhookResponse {
     pub fn new(status: StatusCode, text: impl Into<String>) -> Self {
-        Self { status: status.as_u16(), text: text.into() }
+        Self { status: status.as_u16(), text: text.into(), is_exact: false }
+    }
+
+    /// A 200 whose body the sender reads.
+    pub fn exact(text: String) -> Self {
+        Self { is_exact: true, ..Self::new(StatusCode::OK, text) }
     }
 
     pub fn busy(cause: &str) -> Self {
@@ -81,7 +89,7 @@ async fn respond(
         Err(_) => WebhookResponse::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive"),
     };
     let status = response.status();
-    let body = format!("{}\n", response.text);
+    let body = if response.is_exact { response.text } else { response.text + "\n" };
     if matches!(status, StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE) {
         (status, [(RETRY_AFTER, "1")], body).into_response()
     } else {

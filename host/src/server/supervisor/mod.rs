@@ -82,7 +82,7 @@ impl Host {
             options.is_temporary,
         )?;
         let rules = RuleSet::restore(services.clone(), options)?;
-        Ok(Arc::new(Self { webhooks: WebhookIntake::new(services.store.clone()), services, plugins, rules }))
+        Ok(Arc::new(Self { webhooks: WebhookIntake::new(services.clone()), services, plugins, rules }))
     }
 
     /// Runs until `stop` or a fatal error, and then saves what it can.

@@ -21,7 +21,7 @@ use crate::pipeline::services::{LoadedRules, Services};
 use crate::pipeline::worker::Worker;
 use crate::plugin::Runtime;
 use crate::rule::cel::Expression;
-use crate::rule::{Diagnostic, ParsedRule, Rule, Scan};
+use crate::rule::{Diagnostic, ParsedRule, Readable, Rule, Scan};
 use crate::store::{StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::units::Period;
@@ -184,7 +184,7 @@ impl RuleSet {
 
     fn load_if_changed(&self, slot: &mut Slot, parsed: ParsedRule, loads: &mut Loads) {
         if !self.options.dry_run
-            && let Some(error) = parsed.unusable_endpoints(false).next()
+            && let Some(error) = parsed.unusable_endpoints(Readable::AlsoVariables).next()
         {
             return slot.reject(error);
         }
@@ -276,7 +276,7 @@ impl RuleSet {
         for warning in &rule.warnings {
             warn(warning);
         }
-        for warning in rule.unusable_endpoints(true) {
+        for warning in rule.unusable_endpoints(Readable::AlsoFiles) {
             warn(&warning);
         }
         for warning in rule.unusable_webhooks() {

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 
+use crate::model::data::Data;
 use crate::pipeline::journal::records;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
@@ -17,6 +17,8 @@ use crate::rule::{Rule, SourceKind};
 use crate::store::{Batch, StoreError, keys};
 use crate::util::digest;
 
+const SECRET_CHECK_INTERVAL: Duration = Duration::from_secs(60);
+const SECRET_RETRY_DELAY: Duration = Duration::from_secs(3);
 const IDLE_CACHE_CHECK_INTERVAL: Duration = Duration::from_secs(300);
 
 /// The stored form of the version that last ran, in this process or an earlier one.
@@ -51,7 +53,7 @@ pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
                 }
                 SourceKind::Startup => {
                     if started.insert(source.name.clone()) {
-                        let event = source::event_without_object(&rule.name, source, &digest::nonce(), Value::Null);
+                        let event = source::event_without_object(&rule.name, source, &digest::nonce(), Data::default());
                         services.store.write(|batch| sink.clone().enqueue(event, batch));
                     }
                 }
@@ -63,7 +65,26 @@ pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
             _ = version_changes.changed() => {}
             Err(_) = try_join_all(schedules) => return,
             Err(_) = maintain(&rule, &services) => return,
+            never = check_secrets(&runtime, &rule, &services) => match never {},
         }
+    }
+}
+
+/// Shows in the status if a `secretKeyRef` cannot be used, since a webhook's callers are not told why they are refused.
+async fn check_secrets(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Infallible {
+    loop {
+        let error = match services.secrets.values(rule.secrets().collect(), None).await {
+            Ok(values) => rule.check_secrets(&values).err().map(|error| error.to_string()),
+            Err(failure) => Some(failure.message),
+        };
+        let last = std::mem::replace(&mut *runtime.secret_error.lock(), error.clone());
+        if let Some(error) = error.as_ref().filter(|_| error != last) {
+            tracing::warn!(rule = %rule.name, "{error}");
+        }
+        if rule.secrets().next().is_none() {
+            return std::future::pending().await;
+        }
+        tokio::time::sleep(if error.is_some() { SECRET_RETRY_DELAY } else { SECRET_CHECK_INTERVAL }).await;
     }
 }
 

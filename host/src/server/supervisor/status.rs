@@ -159,6 +159,11 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
         (None, Health::Starting) => (State::Waiting, "starting".to_owned()),
         (None, Health::Ready) => (State::Running, String::new()),
     };
+    if state == State::Running
+        && let Some(error) = &*runtime.secret_error.lock()
+    {
+        (state, message) = (State::Degraded, error.clone());
+    }
     let is_past_share = !runtime.journal.is_within_share() || services.sources.has_deferred_changes(&runtime.name);
     if is_past_share && state == State::Running {
         (state, message) = (State::Degraded, PAST_SHARE.to_owned());

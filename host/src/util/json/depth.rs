@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-const MAX_DEPTH: usize = 100;
+pub(super) const MAX_DEPTH: usize = 100;
 
 pub fn check_depth(value: &Value) -> Result<(), String> {
     if fits(value, MAX_DEPTH) { Ok(()) } else { Err(too_deep()) }

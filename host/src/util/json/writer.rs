@@ -22,10 +22,6 @@ impl Writer {
         self.quote(value);
     }
 
-    pub fn value(&mut self, key: &str, value: &Value) {
-        if value.is_null() { self.raw(key, "null") } else { self.raw(key, &value.to_string()) }
-    }
-
     /// Starts a nested object, which [`Self::close`] ends.
     pub fn open(&mut self, key: &str) {
         self.raw(key, "{");

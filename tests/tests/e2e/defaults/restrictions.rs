@@ -13,7 +13,7 @@ fn a_restriction_that_cannot_be_applied_keeps_the_rule_from_loading() {
         (rule().allow(namespaces.with(json!({"verbs": ["delete"]}))), &["cluster-scoped", "`names`"]),
         (rule().watch(json!({"namespaces": []})), &["the list is empty"]),
         (rule().allow(json!({"kind": "Pod", "verbs": ["delete"], "names": []})), &["the list is empty"]),
-        (rule().watch(json!({"namespaces": ["*", "!kube-*"]})), &["`!kube-*`"]),
+        (rule().watch(json!({"namespaces": ["kube-a", "!kube-*"]})), &["excludes all that it lists"]),
         (rule().allow(json!({"kind": "Pod", "verbs": ["apply"], "subresources": ["status"]})), &["`subresources`"]),
         (rule().watch(json!({"metadataOnly": true, "changed": ["data"]})), &["`metadataOnly`"]),
         (rule().endpoint("e", json!({"url": "http://example.invalid", "caFile": "ca.pem"})), &["`caFile`"]),

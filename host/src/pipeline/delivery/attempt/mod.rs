@@ -6,11 +6,10 @@ mod newer;
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use self::actions::Plan;
 use super::{Command, Effects, End, Input, Output, Request, Write, debounce};
 use crate::model::contract::EventType;
+use crate::model::data::Data;
 use crate::model::event::Event;
 use crate::model::object::Object;
 use crate::pipeline::journal::{Entry, NextAttempt, Phase, Position, Progress, Purpose};
@@ -256,7 +255,7 @@ impl Attempt {
                     self.writes.push(Write::HandOverTimer(self.timer_id(&trigger)));
                     // The finalizer can go only after every trigger has had the `Deleting`.
                     self.entry.event.type_ = EventType::Deleting;
-                    self.entry.event.data = Value::Null;
+                    self.entry.event.data = Data::default();
                     self.entry.purpose = Purpose::Event;
                     self.progress.done_triggers.clear();
                 }

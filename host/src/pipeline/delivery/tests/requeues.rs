@@ -25,7 +25,7 @@ async fn a_requeue_runs_its_own_trigger_on_the_object_as_it_is_by_then() {
 
     assert_eq!(host.call_names(), ["Added 0", "Added 1", "Added 2", "Resync 1"]);
     let requeue = &host.calls[3];
-    assert_eq!((requeue.at, &requeue.event.data), (seconds(3600), &json!({"reason": "requeue"})));
+    assert_eq!((requeue.at, &requeue.event.data), (seconds(3600), &json!({"reason": "requeue"}).into()));
     assert_eq!(requeue.event.object.as_ref().unwrap().resource_version, "7");
 }
 

@@ -96,8 +96,8 @@ impl Subscription {
     /// Takes from a copy what the watch no longer asks for: a Secret's values, or all but the metadata.
     fn as_selected(&self, copy: &Arc<Object>) -> Option<Arc<Object>> {
         let mut copy = copy.clone();
-        if self.selection.resource.is_secret() && !self.selection.secret_data {
-            copy = Arc::new(copy.redacted(&self.subscriber.redactor).ok()?);
+        if self.selection.resource.is_secret() {
+            copy = Arc::new(copy.keeping(&self.selection.secret_data, &self.subscriber.redactor).ok()?);
         }
         if self.selection.metadata_only {
             copy = Arc::new(copy.metadata_only().ok()?);

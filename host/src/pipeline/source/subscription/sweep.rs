@@ -3,10 +3,9 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use serde_json::Value;
-
 use super::{Subscriber, Subscription};
 use crate::model::contract::EventType;
+use crate::model::data::Data;
 use crate::model::event::ResyncReason;
 use crate::model::object::Object;
 use crate::pipeline::source::informer::{object_key, object_key_of};
@@ -220,7 +219,7 @@ impl Subscription {
         swept.is_bulk = true;
         swept.event.data = match reason {
             Some(reason) if type_ == EventType::Resync => reason.to_data(),
-            _ => Value::Null,
+            _ => Data::default(),
         };
         self.emit(swept, batch);
     }

@@ -1,6 +1,7 @@
 //! Reads a webhook's body, as servers in Go and Node would.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::io::Read;
 
 use encoding_rs::{Encoding, UTF_8};
@@ -8,13 +9,16 @@ use flate2::read::{MultiGzDecoder, ZlibDecoder};
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use mime::Mime;
-use serde_json::Value;
+use serde_json::json;
 
 use crate::rule::Webhook;
 use crate::util::{json, text};
 
-/// Parses a body that is JSON, whatever its `Content-Type`. Any other text becomes a string, unless it claims to be JSON.
-pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Value, String> {
+const MAX_FORM_FIELDS: usize = 1000;
+
+/// Returns the body as JSON. One that is JSON is taken as that, whatever its `Content-Type`. With `parses_forms`, a form
+/// becomes a map. Any other text becomes a string, unless it claims to be JSON.
+pub fn read(headers: &HeaderMap, body: &[u8], parses_forms: bool) -> Result<String, String> {
     let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default().trim();
     let body = decompress(header(CONTENT_ENCODING), body)?;
     let content_type = header(CONTENT_TYPE).parse::<Mime>().ok();
@@ -24,18 +28,28 @@ pub fn read(headers: &HeaderMap, body: &[u8]) -> Result<Value, String> {
         None => UTF_8,
     };
     let (text, encoding, has_errors) = encoding.decode(&body);
+    let is_form = content_type.as_ref().is_some_and(|mime| mime.subtype() == mime::WWW_FORM_URLENCODED);
     let claims_json =
         content_type.is_some_and(|mime| mime.subtype() == mime::JSON || mime.suffix() == Some(mime::JSON));
-    match serde_json::from_str(&without_lone_surrogates(&text)) {
-        Ok(parsed) => json::check_depth(&parsed).map(|()| parsed),
+    match json::normalise(&without_lone_surrogates(&text)) {
+        Ok(json) => Ok(json),
         Err(error) if (claims_json && !text.trim().is_empty()) || is_unreadable_json(&text) => {
             Err(format!("the body cannot be read as JSON: {error}"))
         }
         Err(_) if has_errors => {
             Err(format!("the body is not text in {}; name its charset in Content-Type", encoding.name()))
         }
-        Err(_) => Ok(text.into()),
+        Err(_) if parses_forms && is_form => read_form(&text),
+        Err(_) => Ok(json!(text).to_string()),
     }
+}
+
+fn read_form(text: &str) -> Result<String, String> {
+    let fields = || form_urlencoded::parse(text.as_bytes());
+    if fields().nth(MAX_FORM_FIELDS).is_some() {
+        return Err(format!("a form may have {MAX_FORM_FIELDS} fields at most"));
+    }
+    Ok(json!(fields().collect::<BTreeMap<_, _>>()).to_string())
 }
 
 fn decompress<'a>(coding: &str, body: &'a [u8]) -> Result<Cow<'a, [u8]>, String> {
@@ -60,7 +74,10 @@ fn is_unreadable_json(text: &str) -> bool {
 }
 
 /// Puts U+FFFD for an escape that is half a character, as a sender leaves when it shortens a text.
-fn without_lone_surrogates(json: &str) -> String {
+fn without_lone_surrogates(json: &str) -> Cow<'_, str> {
+    if !json.contains("\\ud") && !json.contains("\\uD") {
+        return json.into();
+    }
     let unit_at = |text: &str| u16::from_str_radix(text.strip_prefix("\\u")?.get(..4)?, 16).ok();
     let mut repaired = String::with_capacity(json.len());
     let mut rest = json;
@@ -75,20 +92,21 @@ fn without_lone_surrogates(json: &str) -> String {
         repaired += replacement.unwrap_or(&escape[..length]);
         rest = &escape[length..];
     }
-    repaired + rest
+    (repaired + rest).into()
 }
 
 #[cfg(test)]
 mod tests {
     use std::io::Write;
 
-    use serde_json::json;
+    use serde_json::Value;
 
     use super::*;
 
     fn read_as(content_type: &str, coding: &str, body: impl AsRef<[u8]>) -> Result<Value, String> {
         let headers = [(CONTENT_TYPE, content_type), (CONTENT_ENCODING, coding)];
-        read(&headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect(), body.as_ref())
+        let headers = headers.into_iter().map(|(name, value)| (name, value.parse().unwrap())).collect();
+        read(&headers, body.as_ref(), false).map(|json| serde_json::from_str(&json).unwrap())
     }
 
     fn gzip(bytes: &[u8]) -> Vec<u8> {
