@@ -5,8 +5,8 @@ import (
 	"time"
 )
 
-// Action is something for the host to do: a Create, Apply, Patch, Delete, Own, KubeEvent, HTTP,
-// SetState, Metric or Log. Fields of type any take whatever encoding/json can encode.
+// Action is something for the host to do: a Create, Apply, Patch, Delete, Evict, Own, KubeEvent,
+// HTTP, SetState, Metric or Log. Fields of type any take whatever encoding/json can encode.
 type Action interface{ actionName() string }
 
 // Create creates an object. With generateName, a retry never makes a second one.
@@ -64,6 +64,17 @@ const (
 	Foreground Propagation = "Foreground"
 	Orphan     Propagation = "Orphan"
 )
+
+// Evict evicts Pods, within their disruption budgets. Each is tried, and only those that are
+// refused are tried again.
+type Evict struct {
+	Targets []Target `json:"targets"`
+}
+
+// MarshalJSON writes nil Targets as an empty array.
+func (e Evict) MarshalJSON() ([]byte, error) {
+	return json.Marshal(map[string][]Target{"targets": append([]Target{}, e.Targets...)})
+}
 
 // Own applies a set of objects and prunes those that it listed last time and lists no more.
 type Own struct {
@@ -179,6 +190,7 @@ func (Create) actionName() string    { return "create" }
 func (Apply) actionName() string     { return "apply" }
 func (Patch) actionName() string     { return "patch" }
 func (Delete) actionName() string    { return "delete" }
+func (Evict) actionName() string     { return "evict" }
 func (Own) actionName() string       { return "own" }
 func (KubeEvent) actionName() string { return "kubeEvent" }
 func (HTTP) actionName() string      { return "http" }

@@ -24,6 +24,7 @@ const (
 	Schedule EventType = "Schedule"
 	Webhook  EventType = "Webhook"
 	Startup  EventType = "Startup"
+	Batch    EventType = "Batch"
 )
 
 // Event is one occurrence. O is the type of the object and C that of the plugin's config; both

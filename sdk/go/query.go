@@ -55,6 +55,22 @@ type Response[T any] struct {
 // use json.RawMessage for T where failures have a body of another shape.
 func Fetch[T any](request HTTP) (Response[T], error) { return ask[Response[T]]("http", request) }
 
+// LogsQuery selects the end of a container's log.
+type LogsQuery struct {
+	// Target is a Pod.
+	Target Target `json:"target"`
+	// Container is needed if the Pod has several.
+	Container string `json:"container,omitempty"`
+	// Previous reads the log from before the container's last restart.
+	Previous bool `json:"previous,omitempty"`
+	// TailLines defaults to 100.
+	TailLines    int `json:"tailLines,omitempty"`
+	SinceSeconds int `json:"sinceSeconds,omitempty"`
+}
+
+// Logs reads up to 1 MiB of a container's log.
+func Logs(query LogsQuery) (string, error) { return ask[string]("logs", query) }
+
 func ask[T any](name string, query any) (T, error) {
 	var response, none T
 	request, err := json.Marshal(map[string]any{name: query})

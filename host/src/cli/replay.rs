@@ -56,6 +56,9 @@ pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: 
             }
         }
     }
+    for (event, evaluation) in player.finish().await {
+        report(&event, evaluation, &mut totals);
+    }
     let Totals { read, matched, filtered, actions, failed } = totals;
     tracing::info!(
         "{} read, {matched} matched a source, {filtered} filtered out, {failed} failed; {}",
@@ -75,7 +78,7 @@ fn report(event: &Event, Evaluation { ending, outcomes, logs }: Evaluation, tota
     }
     match ending {
         Ending::Ignored => return,
-        Ending::Delivered => {}
+        Ending::Delivered | Ending::Waiting(_) => {}
         Ending::Filtered(_) => totals.filtered += 1,
         Ending::Failed(failure) => {
             log_event!(error, event, "{} failed: {failure}", event.type_);

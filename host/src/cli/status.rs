@@ -5,6 +5,7 @@ use super::{CommandResult, Exit, print_table};
 use crate::server::control::Request;
 use crate::server::supervisor::{RemovedRule, RuleStatus, Status};
 use crate::util::output::print;
+use crate::util::text::count;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -53,6 +54,9 @@ fn row(rule: &RuleStatus) -> [String; 7] {
         rule.dead_letters.to_string(),
         rule.shard.as_ref().map_or("-", |shard| shard.as_str()).to_owned(),
         rule.replica.as_deref().unwrap_or("-").to_owned(),
-        rule.message.clone(),
+        match rule.waiting {
+            1.. if rule.message.is_empty() => format!("{} held back by `for` or `batch`", count(rule.waiting, "event")),
+            _ => rule.message.clone(),
+        },
     ]
 }

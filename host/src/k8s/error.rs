@@ -139,6 +139,16 @@ impl ApiError {
         self.causes().iter().any(|cause| cause.field == "metadata.uid")
     }
 
+    /// Whether a conflict is about a Pod, and not about its disruption budget.
+    pub fn conflicts_on_pod(&self) -> bool {
+        self.code() == Some(409) && self.details().is_some_and(|details| ["Pod", "pods"].contains(&&*details.kind))
+    }
+
+    /// Returns what a disruption budget says of an eviction that it refuses.
+    pub fn disruption_budget(&self) -> Option<&str> {
+        Some(&self.causes().iter().find(|cause| cause.reason == "DisruptionBudget")?.message)
+    }
+
     /// Whether an object could not be created because its namespace is being deleted.
     pub fn namespace_terminating(&self) -> bool {
         self.causes().iter().any(|cause| cause.reason == "NamespaceTerminating")

@@ -19,6 +19,18 @@ impl Cluster {
             response => metadata_of(response?.body()),
         }
     }
+
+    /// Whether the object with this name has `uid`. Returns `None` if the host may neither list nor get it.
+    pub async fn has_uid(&self, target: &ObjectRef, uid: &str) -> Result<Option<bool>, ApiError> {
+        let metadata = match self.list_metadata(target).await {
+            Err(error) if error.code() == Some(403) => self.get_metadata(target).await,
+            listed => listed,
+        };
+        match metadata {
+            Err(error) if error.code() == Some(403) => Ok(None),
+            metadata => Ok(Some(metadata?["uid"] == uid)),
+        }
+    }
 }
 
 pub fn metadata_of(object: &[u8]) -> Result<Value, ApiError> {

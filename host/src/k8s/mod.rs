@@ -10,6 +10,7 @@ mod error;
 mod forbidden;
 mod identity;
 mod list;
+mod logs;
 mod metadata;
 mod namespace;
 mod schema;

@@ -143,6 +143,17 @@ impl<'a> Writer<'a> {
         self.cluster.fetch(Request::new(Method::DELETE, target.url(None)).json(&json!(options))).await
     }
 
+    /// The server answers 429 while a disruption budget forbids it. With a `uid`, it answers 409 if the Pod has another.
+    pub async fn evict(&self, pod: &ObjectRef, uid: Option<&str>) -> WriteResult {
+        let eviction = json!({
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": uid}},
+        });
+        self.cluster.fetch(self.request(Method::POST, pod.url(Some("eviction"))).json(&eviction)).await
+    }
+
     fn request(&self, method: Method, mut url: Url) -> Request {
         if self.is_dry_run {
             url = url.with("dryRun", "All");

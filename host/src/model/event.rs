@@ -96,13 +96,13 @@ impl Event {
         object.namespace()
     }
 
-    /// Whether the triggers get the event whatever the filters say: a `Deleting`, or a `Resync` that they asked for.
+    /// Whether the triggers get the event whatever the filters say: a `Deleting`, a `Batch`, or a `Resync` that they asked for.
     pub fn skips_filters(&self) -> bool {
         match self.type_ {
             EventType::Resync => {
                 matches!(self.data.field(&["reason"]), Some(ResyncReason::Requeue | ResyncReason::Dependency))
             }
-            type_ => type_ == EventType::Deleting,
+            type_ => matches!(type_, EventType::Deleting | EventType::Batch),
         }
     }
 

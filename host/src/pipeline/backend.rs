@@ -8,8 +8,8 @@ use serde_json::Value;
 
 use super::rule_config_maps::RuleConfigMaps;
 use super::tracked_reads::TrackedReads;
-use crate::k8s::Selection;
-use crate::model::contract::{Http, HttpResponse};
+use crate::k8s::{ObjectRef, Selection};
+use crate::model::contract::{Http, HttpResponse, LogsQuery};
 use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
 use crate::model::object::Object;
@@ -86,6 +86,9 @@ pub trait ObjectReader: Send + Sync {
     async fn find(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure>;
 
     async fn list(&self, selection: &Selection, memory: &Reservation) -> Result<Vec<Object>, Failure>;
+
+    /// The query's `tail_lines` is set.
+    async fn logs(&self, pod: &ObjectRef, query: &LogsQuery) -> Result<String, Failure>;
 }
 
 pub trait StateReader: Send + Sync {

@@ -6,7 +6,9 @@ use serde_json::Value;
 
 use super::backend::QueryBackend;
 use super::rule_config_maps::RuleConfigMaps;
+use super::seen_pods::SeenPods;
 use crate::k8s::{ObjectRef, Selection, check_segment};
+use crate::model::contract::Target;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::{self, Resource};
@@ -19,9 +21,34 @@ pub struct EventContext {
     pub rule: Arc<Rule>,
     pub event: Event,
     pub backend: QueryBackend,
+    pub seen_pods: SeenPods,
 }
 
 impl EventContext {
+    pub fn new(rule: Arc<Rule>, event: Event, backend: QueryBackend) -> Self {
+        Self { rule, event, backend, seen_pods: SeenPods::default() }
+    }
+
+    /// Checks the target of an `evict` or a `logs` against the rule's `allow`.
+    pub async fn check_pod(&self, verb: Verb, target: &Target) -> Result<ObjectRef, Failure> {
+        let resource = Resource::assume(&target.api_version, &target.kind, true);
+        if !resource.is_pod() {
+            let kind = text::clip(&target.kind, 100);
+            return Err(Failure::invalid(format!("`{verb}` takes Pods with the apiVersion v1, not {kind}")));
+        }
+        let namespace = self.namespace_for(&resource, target.namespace.as_deref())?;
+        let name = Some(target.name.as_str());
+        self.check_allowed(AccessRequest {
+            verb,
+            resource: &resource,
+            namespace: namespace.as_deref(),
+            name,
+            subresource: None,
+        })
+        .await?;
+        Ok(ObjectRef { resource, namespace, name: target.name.clone() })
+    }
+
     /// Finds the resource of a kind that an action or a query names. The version of the event's own object is not the
     /// author's choice, so another is used if that one has been retired since the event.
     pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {

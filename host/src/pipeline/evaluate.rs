@@ -10,8 +10,9 @@ use super::context::EventContext;
 use super::delivery::{Attempt, Command, End, Input, Newer, Output, Request};
 use super::executor::Executor;
 use super::filter::{self, Verdict};
-use super::journal::{Entry, Phase, Purpose};
+use super::journal::{Entry, Phase, Purpose, hash_key};
 use super::observer::{PipelineObserver, Silent, Stage};
+use super::seen_pods::pin_evictions;
 use super::source::PendingRemoval;
 use super::{key, trigger};
 use crate::model::contract::{EventType, Outcome};
@@ -19,21 +20,27 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::rule::{Rule, Trigger, Watch};
-use crate::util::{clock, panics};
+use crate::util::clock::{self, Millis};
+use crate::util::panics;
 
 /// How many of a key's newest entries are searched for one that overtakes a failing entry.
 const MAX_NEWER_ENTRIES: usize = 32;
+/// After a start, the watches get this long to report that a wait has ended while the host was down.
+const CATCH_UP_MILLIS: Millis = 2000;
 
 pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, observer: &dyn PipelineObserver) -> End {
     let mut evaluator = Evaluator { executor, observer };
     let mut input = Input::Start;
     loop {
-        let Output { writes, command } = attempt.step(input, clock::now());
+        let Output { writes, command } = attempt.step(input, evaluator.executor.now());
         evaluator.executor.save(attempt, writes);
         let result = match command {
             Command::Filter => without_panic(evaluator.filter_own_entry(attempt)).await,
             Command::Debounce { superseded } => without_panic(evaluator.debounce(attempt, superseded)).await,
             Command::FindNewer => without_panic(evaluator.find_newer(attempt)).await,
+            Command::Read(read) => read.perform(evaluator.executor.records(), attempt.entry(), attempt.rule()),
+            Command::Recheck { since, entry } => without_panic(evaluator.recheck(attempt.rule(), since, entry)).await,
+            Command::Dedupe => without_panic(evaluator.dedupe(attempt)).await,
             Command::RunTrigger(trigger) => without_panic(evaluator.run_trigger(attempt, trigger)).await,
             Command::ResumeTrigger(trigger) => without_panic(evaluator.resume_trigger(attempt, trigger)).await,
             Command::Perform { step, in_doubt } => without_panic(evaluator.perform(attempt, &step, in_doubt)).await,
@@ -61,6 +68,8 @@ fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
         End::Delivered => observer.reached(event, Stage::Delivered),
         End::Ignored => observer.reached(event, Stage::Ignored),
         End::Replaced => observer.reached(event, Stage::Merged),
+        End::Waiting(field) => observer.reached(event, Stage::Waiting(field)),
+        End::Dropped(reason) => observer.reached(event, Stage::Dropped(*reason)),
         End::Retry { failure, .. } => observer.reached(event, Stage::Retried(failure)),
         End::DeadLetter(failure) => observer.reached(event, Stage::DeadLettered(failure)),
         // `Evaluator::filter` has reported which filter it was.
@@ -80,7 +89,8 @@ impl<E: Executor> Evaluator<'_, E> {
         if attempt.entry().purpose == Purpose::Finalizer {
             return Ok(Input::Filtered { passed: self.passes_for_finalizer(&rule, attempt.entry()).await? });
         }
-        Ok(Input::Filtered { passed: self.filter(&rule, attempt.entry_mut(), self.observer).await? })
+        let passed = self.filter(&rule, attempt.entry_mut(), self.observer).await?;
+        Ok(passed.map_or(Input::Unwanted, |passed| Input::Filtered { passed }))
     }
 
     /// An object that gets the finalizer without an event must pass the filters as its `Deleting` would.
@@ -89,18 +99,17 @@ impl<E: Executor> Evaluator<'_, E> {
             return Ok(false);
         }
         let event = Event { type_: EventType::Deleting, old_object: entry.event.object.clone(), ..entry.event.clone() };
-        let context =
-            Arc::new(EventContext { rule: rule.clone(), event, backend: self.executor.backend_for_filters() });
+        let context = Arc::new(EventContext::new(rule.clone(), event, self.executor.backend_for_filters()));
         Ok(matches!(filter::run_all(&context, self.observer).await?, Verdict::Pass))
     }
 
-    /// Does the filtering that intake could not wait for. Returns whether the event passes.
+    /// Does the filtering that intake could not wait for. Returns whether the event passes, or `None` if its source does not want it.
     async fn filter(
         &mut self,
         rule: &Arc<Rule>,
         entry: &mut Entry,
         observer: &dyn PipelineObserver,
-    ) -> Result<bool, Failure> {
+    ) -> Result<Option<bool>, Failure> {
         let mut is_wanted = true;
         if let Some(removal) = entry.pending_removal {
             entry.event.type_ = PendingRemoval::event_type(self.executor.object_exists(rule, entry).await?);
@@ -116,19 +125,19 @@ impl<E: Executor> Evaluator<'_, E> {
         }
         if !is_wanted {
             observer.reached(&entry.event, Stage::Ignored);
-            return Ok(false);
+            return Ok(None);
         }
         entry.queued_while_unloaded = false;
 
         let context = context_of(rule, entry, self.executor.backend_for_filters());
         if let Verdict::StoppedBy(filter) = filter::run(&context, observer).await? {
             filter::report_stopped(&entry.event, filter, observer);
-            return Ok(false);
+            return Ok(Some(false));
         }
         // Intake queues an event whose key cannot be evaluated, and leaves the failure to us.
         key::evaluate(rule, &entry.event).await?;
         observer.reached(&entry.event, Stage::Passed);
-        Ok(true)
+        Ok(Some(true))
     }
 
     /// Turns an event from an earlier version's selectors into the one that `watch` would have given. Returns `false`
@@ -186,8 +195,8 @@ impl<E: Executor> Evaluator<'_, E> {
         entry.event.attempt = 1;
         if progress.phase == Phase::Unfiltered {
             match self.filter(attempt.rule(), &mut entry, self.observer).await {
-                Ok(true) => {}
-                Ok(false) => return Ok(Input::Later { position, entry: None }),
+                Ok(Some(true)) => {}
+                Ok(_) => return Ok(Input::Later { position, entry: None }),
                 // The entry will fail again in an attempt of its own, which handles the failure.
                 Err(_) => return Ok(Input::NoLater),
             }
@@ -204,7 +213,10 @@ impl<E: Executor> Evaluator<'_, E> {
                 Some(Newer::Replacement) => {
                     // The entry's own attempt runs the filters again, and reports what they say.
                     let passes = progress.phase != Phase::Unfiltered
-                        || self.filter(attempt.rule(), &mut entry, &Silent).await.unwrap_or(false);
+                        || self
+                            .filter(attempt.rule(), &mut entry, &Silent)
+                            .await
+                            .is_ok_and(|passed| passed == Some(true));
                     // A retried dead letter is behind this entry in the queue, but older.
                     if passes && progress.is_fresh {
                         return Ok(Input::Newer(Some(Newer::Replacement)));
@@ -217,8 +229,41 @@ impl<E: Executor> Evaluator<'_, E> {
         Ok(Input::Newer(found))
     }
 
+    /// The watch may not have reported the object's recovery: it may be behind, or not ask for such changes.
+    async fn recheck(&mut self, rule: &Arc<Rule>, since: Millis, entry: Box<Entry>) -> Result<Input, Failure> {
+        let started = self.executor.started_at();
+        if since < started && self.executor.now() < started + CATCH_UP_MILLIS {
+            return Ok(Input::CatchingUp { until: started + CATCH_UP_MILLIS });
+        }
+        let Some(current) = self.executor.fetch_watched(rule, &entry).await? else {
+            return Ok(Input::StillHolds(None));
+        };
+        if entry.event.object.as_ref().is_some_and(|held| held.same_content(&current)) {
+            return Ok(Input::StillHolds(Some(entry)));
+        }
+        let event = Event { object: Some(Arc::new(current)), ..entry.event.clone() };
+        let context = Arc::new(EventContext::new(rule.clone(), event, self.executor.backend_for_filters()));
+        let holds = matches!(filter::run(&context, &Silent).await?, Verdict::Pass);
+        Ok(Input::StillHolds(holds.then_some(entry)))
+    }
+
+    async fn dedupe(&mut self, attempt: &Attempt) -> Result<Input, Failure> {
+        let rule = attempt.rule();
+        let (Some(key), Some(dedupe)) = (rule.dedupe_key.clone(), &rule.delivery.dedupe) else {
+            return Ok(Input::Admitted(Some(Vec::new())));
+        };
+        let event = attempt.event().clone();
+        let value = rule.cel.run(move |meter| key.text_for(&event, meter)).await;
+        let value = hash_key(&value.map_err(|failure| failure.at("delivery.dedupe.key"))?);
+        let (time, within) = (attempt.arrival(self.executor.now()), clock::millis(dedupe.within.0));
+        self.executor.respond(attempt, Request::Admit { value, time, within }).await
+    }
+
     async fn run_trigger(&mut self, attempt: &Attempt, position: usize) -> Result<Input, Failure> {
         let trigger = &attempt.rule().triggers[position];
+        if !trigger::is_wanted(attempt.rule(), trigger, attempt.event()).await? {
+            return Ok(Input::Skipped);
+        }
         let context = context_of(attempt.rule(), attempt.entry(), self.executor.backend_for_trigger(attempt, trigger));
         let outcome = trigger::run(&context, trigger, self.observer).await?;
         self.executor.trigger_returned(attempt, trigger)?;
@@ -239,9 +284,10 @@ impl<E: Executor> Evaluator<'_, E> {
         outcome: Outcome,
         age: OutcomeAge,
     ) -> Result<Input, Failure> {
-        let steps = action::plan(context, trigger.id(), &outcome, age).await?;
+        let pinned = if age == OutcomeAge::New { pin_evictions(context, &outcome) } else { None };
+        let steps = action::plan(context, trigger.id(), pinned.as_ref().unwrap_or(&outcome), age).await?;
         self.observer.planned(context, &outcome, &steps).await;
-        Ok(Input::Planned { outcome, steps })
+        Ok(Input::Planned { outcome: pinned.unwrap_or(outcome), steps })
     }
 
     async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Input, Failure> {
@@ -253,5 +299,5 @@ impl<E: Executor> Evaluator<'_, E> {
 }
 
 fn context_of(rule: &Arc<Rule>, entry: &Entry, backend: QueryBackend) -> Arc<EventContext> {
-    Arc::new(EventContext { rule: rule.clone(), event: entry.event.clone(), backend })
+    Arc::new(EventContext::new(rule.clone(), entry.event.clone(), backend))
 }

@@ -12,6 +12,7 @@ use super::observer::{PipelineObserver, Stage};
 use super::runtime::RuleRuntime;
 use super::source::{Change, EventSink, SourceEvent};
 use super::timers::TimerId;
+use super::waiting::episode;
 use crate::model::contract::EventType;
 use crate::model::event::Event;
 use crate::rule::Rule;
@@ -32,6 +33,13 @@ impl EventSink for RuleRuntime {
     }
 
     fn on_object_gone(self: Arc<Self>, source_event: SourceEvent, batch: &mut Batch) {
+        let may_have_episode = match self.rule() {
+            Some(rule) => rule.delivery.for_.is_some(),
+            None => episode::exists(&*self.journal, episode::id_of(&source_event.event)),
+        };
+        if may_have_episode {
+            end_episode(&self, &Entry::new(source_event.clone(), self.epoch.get()), batch);
+        }
         let version = self.version.read();
         let shares_timers = version.key.is_some();
         let needs_cleanup = version.needs_cleanup;
@@ -78,7 +86,7 @@ impl EventSink for RuleRuntime {
     }
 
     fn is_pending(&self, event: &Event) -> bool {
-        self.journal.has_entries_of(&self.key_without_waiting(event).key)
+        self.journal.is_pending(&self.key_without_waiting(event).key, self.rule().as_deref())
     }
 
     fn is_within_share(&self) -> bool {
@@ -118,7 +126,13 @@ fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Op
         && entry.pending_removal.is_none()
     {
         match filter::run_without_waiting(rule, &entry.event, observer) {
-            Some(Verdict::StoppedBy(filter)) => return filter::report_stopped(&entry.event, filter, observer),
+            Some(Verdict::StoppedBy(filter)) => {
+                filter::report_stopped(&entry.event, filter, observer);
+                if rule.delivery.for_.is_some() {
+                    end_episode(runtime, &entry, batch);
+                }
+                return;
+            }
             Some(Verdict::Pass) => is_filtered = true,
             None => {}
         }
@@ -135,7 +149,7 @@ fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Op
     let is_resync = entry.event.type_ == EventType::Resync;
     let shares_key = is_resync && runtime.version.read().key.is_some();
     let has_waiting_resync = if shares_key {
-        runtime.resyncs.borrow_mut().covers(&entry.event, journal)
+        runtime.resyncs.borrow_mut().covers(&entry, journal)
     } else {
         is_resync && journal.queue.lock().has_waiting_resync(hash_key(&entry.key))
     };
@@ -148,7 +162,25 @@ fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Op
     entry.queued_while_unloaded = rule.is_none();
     let position = journal.append(&entry, &Progress::new(is_filtered), batch);
     if shares_key {
-        runtime.resyncs.borrow_mut().insert(&entry.event, position, journal);
+        runtime.resyncs.borrow_mut().insert(&entry, position, journal);
+    }
+}
+
+/// Queues the end of the object's episode, if it has one or a pending event may begin one.
+fn end_episode(runtime: &RuleRuntime, entry: &Entry, batch: &mut Batch) {
+    if entry.event.object.is_none() {
+        return;
+    }
+    let key = runtime.key_without_waiting(&entry.event).key;
+    let may_have_one = key == UNKEYED
+        || runtime.journal.has_entries_of(&key)
+        || episode::exists(&*runtime.journal, episode::id_of(&entry.event));
+    if may_have_one {
+        let mut ending = Entry { key, ..episode::ending(entry) };
+        if ending.key == UNKEYED {
+            ending.event.object.clone_from(&entry.event.object);
+        }
+        runtime.enqueue_follow_up(ending, batch);
     }
 }
 

@@ -58,13 +58,13 @@ impl Keys {
         Ok(!self.earlier.is_empty())
     }
 
-    fn earlier_key(&mut self, event: &Event, journal: &Journal) -> Option<String> {
+    fn earlier_key(&mut self, event: &Event, runtime: &RuleRuntime) -> Option<String> {
         if self.earlier.is_empty() {
             return None;
         }
         let subject = event.subject();
         let key = self.earlier.get(&subject)?;
-        if journal.has_entries_of(key) {
+        if runtime.journal.is_pending(key, runtime.rule().as_deref()) {
             return Some(key.clone());
         }
         self.earlier.remove(&subject);
@@ -101,7 +101,7 @@ impl RuleRuntime {
 
     fn assign(&self, event: &Event, evaluated: Result<String, Failure>) -> Assigned {
         let has_failed = evaluated.is_err();
-        let earlier = self.keys.borrow_mut().earlier_key(event, &self.journal);
+        let earlier = self.keys.borrow_mut().earlier_key(event, self);
         let key = earlier.or(evaluated.ok().filter(|key| key != UNKEYED)).unwrap_or_else(|| event.subject());
         Assigned { key, has_failed }
     }

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::journal::{Entry, Phase, Progress};
 use super::services::Services;
+use super::waiting::batch;
 use crate::k8s::Selection;
 use crate::rule::Rule;
 
 pub fn update(entry: &mut Entry, progress: &mut Progress, rule: &Rule, services: &Services) {
+    batch::redact(&mut entry.event, rule, &services.redactor);
     let (Some(origin), Some(object)) = (entry.origin.clone(), &entry.event.object) else { return };
     if rule.source(&entry.event.source).is_none()
         && let Some(name) = services.sources.current_name(&rule.name, &entry.event.source, &origin.resource)

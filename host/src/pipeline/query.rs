@@ -9,7 +9,7 @@ use super::action;
 use super::context::EventContext;
 use super::thread::PipelineThread;
 use crate::k8s::{self, Selection, check_segment};
-use crate::model::contract::{Http, ListQuery, Query, Target};
+use crate::model::contract::{Http, ListQuery, LogsQuery, Query, Target};
 use crate::model::failure::{Failure, FailureKind};
 use crate::model::object::Object;
 use crate::plugin::QueryHandler;
@@ -19,6 +19,7 @@ use crate::util::memory::Reservation;
 use crate::util::text;
 
 const MAX_LIST_BYTES: usize = 32 << 20;
+const DEFAULT_TAIL_LINES: u32 = 100;
 
 /// Collects the objects of a list, within the limits on its size and on the host's memory.
 pub struct Listing<'a> {
@@ -102,6 +103,7 @@ async fn respond(context: &EventContext, query: Query, memory: &Reservation) -> 
         Query::List(query) => list(context, &query, memory).await,
         Query::State(query) => Ok(context.backend.state.state(&context.rule.name, &query.key)?.to_string()),
         Query::Http(request) => http(context, request).await,
+        Query::Logs(query) => logs(context, query, memory).await,
     }
 }
 
@@ -124,7 +126,10 @@ async fn get(context: &EventContext, target: &Target) -> Result<String, Failure>
         (None, _) => context.backend.objects.get(&selection, &target.name).await?,
     };
     match found {
-        Some(object) if target.uid.as_ref().is_none_or(|uid| *uid == object.uid) => Ok(object.json().to_owned()),
+        Some(object) if target.uid.as_ref().is_none_or(|uid| *uid == object.uid) => {
+            context.seen_pods.add(&context.rule, &object);
+            Ok(object.json().to_owned())
+        }
         _ => Ok("null".to_owned()),
     }
 }
@@ -175,6 +180,7 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
     }
     let mut response = String::with_capacity(bytes + found.len() + 2) + "[";
     for (index, object) in found.into_values().enumerate() {
+        context.seen_pods.add(&context.rule, &object);
         response.extend([if index > 0 { "," } else { "" }, object.json()]);
     }
     Ok(response + "]")
@@ -182,6 +188,17 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
 
 fn is_covered(entry: &Allow, object: &Object) -> bool {
     entry.names.matches(&object.name) && object.namespace().is_none_or(|name| entry.namespaces.matches(name))
+}
+
+async fn logs(context: &EventContext, mut query: LogsQuery, memory: &Reservation) -> Result<String, Failure> {
+    let pod = context.check_pod(Verb::Logs, &query.target).await?;
+    if query.since_seconds == Some(0) {
+        return Err(Failure::invalid("`sinceSeconds` must be 1 or more"));
+    }
+    query.tail_lines.get_or_insert(DEFAULT_TAIL_LINES);
+    let response = serde_json::json!(context.backend.objects.logs(&pod, &query).await?).to_string();
+    memory.grow(response.len()).await;
+    Ok(response)
 }
 
 async fn http(context: &EventContext, mut request: Http) -> Result<String, Failure> {

@@ -14,6 +14,7 @@ use super::resyncs::WaitingResyncs;
 use super::source::{Change, Epoch};
 use super::thread::{PipelineThread, ThreadBound};
 use super::timers::Timers;
+use super::waiting::Seen;
 use crate::rule::cel::Expression;
 use crate::rule::rbac::PermissionGate;
 use crate::rule::{Rule, TriggerTable};
@@ -40,6 +41,8 @@ pub struct RuleRuntime {
     pub(super) version: RwLock<Version>,
     pub(super) keys: ThreadBound<Keys>,
     pub(super) resyncs: ThreadBound<WaitingResyncs>,
+    pub(super) seen: ThreadBound<Seen>,
+    pub(super) opened_at: Millis,
     pub(super) epoch: Epoch,
     pub(super) store: Arc<BufferedStore>,
     version_changes: watch::Sender<()>,
@@ -71,12 +74,18 @@ impl RuleRuntime {
         let thread = PipelineThread::current();
         let needs_cleanup = store.get(&keys::rule_meta(&name, NEEDS_CLEANUP))?.is_some();
         let journal = Journal::open(name.clone(), store.clone(), &thread)?;
+        let has_lanes = journal.queue.lock().has_lanes();
+        let mut seen = Seen::default();
+        let restore = |name: &str, record: bytes::Bytes| store.decoded(name, seen.restore(name, &record));
+        store.for_each_record(&keys::rule_meta(&name, Seen::PREFIX), true, restore)?;
         Ok(Arc::new(Self {
+            seen: thread.bind(seen),
+            opened_at: clock::now(),
             timers: thread.bind(Timers::load(store, &name)?),
             dependencies: thread.bind(Dependencies::load(store, &name)?),
             waiting_requeues: thread.bind(HashSet::new()),
             keys: thread.bind(Keys::new(&journal)),
-            resyncs: thread.bind(if key.is_some() {
+            resyncs: thread.bind(if key.is_some() || has_lanes {
                 WaitingResyncs::load(&journal)?
             } else {
                 WaitingResyncs::default()

@@ -15,8 +15,8 @@ use super::query::Listing;
 use super::rule_config_maps::RuleConfigMaps;
 use super::secrets::SecretCache;
 use super::source::{ClusterBinding, Sources};
-use crate::k8s::{ApiError, Cluster, KindError, Request, Selection, UnreadableObject, Url};
-use crate::model::contract::{Http, HttpResponse};
+use crate::k8s::{ApiError, Cluster, KindError, ObjectRef, Request, Selection, UnreadableObject, Url};
+use crate::model::contract::{Http, HttpResponse, LogsQuery};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
@@ -176,6 +176,21 @@ impl ObjectReader for Services {
         }
         fields.finish(&self.cluster).await?;
         Ok(listing.objects)
+    }
+
+    async fn logs(&self, pod: &ObjectRef, query: &LogsQuery) -> Result<String, Failure> {
+        let text = self.cluster.logs(pod, query).await.map_err(|error| match error.code() {
+            // The kubelet's own 404, for a container that it no longer has, names no object.
+            Some(404) => Failure::invalid(error),
+            _ => error.into(),
+        })?;
+        // The request takes no UID, so the Pod is looked at afterwards, if the host may.
+        if let Some(uid) = query.target.uid.as_deref().filter(|uid| !uid.is_empty())
+            && self.cluster.has_uid(pod, uid).await? == Some(false)
+        {
+            return Err(Failure::invalid(format!("{pod} is gone or has been replaced")));
+        }
+        Ok(text)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Timers: stored entries that join the journal later, as `requeueAfter` asks.
+//! Timers: stored entries that join the journal later, as `requeueAfter`, `for` and `batch` ask.
 //!
 //! Objects with the same `delivery.key` share a timer, whose entry is that of the last one to ask. Each of them also
 //! has a *share*, so that the timer passes to another object when that last one goes.
@@ -29,6 +29,16 @@ impl TimerId {
     /// The timer that tries again to prune a parent's unlisted children.
     pub fn prune(parent: &str) -> Self {
         Self(hash_key(&format!("{}/{parent}", u64::MAX - 1)))
+    }
+
+    /// The timer that ends the wait of `delivery.for`.
+    pub fn episode(id: u64) -> Self {
+        Self(hash_key(&format!("{}/{id}", u64::MAX - 2)))
+    }
+
+    /// The timer that closes the open batch of a key.
+    pub fn batch(key_hash: u64) -> Self {
+        Self(hash_key(&format!("{}/{key_hash}", u64::MAX - 3)))
     }
 }
 
@@ -90,6 +100,15 @@ impl Timers {
         let deadline = Deadline { due: clock::now().saturating_add(delay), delay };
         self.index(id, deadline);
         batch.put(self.timer_key(id, deadline), records::encode_entry(entry));
+    }
+
+    /// Does nothing if the timer is not set.
+    pub fn fire_now(&mut self, id: TimerId, batch: &mut Batch) -> Result<(), StoreError> {
+        if let Some(deadline) = self.deadlines.get(&id) {
+            let entry = records::load_entry(&self.store, &self.timer_key(id, *deadline))?;
+            self.set(id, 0, &entry, batch);
+        }
+        Ok(())
     }
 
     /// Gives the object of `entry` a share in a timer.

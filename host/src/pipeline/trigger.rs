@@ -6,10 +6,18 @@ use super::context::EventContext;
 use super::observer::PipelineObserver;
 use super::query::Queries;
 use crate::model::contract::Outcome;
+use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::rule::cel::Meter;
-use crate::rule::{Trigger, TriggerKind};
+use crate::rule::{Rule, Trigger, TriggerKind};
 use crate::util::text;
+
+/// Evaluates the trigger's `when`.
+pub async fn is_wanted(rule: &Rule, trigger: &Trigger, event: &Event) -> Result<bool, Failure> {
+    let Some(when) = trigger.when.clone() else { return Ok(true) };
+    let event = event.clone();
+    rule.cel.run(move |meter| when.is_true_for(&event, meter)).await.map_err(|failure| failure.at("when"))
+}
 
 pub async fn run(
     context: &Arc<EventContext>,

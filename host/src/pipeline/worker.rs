@@ -1,7 +1,9 @@
 //! The delivery loop: takes a rule's events from its journal, and starts an attempt at each.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
+use futures::FutureExt;
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -34,9 +36,27 @@ const MAX_LARGE_ATTEMPTS: usize = 2;
 pub struct Worker {
     runtime: Arc<RuleRuntime>,
     services: Arc<Services>,
-    rate_limiter: ThreadBound<RateLimiter>,
+    /// By lane.
+    rate_limiters: ThreadBound<HashMap<u32, RateLimiter>>,
     large_entries: Semaphore,
     is_dry_run: bool,
+}
+
+/// The attempts that are under way.
+#[derive(Default)]
+struct Attempts {
+    /// Each returns its lane.
+    tasks: JoinSet<u32>,
+    by_lane: HashMap<u32, usize>,
+}
+
+impl Attempts {
+    async fn join_next(&mut self) -> Option<()> {
+        if let Ok(lane) = self.tasks.join_next().await? {
+            self.by_lane.entry(lane).and_modify(|count| *count -= 1);
+        }
+        Some(())
+    }
 }
 
 impl Worker {
@@ -44,7 +64,7 @@ impl Worker {
         Arc::new(Self {
             runtime,
             services,
-            rate_limiter: PipelineThread::current().bind(RateLimiter::default()),
+            rate_limiters: PipelineThread::current().bind(HashMap::new()),
             large_entries: Semaphore::new(MAX_LARGE_ATTEMPTS),
             is_dry_run,
         })
@@ -53,7 +73,7 @@ impl Worker {
     /// Delivers events until `stop`, and then finishes the attempts that have begun.
     pub async fn run(self: Arc<Self>, stop: CancellationToken) {
         let runtime = &self.runtime;
-        let mut attempts = JoinSet::new();
+        let mut attempts = Attempts::default();
         loop {
             // A store that has failed stops the host.
             let Ok(next_timer) = runtime.fire_timers() else { return };
@@ -65,7 +85,7 @@ impl Worker {
             tokio::select! {
                 biased;
                 () = stop.cancelled() => break,
-                Some(_) = attempts.join_next() => {}
+                Some(()) = attempts.join_next() => {}
                 () = runtime.journal.wake.notified() => {}
                 () = runtime.permissions.reviewed.notified() => {}
                 () = tokio::time::sleep(clock::until(due.unwrap_or_default())), if due.is_some() => {}
@@ -74,23 +94,28 @@ impl Worker {
         while attempts.join_next().await.is_some() {}
     }
 
-    /// Starts as many attempts as the rule's permissions, `concurrency` and `rateLimit` allow.
-    /// Returns the time at which another can start, if time is all that it waits for.
-    fn start_attempts(self: &Arc<Self>, attempts: &mut JoinSet<()>) -> Option<Millis> {
+    /// Starts as many attempts as the rule's permissions allow, and in each lane its `concurrency` and `rateLimit`.
+    /// Returns the time at which another may be able to start.
+    fn start_attempts(self: &Arc<Self>, attempts: &mut Attempts) -> Option<Millis> {
         let runtime = &self.runtime;
         let rule = runtime.permissions.permitted_rule(runtime.rule(), &self.services.reviewer, self.is_dry_run)?;
-        while attempts.len() < rule.delivery.concurrency {
-            let now = clock::now();
-            if let Some(time) = self.rate_limiter.borrow_mut().full_until(rule.delivery.rate_limit, now) {
-                return Some(time);
-            }
-            let mut queue = runtime.journal.queue.lock();
-            let Some(position) = queue.take(now) else {
-                return queue.next_due();
-            };
-            attempts.spawn(k8s::for_rule(rule.name.clone(), self.clone().attempt(rule.clone(), position)));
+        if rule.suspend {
+            return None;
         }
-        None
+        let mut rate_limiters = self.rate_limiters.borrow_mut();
+        let mut queue = runtime.journal.queue.lock();
+        let mut rate_due = Vec::new();
+        let now = clock::now();
+        while let Some(position) = queue.take(now, |lane| {
+            let full_until = rate_limiters.entry(lane).or_default().full_until(rule.delivery.rate_limit, now);
+            rate_due.extend(full_until);
+            full_until.is_none() && attempts.by_lane.get(&lane).is_none_or(|count| *count < rule.delivery.concurrency)
+        }) {
+            *attempts.by_lane.entry(position.lane).or_default() += 1;
+            let attempt = k8s::for_rule(rule.name.clone(), self.clone().attempt(rule.clone(), position));
+            attempts.tasks.spawn(attempt.map(move |()| position.lane));
+        }
+        rate_due.into_iter().chain(queue.next_due()).min()
     }
 
     async fn attempt(self: Arc<Self>, rule: Arc<Rule>, position: Position) {
@@ -136,7 +161,7 @@ impl Worker {
         let mut attempt = Attempt::new(rule, entry, progress, &self.services.process_id);
 
         let observer = &self.runtime.observer;
-        let mut executor = LiveExecutor::new(&self.services, &self.runtime, &self.rate_limiter, position);
+        let mut executor = LiveExecutor::new(&self.services, &self.runtime, &self.rate_limiters, position);
         let end = if self.is_dry_run {
             evaluate(&mut attempt, &mut DryRunExecutor(&mut executor), observer).await
         } else {
@@ -157,7 +182,9 @@ impl Worker {
         let is_bound = match entry.purpose {
             Purpose::Event | Purpose::Finalizer => true,
             Purpose::Requeue { .. } => entry.event.object.is_some(),
-            Purpose::Cleanup | Purpose::Prune => false,
+            Purpose::Cleanup | Purpose::Prune | Purpose::EpisodeDue(_) | Purpose::EndEpisode | Purpose::BatchDue => {
+                false
+            }
         };
         is_bound && self.services.binding.is_former(entry.epoch.as_deref())
     }

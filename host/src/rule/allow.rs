@@ -21,6 +21,10 @@ pub enum Verb {
     Patch,
     Delete,
     Own,
+    /// For Pods.
+    Evict,
+    /// For Pods.
+    Logs,
 }
 
 impl fmt::Display for Verb {
@@ -80,9 +84,15 @@ impl Allow {
             return Err(RuleError::in_field("subresources", "restricts only the verb `patch`")
                 .with_hint("remove it, or use `patch`"));
         }
+        if let Some(verb) = self.verbs.iter().find(|verb| matches!(verb, Verb::Evict | Verb::Logs))
+            && !kinds::builtin_named(self.api_version(), &self.kind).is_some_and(|resource| resource.is_pod())
+        {
+            return Err(RuleError::in_field("verbs", format!("lists `{verb}`, which is only for Pods"))
+                .with_hint(format!("give it an entry of its own: {{kind: Pod, verbs: [{verb}]}}")));
+        }
         if self.verbs.is_empty() {
             return Err(RuleError::in_field("verbs", "is empty")
-                .with_hint("list some of get, list, create, apply, patch, delete and own"));
+                .with_hint("list some of get, list, create, apply, patch, delete, own, evict and logs"));
         }
         match self.subresources.iter().find(|name| !name.chars().all(|c| c.is_ascii_alphanumeric())) {
             Some(name) => {

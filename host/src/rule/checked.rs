@@ -22,6 +22,7 @@ pub struct Rule {
     pub sources: Vec<Source>,
     pub reconcile: bool,
     pub finalizer: bool,
+    pub suspend: bool,
     pub filters: Vec<Filter>,
     pub triggers: Vec<Trigger>,
     pub endpoints: BTreeMap<String, Endpoint>,
@@ -29,6 +30,8 @@ pub struct Rule {
     pub delivery: Delivery,
     /// `delivery.key`, compiled.
     pub key: Option<Arc<Expression>>,
+    /// `delivery.dedupe.key`, compiled.
+    pub dedupe_key: Option<Arc<Expression>>,
     pub cel: Evaluator,
     pub memory: Account,
     /// Changes when the rule's path, its text or one of its local plugins does.

@@ -14,7 +14,7 @@ use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec,
 use super::yaml::{Document, Located};
 use super::{
     Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
-    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch, Webhook,
+    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch, Webhook, combinations,
 };
 use crate::model::contract::EventType;
 use crate::model::kinds;
@@ -54,7 +54,8 @@ impl Reader<'_, '_> {
         let endpoints = self.endpoints(spec.endpoints)?;
         let delivery = self.checked_or_default(spec.delivery, Delivery::check)?;
         let limits = self.checked_or_default(spec.limits, LimitsSpec::check)?;
-        let key = self.delivery_key(&delivery, spec_line)?;
+        let key = self.key(delivery.key.as_ref(), "delivery", spec_line)?;
+        let dedupe_key = self.key(delivery.dedupe.as_ref().map(|dedupe| &dedupe.key), "dedupe", spec_line)?;
         let mut sources = self.sources(spec.sources)?;
         if spec.finalizer && sources.iter().all(|source| source.watch().is_none()) {
             let error = RuleError::in_field("finalizer", "needs a `watch` source, to whose objects it is added");
@@ -79,24 +80,29 @@ impl Reader<'_, '_> {
         TriggerTable::default().assign(&mut triggers, &fingerprint);
 
         let memory = memory::new_account();
-        let rule = Rule {
+        let mut rule = Rule {
             name: name.value.into(),
             file: self.document.file.clone(),
             line: self.document.file_line(name.line),
             sources,
             reconcile: spec.reconcile,
             finalizer: spec.finalizer,
+            suspend: spec.suspend,
             filters,
             triggers,
             endpoints,
             allow,
             delivery,
             key,
+            dedupe_key,
             cel: Evaluator::new(limits.timeout.0, memory.clone()),
             memory,
             fingerprint,
-            warnings: self.warnings.iter().map(Diagnostic::to_string).collect(),
+            warnings: Vec::new(),
         };
+        combinations::check(&rule).map_err(|error| self.locate(spec_line, error))?;
+        self.warnings.extend(combinations::warning(&rule).map(|warning| self.locate(spec_line, warning)));
+        rule.warnings = self.warnings.iter().map(Diagnostic::to_string).collect();
         let limits = Limits { timeout: limits.timeout.0, memory: limits.memory.0.try_into().unwrap_or(usize::MAX) };
         Ok(ParsedRule { rule, limits, plugin_files: self.used_files })
     }
@@ -162,11 +168,20 @@ impl Reader<'_, '_> {
         Ok(endpoints)
     }
 
-    fn delivery_key(&self, delivery: &Delivery, spec_line: usize) -> Result<Option<Arc<Expression>>, Diagnostic> {
-        let Some(source) = &delivery.key else { return Ok(None) };
+    /// Compiles the `key` under the field `parent`.
+    fn key(
+        &self,
+        source: Option<&String>,
+        parent: &str,
+        spec_line: usize,
+    ) -> Result<Option<Arc<Expression>>, Diagnostic> {
+        let Some(source) = source else { return Ok(None) };
         match Expression::on_event(source) {
             Ok(key) => Ok(Some(Arc::new(key))),
-            Err(error) => Err(self.locate(self.document.line_of("delivery", spec_line), error.at_word("key"))),
+            Err(error) => Err(self.locate(
+                self.document.line_of(parent, spec_line),
+                error.context(format!("`{parent}.key`")).at_word("key"),
+            )),
         }
     }
 
@@ -243,7 +258,11 @@ impl Reader<'_, '_> {
             if let Some(name) = &name {
                 self.check_name("trigger", name, &mut names, spec.line)?;
             }
-            triggers.push(Trigger::new(name, self.trigger_kind(spec, access)?));
+            let when =
+                spec.value.when.as_deref().map(|source| Expression::on_event(source)?.into_condition()).transpose();
+            let when = when.map_err(|error| self.locate(spec.line, error.context("`when`").at_word("when")))?;
+            let is_independent = spec.value.independent;
+            triggers.push(Trigger::new(name, self.trigger_kind(spec, access)?, when, is_independent));
         }
         Ok(triggers)
     }

@@ -286,7 +286,7 @@ spec:
         assert_eq!(error("message:", "mesage:"), "17: unknown field `mesage`; did you mean `message`?");
         assert_eq!(
             error("labelSelector: a=b", "events: [Add]"),
-            "13: unknown value `Add`; use one of: Added, Modified, Deleted, Left, Existing, Deleting, Resync, Schedule, Webhook, Startup"
+            "13: unknown value `Add`; use one of: Added, Modified, Deleted, Left, Existing, Deleting, Resync, Schedule, Webhook, Startup, Batch"
         );
         assert_eq!(
             error("labelSelector: a=b", "resync: 30"),

@@ -9,10 +9,10 @@ use serde_json::Value;
 
 use super::schedule::ScheduleSpec;
 use super::webhook::WebhookSpec;
-use super::yaml::{Located, or_empty};
-use super::{Allow, Endpoint, RuleError, Watch};
+use super::yaml::{Located, not_null, or_empty};
+use super::{Allow, Delivery, Endpoint, RuleError, Watch};
 use crate::plugin::Limits;
-use crate::util::units::{Period, Rate, Size};
+use crate::util::units::{Period, Size};
 
 pub const GROUP: &str = "kreflex.dev";
 pub const API_VERSION: &str = "kreflex.dev/v1";
@@ -59,7 +59,7 @@ pub struct Spec {
     /// All that the rule may read and write in Kubernetes, beyond its watches.
     #[serde(default, deserialize_with = "or_empty")]
     pub allow: Vec<Located<Allow>>,
-    /// Retries, concurrency and ordering.
+    /// Retries, concurrency, ordering, waits and batches.
     pub delivery: Option<Located<Delivery>>,
     /// Limits on the time of the rule's plugins and expressions, and on its plugins' memory.
     pub limits: Option<Located<LimitsSpec>>,
@@ -69,6 +69,9 @@ pub struct Spec {
     /// Adds a finalizer to each watched object, and removes it once the Deleting event has been handled.
     #[serde(default)]
     pub finalizer: bool,
+    /// Keeps the rule's events, and delivers none.
+    #[serde(default)]
+    pub suspend: bool,
 }
 
 /// Exactly one of `watch`, `schedule`, `webhook` and `startup`.
@@ -113,6 +116,12 @@ pub struct FilterSpec {
 pub struct TriggerSpec {
     /// Identifies the trigger through edits of the rule. Its progress, timers and owned objects are kept under this name.
     pub name: Option<String>,
+    /// CEL on `event`, `object` and `oldObject`. If it is false the trigger is skipped, and what it owns is left alone.
+    #[serde(default, deserialize_with = "not_null")]
+    pub when: Option<String>,
+    /// Gives the trigger a queue of its own, so that it and the other triggers do not wait for each other's retries.
+    #[serde(default)]
+    pub independent: bool,
     /// A script or a compiled plugin: a path relative to the rule's file, or an `oci://` reference.
     pub plugin: Option<String>,
     /// A JavaScript module, written here.
@@ -121,57 +130,6 @@ pub struct TriggerSpec {
     pub config: Option<Value>,
     /// Actions whose strings may contain CEL in `${…}`.
     pub actions: Option<Vec<Located<Value>>>,
-}
-
-#[derive(Clone, Debug, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase", deny_unknown_fields, default)]
-pub struct Delivery {
-    /// How long an unavailable target or a returned error is retried.
-    pub retry_for: Period,
-    /// The delay before the first retry. It doubles with each retry.
-    pub backoff: Period,
-    /// The longest delay between retries.
-    pub max_backoff: Period,
-    /// How many keys are processed at once.
-    pub concurrency: usize,
-    /// The maximum number of attempts for an event.
-    pub attempts: Option<u32>,
-    /// Merges a key's events until none has arrived for this long.
-    pub debounce: Option<Period>,
-    /// The maximum number of attempts in any period, such as `10/s` or `100/5m`.
-    pub rate_limit: Option<Rate>,
-    /// CEL for the key, the unit of ordering and debouncing. Defaults to the object.
-    pub key: Option<String>,
-}
-
-impl Default for Delivery {
-    fn default() -> Self {
-        Self {
-            retry_for: Period(Duration::from_secs(24 * 3600)),
-            backoff: Period(Duration::from_millis(500)),
-            max_backoff: Period(Duration::from_secs(300)),
-            concurrency: 8,
-            attempts: None,
-            debounce: None,
-            rate_limit: None,
-            key: None,
-        }
-    }
-}
-
-impl Delivery {
-    pub fn check(&self) -> Result<(), RuleError> {
-        if !(1..=256).contains(&self.concurrency) {
-            return Err(RuleError::in_field("concurrency", "must be from 1 to 256"));
-        }
-        if self.attempts == Some(0) {
-            return Err(RuleError::in_field("attempts", "must be 1 or more"));
-        }
-        if self.backoff.0.min(self.max_backoff.0) < Duration::from_millis(1) {
-            return Err(RuleError::in_field("backoff", "and `maxBackoff` must be 1ms or more"));
-        }
-        Ok(())
-    }
 }
 
 #[derive(Clone, Copy, Deserialize, JsonSchema)]

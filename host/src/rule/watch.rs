@@ -86,7 +86,7 @@ impl Watch {
                 .with_hint("list some, or leave it out"));
         }
         for type_ in events {
-            if matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup) {
+            if matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch) {
                 return Err(RuleError::invalid(format!("a watch never gives `{type_}`"))
                     .with_hint("use Added, Modified, Deleted, Left or Existing")
                     .at_word(type_.to_string()));

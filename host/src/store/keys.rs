@@ -136,6 +136,7 @@ pub fn webhook_ids_of(rule: &str) -> String {
 /// A rule's other records, which are deleted with the rule. `rest` starts with `timer/` or `share/` for a requeue, `read/` or
 /// `reader/` for a dependency, `view/` for a read cache, `schedule/` for a schedule or `claim/` for a `create`, or is
 /// `version` for the version that last ran, `tied` for a rule that needs cleanups, or `rekeyed`.
+/// `pipeline::waiting` has the rest.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
     format!("{RULE_META}{rule}/{rest}")
 }

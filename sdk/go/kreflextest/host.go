@@ -19,6 +19,8 @@ type Host struct {
 	Fetch func(kreflex.HTTP) (kreflex.Response[any], error)
 	State map[string]any
 	Logs  []kreflex.Log
+	// PodLogs responds to kreflex.Logs.
+	PodLogs func(kreflex.LogsQuery) (string, error)
 }
 
 // Install makes h the host until the test ends. There is one host per process, so such a test
@@ -40,6 +42,7 @@ func (a adapter) Query(request []byte) ([]byte, error) {
 		Get   *kreflex.Target
 		List  *kreflex.ListQuery
 		HTTP  *kreflex.HTTP
+		Logs  *kreflex.LogsQuery
 		State *struct{ Key string }
 	}
 	if err := exact.Unmarshal(request, &query); err != nil {
@@ -54,6 +57,8 @@ func (a adapter) Query(request []byte) ([]byte, error) {
 		return encode(a.List(*query.List))
 	case query.HTTP != nil && a.Fetch != nil:
 		return encode(a.Fetch(*query.HTTP))
+	case query.Logs != nil && a.PodLogs != nil:
+		return encode(a.PodLogs(*query.Logs))
 	}
 	return nil, fmt.Errorf("%w: the test host has no response to %s", kreflex.ErrDenied, request)
 }

@@ -72,6 +72,13 @@ class Delete:
 
 
 @dataclass(frozen=True)
+class Evict:
+    """Evicts Pods, within their disruption budgets. Only those that are refused are tried again."""
+
+    targets: Sequence[Target]
+
+
+@dataclass(frozen=True)
 class Own:
     """Applies a set of objects and prunes those that it listed last time and lists no more."""
 
@@ -150,7 +157,7 @@ class Log:
 
 
 Action: TypeAlias = (
-    Create | Apply | Patch | Delete | Own | KubeEvent | Http | SetState | Metric | Log
+    Create | Apply | Patch | Delete | Evict | Own | KubeEvent | Http | SetState | Metric | Log
 )
 """Something for the host to do."""
 

@@ -16,6 +16,7 @@ EventType: TypeAlias = Literal[
     "Schedule",
     "Webhook",
     "Startup",
+    "Batch",
 ]
 
 C = TypeVar("C")
@@ -39,9 +40,9 @@ class Event(Generic[C]):
     recovered: bool = False
     """Whether the host inferred the event from a fresh list."""
     object: Object = field(default_factory=dict)
-    """Empty for schedules, webhooks and startup."""
+    """Empty for schedules, webhooks, startup and batches."""
     old_object: Object | None = None
     """Set when `type` is `Modified`."""
     data: Any = None
-    """The details of a schedule, a webhook or a resync."""
+    """The details of a schedule, a webhook, a resync or a batch."""
     config: C = field(default_factory=lambda: cast(C, {}))

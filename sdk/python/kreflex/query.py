@@ -8,7 +8,7 @@ from . import _host
 from ._actions import Http, Target
 from ._event import Object
 
-__all__ = ["HttpResponse", "ListQuery", "get", "http", "list", "state"]
+__all__ = ["HttpResponse", "ListQuery", "LogsQuery", "get", "http", "list", "logs", "state"]
 
 
 @dataclass(frozen=True)
@@ -20,6 +20,17 @@ class ListQuery:
     namespace: str | None = None
     label_selector: str | None = None
     field_selector: str | None = None
+
+
+@dataclass(frozen=True)
+class LogsQuery:
+    """The arguments of `logs`, as a test's host sees them."""
+
+    target: Target
+    container: str | None = None
+    previous: bool = False
+    tail_lines: int | None = None
+    since_seconds: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,3 +72,16 @@ def http(request: Http) -> HttpResponse:
     """Calls an endpoint with one of its `queryMethods`."""
     response = _host.ask("http", request)
     return HttpResponse(response["status"], response.get("headers", {}), response.get("body"))
+
+
+def logs(
+    target: Target,
+    *,
+    container: str | None = None,
+    previous: bool = False,
+    tail_lines: int | None = None,
+    since_seconds: int | None = None,
+) -> str:
+    """Reads the end of a Pod's log: 100 lines by default, and up to 1 MiB."""
+    request = LogsQuery(target, container, previous, tail_lines, since_seconds)
+    return cast(str, _host.ask("logs", request))

@@ -9,7 +9,7 @@ from typing import Any
 from . import _host
 from ._actions import Http, Target
 from ._event import Object
-from .query import HttpResponse, ListQuery
+from .query import HttpResponse, ListQuery, LogsQuery
 
 __all__ = ["host"]
 
@@ -20,6 +20,7 @@ def host(
     get: Callable[[Target], Object | None] | None = None,
     list: Callable[[ListQuery], list[Object]] | None = None,
     http: Callable[[Http], HttpResponse] | None = None,
+    logs: Callable[[LogsQuery], str] | None = None,
     state: Mapping[str, Any] | None = None,
 ) -> Iterator[None]:
     """Responds to the queries made inside the `with` block. A query with no function is denied."""
@@ -33,6 +34,8 @@ def host(
             return deepcopy(list(request))
         if name == "http" and http:
             return asdict(http(request))
+        if name == "logs" and logs:
+            return logs(request)
         raise _host.QueryError(f"denied: the test host has no response to {name} queries")
 
     previous, _host.ask = _host.ask, ask

@@ -77,4 +77,4 @@ macro_rules! into_action {
     )+};
 }
 
-into_action!(Create, Apply, Patch, Delete, Own, KubeEvent, Http, SetState, Metric, Log);
+into_action!(Create, Apply, Patch, Delete, Evict, Own, KubeEvent, Http, SetState, Metric, Log);

@@ -26,6 +26,11 @@ pub fn http(request: Http) -> Result<HttpResponse, Error> {
     ask(request.into())
 }
 
+/// Returns the end of a container's log. The rule must allow `logs` on the Pod.
+pub fn logs(logs: LogsQuery) -> Result<String, Error> {
+    ask(logs.into())
+}
+
 fn ask<T: DeserializeOwned>(query: Query) -> Result<T, Error> {
     let request = serde_json::to_string(&query).map_err(|e| Error(format!("invalid: {e}")))?;
     let response = crate::host::query(&request).map_err(Error)?;
@@ -88,6 +93,44 @@ impl ListQuery {
     pub fn field_selector(mut self, selector: impl Into<String>) -> Self {
         self.field_selector = Some(selector.into());
         self
+    }
+}
+
+impl LogsQuery {
+    /// The last 100 lines of a Pod's only container.
+    pub fn new(pod: Target) -> Self {
+        Self { target: pod, ..Self::default() }
+    }
+
+    #[must_use]
+    pub fn container(mut self, name: impl Into<String>) -> Self {
+        self.container = Some(name.into());
+        self
+    }
+
+    /// Reads the log from before the container's last restart.
+    #[must_use]
+    pub fn previous(mut self) -> Self {
+        self.previous = true;
+        self
+    }
+
+    #[must_use]
+    pub fn tail_lines(mut self, count: u32) -> Self {
+        self.tail_lines = Some(count);
+        self
+    }
+
+    #[must_use]
+    pub fn since_seconds(mut self, seconds: u32) -> Self {
+        self.since_seconds = Some(seconds);
+        self
+    }
+}
+
+impl From<LogsQuery> for Query {
+    fn from(logs: LogsQuery) -> Self {
+        Self::Logs(logs)
     }
 }
 

@@ -18,6 +18,7 @@ export const query = {
   list: (list) => ask({ list }),
   state: (key) => ask({ state: { key } }),
   http: (http) => ask({ http }),
+  logs: (logs) => ask({ logs }),
 };
 
 /** @param {Api.Level} level @returns {(...parts: unknown[]) => void} */

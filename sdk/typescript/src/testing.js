@@ -1,17 +1,20 @@
 /** @import * as Api from "../types/testing.js" */
-/** @import { Http, ListQuery, Log, Target } from "../types/index.js" */
+/** @import { Http, ListQuery, Log, LogsQuery, Target } from "../types/index.js" */
 import { host, QueryError } from "./host.js";
 
 /**
  * @param {Api.Answers} answers
- * @param {{ get?: Target, list?: ListQuery, http?: Http, state?: { key: string } }} request
+ * @param {{ get?: Target, list?: ListQuery, http?: Http, logs?: LogsQuery,
+ *   state?: { key: string } }} request
  */
-function respond(answers, { get, list, http, state }) {
+function respond(answers, request) {
+  const { get, list, http, logs, state } = request;
   if (state) return new Map(Object.entries(answers.state ?? {})).get(state.key) ?? null;
   if (get && answers.get) return answers.get(get) ?? null;
   if (list && answers.list) return answers.list(list);
   if (http && answers.http) return answers.http(http);
-  const name = get ? "get" : list ? "list" : "http";
+  if (logs && answers.logs) return answers.logs(logs);
+  const [name] = Object.keys(request);
   throw new QueryError(`denied: the test host has no response to ${name} queries`);
 }
 

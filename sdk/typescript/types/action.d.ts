@@ -13,6 +13,7 @@ export type Action =
   | { apply: Apply }
   | { patch: Patch }
   | { delete: Delete }
+  | { evict: Evict }
   | { own: Own }
   | { kubeEvent: KubeEvent }
   | { http: Http }
@@ -57,6 +58,11 @@ export interface Patch {
 export interface Delete {
   target: Target;
   propagation?: "Background" | "Foreground" | "Orphan";
+}
+
+/** Evicts Pods, within their disruption budgets. Only those that are refused are tried again. */
+export interface Evict {
+  targets: Target[];
 }
 
 /** Applies a set of objects and prunes those that it listed last time and lists no more. */

@@ -11,10 +11,19 @@ export type EventType =
   | "Resync"
   | "Schedule"
   | "Webhook"
-  | "Startup";
+  | "Startup"
+  | "Batch";
+
+/** The `data` of a `Batch`. */
+export interface Batch<O = KubeObject> {
+  key: string;
+  count: number;
+  /** Oldest first. */
+  events: Event<O>[];
+}
 
 /**
- * One occurrence. `O` is the type of the object (`null` for schedules, webhooks and startup),
+ * One occurrence. `O` is the type of the object (`null` for events that have none),
  * `C` that of the plugin's config and `D` that of `data`. None is checked at run time.
  */
 export interface Event<O = KubeObject, C = Record<string, Json>, D = Json> {
@@ -32,7 +41,7 @@ export interface Event<O = KubeObject, C = Record<string, Json>, D = Json> {
   object: O;
   /** Set when `type` is `Modified`. */
   oldObject: O | null;
-  /** The details of a schedule, a webhook or a resync. */
+  /** The details of a schedule, a webhook, a resync or a batch. */
   data: D;
   /** `{}` when the rule gives none. */
   config: C;

@@ -19,6 +19,18 @@ export interface ListQuery {
   fieldSelector?: string;
 }
 
+export interface LogsQuery {
+  /** A Pod. */
+  target: Target;
+  /** Needed if the Pod has several. */
+  container?: string;
+  /** Reads the log from before the container's last restart. */
+  previous?: boolean;
+  /** Defaults to 100. */
+  tailLines?: number;
+  sinceSeconds?: number;
+}
+
 export interface HttpResponse<B = Json> {
   status: number;
   /** Names are in lower case. */
@@ -36,6 +48,8 @@ export const query: {
   state<V = Json>(key: string): V | null;
   /** Calls an endpoint with one of its `queryMethods`. */
   http<B = Json>(request: Http): HttpResponse<B>;
+  /** Reads the end of a container's log, up to 1 MiB. */
+  logs(query: LogsQuery): string;
 };
 
 /** A query failed. The message starts with the reason. */

@@ -1,11 +1,12 @@
 /** Stands in for the host, so that any test runner can call a plugin's functions. */
-import type { Event, Http, HttpResponse, ListQuery, Log, Target } from "./index.js";
+import type { Event, Http, HttpResponse, ListQuery, Log, LogsQuery, Target } from "./index.js";
 
 /** A query whose function is missing is denied. */
 export interface Answers {
   get?: (target: Target) => object | null;
   list?: (query: ListQuery) => object[];
   http?: (request: Http) => HttpResponse<unknown>;
+  logs?: (query: LogsQuery) => string;
   state?: Record<string, unknown>;
 }
 

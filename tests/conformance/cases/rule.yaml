@@ -17,4 +17,5 @@ spec:
   allow:
     - {apiVersion: v1, kind: ConfigMap, verbs: [get, list, create, apply, patch, delete, own]}
     - {apiVersion: example.com/v1, kind: Widget, verbs: [patch], subresources: [status]}
+    - {apiVersion: v1, kind: Pod, verbs: [evict, logs]}
   limits: {timeout: 30s, memory: 128Mi}

@@ -22,6 +22,8 @@ cases:
             subresource: status
         - delete: {target: *target}
         - delete: {target: *target, propagation: Orphan}
+        - evict: {targets: []}
+        - evict: {targets: [{apiVersion: v1, kind: Pod, name: web}]}
         - own: {objects: []}
         - own: {objects: [*child], set: children, mode: once}
         - own: {objects: [*child], set: copies, mode: exact, adopt: true, namespaces: [a, b]}
@@ -46,7 +48,7 @@ cases:
         - log: {message: fine}
         - log: {message: odd, level: warn}
 
-  - name: get, list and http queries
+  - name: get, list, http and logs queries
     object:
       apiVersion: example.com/v1
       kind: Widget
@@ -58,10 +60,13 @@ cases:
       - {apiVersion: v1, kind: ConfigMap, metadata: {name: d, namespace: other, labels: {tier: web}}}
     http:
       - {endpoint: api, method: GET, path: /tea, status: 418, headers: {x-pot: short}, body: {leaf: 茶}}
+    logs:
+      - {pod: web, container: app, previous: true, text: "one\ntwo\nthrée\n"}
+      - {pod: web, text: now}
     expect:
       verdict: pass
       actions:
-        - setState: {key: report, value: [{tier: web}, null, [a], 418, short, {leaf: 茶}]}
+        - setState: {key: report, value: [{tier: web}, null, [a], 418, short, {leaf: 茶}, now, "two\nthrée\n"]}
 
   - name: a plugin can tell that a query was denied
     object:

@@ -23,6 +23,8 @@ type widget struct {
 
 type event = k.Event[widget, config]
 
+var pod = k.Target{APIVersion: "v1", Kind: "Pod", Name: "web"}
+
 var filterCalls, triggerCalls int
 
 func init() {
@@ -118,6 +120,8 @@ func everyAction(object widget) k.Outcome {
 		k.Patch{Target: object.Target(), Patch: []k.Object{{"op": "remove", "path": "/status"}}, Type: k.JSONPatch, Subresource: "status"},
 		k.Delete{Target: target},
 		k.Delete{Target: target, Propagation: k.Orphan},
+		k.Evict{},
+		k.Evict{Targets: []k.Target{pod}},
 		k.Own{},
 		k.Own{Objects: []any{child}, Set: "children", Mode: k.OwnOnce},
 		k.Own{Objects: []any{child}, Set: "copies", Mode: k.OwnExact, Adopt: true, Namespaces: []string{"a", "b"}},
@@ -146,12 +150,14 @@ func everyQuery() (k.Outcome, error) {
 		APIVersion: "v1", Kind: "ConfigMap", Namespace: "shop", LabelSelector: "tier=web", FieldSelector: "metadata.name!=b",
 	})
 	response, httpErr := k.Fetch[any](k.HTTP{Endpoint: "api", Path: "/tea"})
-	if err := errors.Join(foundErr, absentErr, listErr, httpErr); err != nil {
+	current, currentErr := k.Logs(k.LogsQuery{Target: pod})
+	earlier, earlierErr := k.Logs(k.LogsQuery{Target: pod, Container: "app", Previous: true, TailLines: 2, SinceSeconds: 60})
+	if err := errors.Join(foundErr, absentErr, listErr, httpErr, currentErr, earlierErr); err != nil {
 		return k.Outcome{}, err
 	}
 	var names []string
 	for _, object := range listed {
 		names = append(names, object.Metadata.Name)
 	}
-	return report([]any{found.Metadata.Labels, absent, names, response.Status, response.Headers["x-pot"], response.Body}), nil
+	return report([]any{found.Metadata.Labels, absent, names, response.Status, response.Headers["x-pot"], response.Body, current, earlier}), nil
 }

@@ -8,6 +8,8 @@ from datetime import timedelta
 import kreflex as k
 from kreflex import query
 
+POD = k.Target("v1", "Pod", "web")
+
 log = logging.getLogger(__name__)
 calls = {"filter": 0, "trigger": 0}
 
@@ -102,6 +104,8 @@ def every_action(widget: k.Object) -> k.Outcome:
         k.Patch(k.Target.of(widget), remove, type="json", subresource="status"),
         k.Delete(target),
         k.Delete(target, propagation="Orphan"),
+        k.Evict([]),
+        k.Evict([POD]),
         k.Own([]),
         k.Own([child], set="children", mode="once"),
         k.Own([child], set="copies", mode="exact", adopt=True, namespaces=["a", "b"]),
@@ -143,4 +147,5 @@ def every_query() -> k.Action:
     response = query.http(k.Http("api", path="/tea"))
     names = [item["metadata"]["name"] for item in listed]
     fields = [response.status, response.headers["x-pot"], response.body]
-    return report([found["metadata"]["labels"], absent, names, *fields])
+    earlier = query.logs(POD, container="app", previous=True, tail_lines=2, since_seconds=60)
+    return report([found["metadata"]["labels"], absent, names, *fields, query.logs(POD), earlier])

@@ -92,6 +92,10 @@ fn save(event: &WidgetEvent) -> Result<Outcome> {
     Ok(outcome)
 }
 
+fn pod() -> Target {
+    Target::new("v1", "Pod", "web")
+}
+
 fn every_action(widget: &Value) -> Result<Outcome> {
     let child = || json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "child"}});
     let target = || Target::new("v1", "ConfigMap", "child");
@@ -114,6 +118,8 @@ fn every_action(widget: &Value) -> Result<Outcome> {
         .with(Patch::json(Target::of(widget)?, remove).subresource("status"))
         .with(Delete::new(target()))
         .with(Delete::new(target()).propagation(Propagation::Orphan))
+        .with(Evict::new([]))
+        .with(Evict::new([pod()]))
         .with(Own::new([]))
         .with(Own::new([child()]).set("children").once())
         .with(
@@ -148,6 +154,7 @@ fn every_query() -> Result<Outcome> {
             .field_selector("metadata.name!=b"),
     )?;
     let response = query::http(Http::new("api").path("/tea"))?;
+    let earlier = LogsQuery::new(pod()).container("app").previous();
     let names: Vec<_> = listed.iter().map(|o| &o["metadata"]["name"]).collect();
     Ok(report(json!([
         found.context("no object")?["metadata"]["labels"],
@@ -155,7 +162,9 @@ fn every_query() -> Result<Outcome> {
         names,
         response.status,
         response.headers.get("x-pot"),
-        response.body
+        response.body,
+        query::logs(LogsQuery::new(pod()))?,
+        query::logs(earlier.tail_lines(2).since_seconds(60))?
     ])))
 }
 

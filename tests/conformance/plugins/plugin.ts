@@ -9,6 +9,7 @@ interface Widget extends Resource {
 
 type WidgetEvent = Event<Widget, { label?: unknown }>;
 
+const POD = { apiVersion: "v1", kind: "Pod", name: "web" };
 const calls = { filter: 0, trigger: 0 };
 
 function count(name: keyof typeof calls): void {
@@ -94,6 +95,8 @@ function everyAction(object: Widget): Outcome {
       { patch: { target: targetOf(object), patch: remove, type: "json", subresource: "status" } },
       { delete: { target } },
       { delete: { target, propagation: "Orphan" } },
+      { evict: { targets: [] } },
+      { evict: { targets: [POD] } },
       { own: { objects: [] } },
       { own: { objects: [child], set: "children", mode: "once" } },
       {
@@ -140,7 +143,9 @@ function everyQuery(): Action[] {
   const listed = query.list({ ...configMaps, namespace: "shop", ...selectors });
   const { status, headers, body } = query.http({ endpoint: "api", path: "/tea" });
   const names = listed.map((object) => object.metadata.name);
-  return report([found?.metadata.labels, absent, names, status, headers["x-pot"], body]);
+  const options = { container: "app", previous: true, tailLines: 2, sinceSeconds: 60 };
+  const logs = [query.logs({ target: POD }), query.logs({ target: POD, ...options })];
+  return report([found?.metadata.labels, absent, names, status, headers["x-pot"], body, ...logs]);
 }
 
 function everyHelper(text: string): Action[] {

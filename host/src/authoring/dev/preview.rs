@@ -41,6 +41,20 @@ pub async fn describe(event: &Event, outcome: &Outcome, steps: &[Step], base: Di
             Operation::Delete { action, target } => {
                 previewer.diff_or_fields(target, Write::Delete(action), action).await
             }
+            Operation::Evict(evictions) => {
+                let mut details = Lines::default();
+                for eviction in evictions {
+                    let refusal = match base {
+                        DiffBase::Cluster(server) => server.refusal_of(&event.rule, eviction).await,
+                        DiffBase::Recorded(_) => None,
+                    };
+                    match refusal {
+                        Some(refusal) => details.add(Style::Yellow, format!("{}: {refusal}", eviction.pod)),
+                        None => details.add(Style::Plain, eviction.pod.to_string()),
+                    }
+                }
+                details
+            }
             Operation::Own { action, children } => {
                 for child in children {
                     let target = &child.target;

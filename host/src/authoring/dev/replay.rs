@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::preview::{self, DiffBase};
 use super::report::{EventReport, RecentReports, Status};
 use super::server_dry_run::ServerDryRun;
-use crate::authoring::offline::{self, Ending, Evaluation, Fixtures, Player, Splitter};
+use crate::authoring::offline::{Ending, Evaluation, Evaluations, Fixtures, Player, Splitter, Timeline};
 use crate::authoring::terminal::{Lines, Style};
 use crate::model::event::Event;
 use crate::model::object::Object;
@@ -25,13 +25,16 @@ const MAX_REMEMBERED_OBJECTS: usize = 50_000;
 /// remembers what it has done would have nothing to show the second time.
 pub async fn recent(rules: &[Arc<Rule>], events: Vec<Event>, backend: QueryBackend, server: &ServerDryRun) {
     let state = Arc::<Fixtures>::default();
-    let mut reports = Vec::new();
+    let mut evaluations = Vec::new();
     for past in events {
         let Some(rule) = rules.iter().find(|rule| rule.name == past.rule) else { continue };
-        for event in offline::route(rule, &past, None).unwrap_or_default() {
-            let evaluation = offline::evaluate(rule, &event, backend.clone(), &state).await;
-            reports.extend(report(event, evaluation, DiffBase::Cluster(server)).await);
-        }
+        let mut timeline = Timeline::new(rule.clone(), backend.clone(), state.clone());
+        evaluations.extend(timeline.play(&past, None).await.unwrap_or_default());
+        evaluations.extend(timeline.finish().await);
+    }
+    let mut reports = Vec::new();
+    for (event, evaluation) in evaluations {
+        reports.extend(report(event, evaluation, DiffBase::Cluster(server)).await);
     }
     if !reports.is_empty() {
         print(Style::Dim.on(format!("Running {} again", count(reports.len(), "recent event"))));
@@ -76,16 +79,9 @@ pub async fn recording(rules: &[Arc<Rule>], path: &Path, shown: usize) {
         };
         totals.read += 1;
         remember(&played.recorded, &mut objects);
-        for (event, evaluation) in played.evaluations {
-            let Some(report) = report(event, evaluation, DiffBase::Recorded(&objects)).await else { continue };
-            match report.status {
-                Status::Failed(_) => totals.failed += 1,
-                Status::Filtered(_) => totals.filtered += 1,
-                Status::Passed | Status::Merged => totals.passed += 1,
-            }
-            recent.add(report);
-        }
+        totals.add(played.evaluations, &objects, &mut recent).await;
     }
+    totals.add(player.finish().await, &objects, &mut recent).await;
     for report in recent.iter() {
         report.print();
     }
@@ -93,6 +89,23 @@ pub async fn recording(rules: &[Arc<Rule>], path: &Path, shown: usize) {
 }
 
 impl Totals {
+    async fn add(
+        &mut self,
+        evaluations: Evaluations,
+        objects: &HashMap<String, Arc<Object>>,
+        recent: &mut RecentReports,
+    ) {
+        for (event, evaluation) in evaluations {
+            let Some(report) = report(event, evaluation, DiffBase::Recorded(objects)).await else { continue };
+            match report.status {
+                Status::Failed(_) => self.failed += 1,
+                Status::Filtered(_) => self.filtered += 1,
+                Status::Passed | Status::Merged | Status::Waiting(_) => self.passed += 1,
+            }
+            recent.add(report);
+        }
+    }
+
     fn print(&self, shown: usize) {
         let Self { passed, filtered, .. } = self;
         let read = count(self.read + self.unreadable, "recorded event");
@@ -117,14 +130,14 @@ fn remember(event: &Event, objects: &mut HashMap<String, Arc<Object>>) {
     }
 }
 
-/// Returns `None` for an event that the rule ignores.
+/// Returns `None` for an event that the rule ignores or holds back.
 async fn report(
     event: Event,
     Evaluation { ending, outcomes, logs }: Evaluation,
     base: DiffBase<'_>,
 ) -> Option<EventReport> {
     let status = match ending {
-        Ending::Ignored => return None,
+        Ending::Ignored | Ending::Waiting(_) => return None,
         Ending::Delivered => Status::Passed,
         Ending::Filtered(filter) => Status::Filtered(filter),
         Ending::Failed(failure) => Status::Failed(failure.message),

@@ -11,6 +11,8 @@ pub enum Status {
     /// The filter that stopped the event.
     Filtered(String),
     Merged,
+    /// The field of the rule that holds the event back.
+    Waiting(&'static str),
     Failed(String),
 }
 
@@ -28,6 +30,7 @@ impl EventReport {
             Status::Passed => Style::Green.on("passed"),
             Status::Filtered(filter) => Style::Yellow.on(format!("stopped by the filter {filter}")),
             Status::Merged => Style::Dim.on("merged with a later event"),
+            Status::Waiting(field) => Style::Dim.on(format!("held back by {field}")),
             Status::Failed(_) => Style::Red.on("failed"),
         };
         let title = Style::Bold.on(format!("{} {}", event.type_, event.subject()));

@@ -50,6 +50,8 @@ impl PipelineObserver for DevReporter {
             Stage::Delivered => Status::Passed,
             Stage::Filtered(filter) => Status::Filtered(filter.to_string()),
             Stage::Merged => Status::Merged,
+            Stage::Waiting(field) => Status::Waiting(field),
+            Stage::Dropped(reason) => Status::Filtered(reason.field().to_owned()),
             Stage::Retried(failure) | Stage::DeadLettered(failure) => Status::Failed(failure.to_string()),
             Stage::Received | Stage::Passed | Stage::Ignored | Stage::Acted(_) => return,
         };
@@ -60,7 +62,7 @@ impl PipelineObserver for DevReporter {
         if !is_failed_retry {
             report.print();
         }
-        if !matches!(report.status, Status::Merged) {
+        if !matches!(report.status, Status::Merged | Status::Waiting(_)) {
             self.recent.lock().add(report);
         }
     }

@@ -10,7 +10,7 @@ use super::write::{Diff, Write};
 use crate::k8s::{ApiError, Cluster, ObjectRef, Request, Writer, warnings_in};
 use crate::model::contract::IfExists;
 use crate::model::object::{Object, Redactor};
-use crate::pipeline::action::UID_DIFFERS;
+use crate::pipeline::action::{Eviction, UID_DIFFERS};
 use crate::rule::rbac::Reviewer;
 
 /// Any other subresource may belong to a server that ignores `dryRun`.
@@ -77,6 +77,11 @@ impl ServerDryRun {
             }
         }
         Err(error.into())
+    }
+
+    /// Returns why the server would not evict the Pod now, if it would not.
+    pub async fn refusal_of(&self, rule: &str, Eviction { pod, uid }: &Eviction) -> Option<ApiError> {
+        Writer::new(&self.cluster, rule).dry_run().evict(pod, uid.as_deref()).await.err()
     }
 
     fn parse(&self, target: &ObjectRef, response: &Response<Bytes>) -> Result<Value, ApiError> {

@@ -12,11 +12,9 @@ use crate::pipeline::action::Step;
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::context::EventContext;
 use crate::pipeline::delivery::Attempt;
-use crate::pipeline::executor::RecordingExecutor;
-use crate::pipeline::journal::{Entry, Progress};
+use crate::pipeline::executor::{RecordingExecutor, SimulatedJournal};
 use crate::pipeline::observer::{PipelineObserver, Stage};
 use crate::plugin::LogLine;
-use crate::rule::Rule;
 
 /// What became of one event.
 #[derive(Default)]
@@ -36,20 +34,24 @@ pub enum Ending {
     Delivered,
     /// The filter that stopped the event.
     Filtered(String),
+    /// The field of the rule that holds the event back.
+    Waiting(&'static str),
     /// A live host would retry the event or dead-letter it.
     Failed(Failure),
 }
 
 /// Queries read from `backend`, except that rule state is always that of `fixtures`, where it is also written.
-pub async fn evaluate(rule: &Arc<Rule>, event: &Event, backend: QueryBackend, fixtures: &Arc<Fixtures>) -> Evaluation {
-    fixtures.set_time(&event.time);
-    let mut attempt = Attempt::new(rule.clone(), Entry::detached(event.clone()), Progress::new(false), "offline");
-    let mut executor = RecordingExecutor {
-        backend: QueryBackend { state: fixtures.clone(), is_offline: true, ..backend },
-        effects: &**fixtures,
-    };
+pub(super) async fn evaluate(
+    attempt: &mut Attempt,
+    backend: QueryBackend,
+    fixtures: &Arc<Fixtures>,
+    journal: &mut SimulatedJournal,
+) -> Evaluation {
+    fixtures.set_time(journal.now);
+    let backend = QueryBackend { state: fixtures.clone(), is_offline: true, ..backend };
+    let mut executor = RecordingExecutor { backend, effects: &**fixtures, journal };
     let collector = Collector::default();
-    crate::pipeline::evaluate::evaluate(&mut attempt, &mut executor, &collector).await;
+    crate::pipeline::evaluate::evaluate(attempt, &mut executor, &collector).await;
     collector.0.into_inner()
 }
 
@@ -63,6 +65,8 @@ impl PipelineObserver for Collector {
             Stage::Delivered => Ending::Delivered,
             Stage::Ignored => Ending::Ignored,
             Stage::Filtered(filter) => Ending::Filtered(filter.to_string()),
+            Stage::Waiting(field) => Ending::Waiting(field),
+            Stage::Dropped(reason) => Ending::Filtered(reason.field().to_owned()),
             Stage::Retried(failure) | Stage::DeadLettered(failure) => Ending::Failed(failure.clone()),
             Stage::Received | Stage::Passed | Stage::Merged | Stage::Acted(_) => return,
         };

@@ -4,25 +4,46 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::Deserialize;
 use serde_json::Value;
 
-use super::routing::is_name_of;
-use crate::k8s::Selection;
-use crate::model::contract::{Http, HttpResponse, SetState};
+use super::routing::{as_watched, is_name_of, selects};
+use crate::k8s::{ObjectRef, Selection};
+use crate::model::contract::{Http, HttpResponse, LogsQuery, SetState};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::{self, Resource};
 use crate::model::object::{Object, Redactor};
 use crate::pipeline::backend::{HttpCaller, ObjectReader, StateReader};
 use crate::pipeline::executor::SimulatedEffects;
-use crate::rule::{Endpoint, FieldSelector, LabelSelector};
+use crate::rule::{Endpoint, FieldSelector, LabelSelector, Rule};
 use crate::store::rule_state::StateRecord;
-use crate::util::clock::{self, Millis};
+use crate::util::clock::Millis;
 use crate::util::memory::Reservation;
+
+/// The response to the `logs` queries that match.
+#[derive(Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct LogFixture {
+    /// The Pod's name.
+    pod: String,
+    /// Defaults to any.
+    namespace: Option<String>,
+    /// Defaults to any.
+    container: Option<String>,
+    #[serde(default)]
+    previous: bool,
+    text: String,
+}
 
 #[derive(Default)]
 pub struct Fixtures {
-    pub objects: Vec<Object>,
+    pub logs: Vec<LogFixture>,
+    /// What queries see.
+    pub objects: Mutex<Vec<Arc<Object>>>,
+    /// The objects that events have shown, by `Kind namespace/name`.
+    latest: Mutex<HashMap<String, Arc<Object>>>,
     /// A request gets the response of the first of these with its endpoint, and its method and path if given.
     pub responses: Vec<(Http, HttpResponse)>,
     /// By rule and key.
@@ -37,11 +58,21 @@ impl Fixtures {
         Redactor::new(b"offline")
     }
 
-    /// A time that does not parse leaves the clock as it is.
-    pub(super) fn set_time(&self, time: &str) {
-        if let Some(time) = clock::parse_rfc3339(time) {
-            *self.now.lock() = time;
-        }
+    pub(super) fn set_time(&self, time: Millis) {
+        *self.now.lock() = time;
+    }
+
+    pub(super) fn observe(&self, event: &Event) {
+        match &event.object {
+            Some(_) if event.is_removal() => self.latest.lock().remove(&event.subject()),
+            Some(object) => self.latest.lock().insert(event.subject(), object.clone()),
+            None => None,
+        };
+    }
+
+    /// Returns the object of this name from the latest event that had one.
+    pub fn latest(&self, subject: &str) -> Option<Arc<Object>> {
+        self.latest.lock().get(subject).cloned()
     }
 
     pub fn set_state(&self, rule: &str, change: &SetState) {
@@ -52,17 +83,18 @@ impl Fixtures {
         };
     }
 
-    fn of_kind(&self, resource: &Resource) -> impl Iterator<Item = &Object> {
-        self.objects.iter().filter(move |object| {
+    fn of_kind(&self, resource: &Resource) -> Vec<Arc<Object>> {
+        let is_of_kind = |object: &&Arc<Object>| {
             object.kind == resource.kind && kinds::group_of(&object.api_version) == resource.group()
-        })
+        };
+        self.objects.lock().iter().filter(is_of_kind).cloned().collect()
     }
 
     fn selected(&self, selection: &Selection) -> Result<Vec<Object>, Failure> {
         let labels: LabelSelector = selection.labels.parse().map_err(Failure::invalid)?;
         let fields: FieldSelector = selection.fields.parse().map_err(Failure::invalid)?;
         let mut found = Vec::new();
-        for object in self.of_kind(&selection.resource) {
+        for object in &self.of_kind(&selection.resource) {
             let namespace = object.namespace().unwrap_or(self.default_namespace());
             if selection.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
                 && labels.matches(object)
@@ -90,7 +122,7 @@ impl ObjectReader for Fixtures {
     /// A kind that is not built in counts as namespaced, unless a given object of it has no namespace.
     async fn resolve(&self, api_version: &str, kind: &str) -> Result<Arc<Resource>, Failure> {
         let namespaced =
-            self.of_kind(&Resource::assume(api_version, kind, true)).all(|object| object.namespace().is_some());
+            self.of_kind(&Resource::assume(api_version, kind, true)).iter().all(|object| object.namespace().is_some());
         Ok(Resource::assume(api_version, kind, namespaced))
     }
 
@@ -112,6 +144,21 @@ impl ObjectReader for Fixtures {
 
     async fn list(&self, selection: &Selection, _: &Reservation) -> Result<Vec<Object>, Failure> {
         self.selected(selection)
+    }
+
+    /// The given lines have no times, so `sinceSeconds` leaves none out.
+    async fn logs(&self, pod: &ObjectRef, query: &LogsQuery) -> Result<String, Failure> {
+        let matches = |given: &&LogFixture| {
+            given.pod == pod.name
+                && given.previous == query.previous
+                && (given.namespace.is_none() || given.namespace == pod.namespace)
+                && (given.container.is_none() || given.container == query.container)
+        };
+        let given = self.logs.iter().find(matches);
+        let given =
+            given.ok_or_else(|| Failure::invalid(format!("there is no cluster, and no log is given for {pod}")))?;
+        let lines: Vec<_> = given.text.split_inclusive('\n').collect();
+        Ok(lines[lines.len().saturating_sub(query.tail_lines.unwrap_or(u32::MAX) as usize)..].concat())
     }
 }
 
@@ -137,6 +184,12 @@ impl HttpCaller for Fixtures {
 impl SimulatedEffects for Fixtures {
     fn write_state(&self, event: &Event, change: &SetState) {
         self.set_state(&event.rule, change);
+    }
+
+    fn current(&self, rule: &Rule, event: &Event) -> Option<Object> {
+        let (watch, object) = (rule.watch(&event.source)?, self.latest(&event.subject())?);
+        let is_same = event.object.as_ref()?.uid == object.uid && selects(watch, &object);
+        as_watched(watch, &object).ok().filter(|_| is_same).map(Arc::unwrap_or_clone)
     }
 
     /// An action for which no response is given gets a 200 with no body.

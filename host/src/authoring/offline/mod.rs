@@ -7,11 +7,13 @@ mod player;
 mod recording;
 mod routing;
 mod splitter;
+mod timeline;
 
-pub use self::evaluation::{Ending, Evaluation, evaluate};
-pub use self::fixtures::Fixtures;
+pub use self::evaluation::{Ending, Evaluation};
+pub use self::fixtures::{Fixtures, LogFixture};
 use self::lists::split_list;
 pub use self::player::Player;
 pub use self::recording::{Recording, RecordingError};
-pub use self::routing::route;
+use self::routing::route;
 pub use self::splitter::Splitter;
+pub use self::timeline::{Evaluations, Timeline};

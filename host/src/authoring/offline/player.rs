@@ -2,28 +2,30 @@
 
 use std::sync::Arc;
 
-use super::{Evaluation, Fixtures, Recording, RecordingError, evaluate, route};
+use super::{Evaluations, Fixtures, Recording, RecordingError, Timeline};
 use crate::model::event::Event;
 use crate::pipeline::backend::QueryBackend;
 use crate::rule::Rule;
 
-/// Rule state builds up from one event to the next.
-pub struct Player<'a> {
-    rules: &'a [Arc<Rule>],
+/// Rule state builds up from one event to the next, and time passes as the events' times say.
+pub struct Player {
+    timelines: Vec<Timeline>,
     recording: Recording,
-    fixtures: Arc<Fixtures>,
 }
 
-/// One event of the recording, and what it has led to.
+/// One event of the recording, and what has happened since the one before.
 pub struct Played {
     pub recorded: Event,
-    /// For each source that gives an event for it: that event, and what became of it.
-    pub evaluations: Vec<(Event, Evaluation)>,
+    pub evaluations: Evaluations,
 }
 
-impl<'a> Player<'a> {
-    pub fn new(rules: &'a [Arc<Rule>]) -> Self {
-        Self { rules, recording: Recording::default(), fixtures: Arc::default() }
+impl Player {
+    pub fn new(rules: &[Arc<Rule>]) -> Self {
+        let timeline = |rule: &Arc<Rule>| {
+            let fixtures = Arc::<Fixtures>::default();
+            Timeline::new(rule.clone(), QueryBackend::new(&fixtures), fixtures)
+        };
+        Self { timelines: rules.iter().map(timeline).collect(), recording: Recording::default() }
     }
 
     /// Takes an item from the [`super::Splitter`], and returns `None` for a bookmark.
@@ -36,19 +38,22 @@ impl<'a> Player<'a> {
         let Some(recorded) = self.recording.read(&json).map_err(|cause| RecordingError { line, cause })? else {
             return Ok(None);
         };
-        let names_a_rule = self.rules.iter().any(|rule| rule.name == recorded.rule);
-        let mut routed = Vec::new();
-        for rule in self.rules.iter().filter(|rule| !names_a_rule || rule.name == recorded.rule) {
-            let events = route(rule, &recorded, self.recording.namespace_of(&recorded));
-            for event in events.map_err(|error| RecordingError { line, cause: error.to_string() })? {
-                routed.push((rule, event));
-            }
-        }
+        let is_named = |timeline: &Timeline| timeline.rule().name == recorded.rule;
+        let names_a_rule = self.timelines.iter().any(is_named);
         let mut evaluations = Vec::new();
-        for (rule, event) in routed {
-            let evaluation = evaluate(rule, &event, QueryBackend::new(&self.fixtures), &self.fixtures).await;
-            evaluations.push((event, evaluation));
+        for timeline in self.timelines.iter_mut().filter(|timeline| !names_a_rule || is_named(timeline)) {
+            let played = timeline.play(&recorded, self.recording.namespace_of(&recorded)).await;
+            evaluations.extend(played.map_err(|error| RecordingError { line, cause: error.to_string() })?);
         }
         Ok(Some(Played { recorded, evaluations }))
+    }
+
+    /// Delivers what `for` and `batch` still hold back at the end of the recording.
+    pub async fn finish(&mut self) -> Evaluations {
+        let mut evaluations = Vec::new();
+        for timeline in &mut self.timelines {
+            evaluations.extend(timeline.finish().await);
+        }
+        evaluations
     }
 }

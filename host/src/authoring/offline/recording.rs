@@ -78,7 +78,10 @@ impl Recording {
         };
         let object = parse("object")?;
         if object.is_none()
-            && !matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Resync)
+            && !matches!(
+                type_,
+                EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Resync | EventType::Batch
+            )
         {
             return Err(format!("the {type_} event has no `object`"));
         }

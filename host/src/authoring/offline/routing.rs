@@ -25,6 +25,16 @@ pub(super) fn is_name_of(api_version: Option<&str>, kind: &str, resource: &Resou
 /// goes to that one alone. `namespace` is the object's Namespace; without it, `namespaceSelector` is taken to match.
 pub fn route(rule: &Rule, event: &Event, namespace: Option<&Object>) -> Result<Vec<Event>, ObjectError> {
     let names_a_source = rule.source(&event.source).is_some();
+    if event.type_ == EventType::Batch {
+        let source = rule.source(&event.source).or(rule.sources.first()).filter(|_| rule.delivery.batch.is_some());
+        let id = id_of(event, &[&rule.name, event.data.json()]);
+        return Ok(Vec::from_iter(source.map(|source| Event {
+            id,
+            rule: rule.name.clone(),
+            source: source.name.clone(),
+            ..event.clone()
+        })));
+    }
     let mut routed = Vec::new();
     for source in rule.sources.iter().filter(|source| !names_a_source || source.name == event.source) {
         let given = match source.watch() {
@@ -59,7 +69,7 @@ fn through_watch(rule: &Rule, source: &Source, watch: &Watch, event: &Event) -> 
         return Ok(None);
     }
     // The API server reports an object that enters or leaves a selector as added or removed.
-    let is_selected = |object: &Object| watch.label_selector.matches(object) && watch.field_selector.matches(object);
+    let is_selected = |object: &Object| selects(watch, object);
     let (type_, object, old) = match (event.type_, &event.old_object) {
         (EventType::Modified, Some(old)) if !is_selected(old) && is_selected(object) => {
             (EventType::Added, object, None)
@@ -90,7 +100,11 @@ fn id_of(event: &Event, parts: &[&str]) -> String {
     if event.id.is_empty() { digest::id(parts) } else { event.id.clone() }
 }
 
-fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, ObjectError> {
+pub(super) fn selects(watch: &Watch, object: &Object) -> bool {
+    watch.matches_name(object) && watch.label_selector.matches(object) && watch.field_selector.matches(object)
+}
+
+pub(super) fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, ObjectError> {
     let mut object = object.clone();
     if watch.metadata_only {
         object = Arc::new(object.metadata_only()?);

@@ -3,6 +3,7 @@
 use std::fs::File;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::{Value, json};
 
@@ -17,7 +18,16 @@ use crate::rule::{Diagnostic, Rule, RuleError, yaml};
 use crate::util::text::count;
 
 /// Fixed, so that a case gives the same result on every day.
-const DEFAULT_TIME: &str = "2026-01-01T00:00:00Z";
+pub const DEFAULT_TIME: &str = "2026-01-01T00:00:00Z";
+
+/// One step of a case's `then`.
+pub struct GivenStep {
+    pub wait: Duration,
+    pub objects: Option<Vec<Arc<Object>>>,
+    pub event: Option<Event>,
+    /// The case names the event's type.
+    pub has_type: bool,
+}
 
 /// Resolves a case's inputs against its test file and its rule.
 pub struct CaseInputs<'a> {
@@ -29,32 +39,64 @@ pub struct CaseInputs<'a> {
 
 impl CaseInputs<'_> {
     pub fn event(&self, Located { value: case, line }: &Located<Case>) -> Result<Event, Diagnostic> {
-        let is_inline = case.type_.is_some() || case.object.is_some() || case.old_object.is_some();
-        let Some(event) = &case.event else {
-            if !is_inline {
-                let error = case_error("the case has no event").with_hint("give `object` or `event`");
+        let inline = EventSpec::of(case.type_, case.object.clone(), case.old_object.clone());
+        let error = || case_error("the case has no event").with_hint("give `object` or `event`");
+        self.given_event(inline, case.event.as_ref(), *line)?.ok_or_else(|| self.document.diagnostic(*line, error()))
+    }
+
+    pub fn steps(&self, case: &Case) -> Result<Vec<GivenStep>, Diagnostic> {
+        let mut steps = Vec::new();
+        for Located { value: step, line } in &case.then {
+            let inline = EventSpec::of(step.type_, step.object.clone(), step.old_object.clone());
+            let event = self.given_event(inline, step.event.as_ref(), *line)?;
+            if step.wait.is_none() && step.objects.is_none() && event.is_none() {
+                let error = case_error("the step is empty").with_hint("give `wait`, `objects` or an event");
                 return Err(self.document.diagnostic(*line, error));
             }
-            return self.written_event(EventSpec::of(case.type_, case.object.clone(), case.old_object.clone()), *line);
-        };
+            let has_type = match step.event.as_ref().map(|event| &event.value) {
+                Some(TextOr::Map(spec)) => spec.type_.is_some(),
+                Some(TextOr::Text(_)) => true,
+                None => step.type_.is_some(),
+            };
+            let objects = step.objects.as_deref().map(|manifests| self.all_objects(manifests)).transpose()?;
+            steps.push(GivenStep { wait: step.wait.map_or(Duration::ZERO, |wait| wait.0), objects, event, has_type });
+        }
+        Ok(steps)
+    }
+
+    fn given_event(
+        &self,
+        inline: EventSpec,
+        whole: Option<&Located<TextOr<EventSpec>>>,
+        line: usize,
+    ) -> Result<Option<Event>, Diagnostic> {
+        let is_inline = inline.type_.is_some() || inline.object.is_some() || inline.old_object.is_some();
+        let Some(event) = whole else { return is_inline.then(|| self.written_event(inline, line)).transpose() };
         if is_inline {
             let error = case_error("give either `event`, or `type`, `object` and `oldObject`; not both");
             return Err(self.document.diagnostic(event.line, error));
         }
         match &event.value {
-            TextOr::Map(spec) => self.written_event(spec.clone(), event.line),
+            TextOr::Map(spec) => self.written_event(spec.clone(), event.line).map(Some),
             TextOr::Text(reference) => {
-                self.recorded_event(reference).map_err(|error| self.document.diagnostic(event.line, error))
+                self.recorded_event(reference).map(Some).map_err(|error| self.document.diagnostic(event.line, error))
             }
         }
     }
 
+    fn all_objects(&self, manifests: &[Manifest]) -> Result<Vec<Arc<Object>>, Diagnostic> {
+        let mut objects = Vec::new();
+        for manifest in manifests {
+            objects.extend(self.objects(manifest)?.into_iter().map(Arc::new));
+        }
+        Ok(objects)
+    }
+
     pub fn fixtures(&self, case: &Case) -> Result<Fixtures, Diagnostic> {
         let mut fixtures = Fixtures::default();
-        for manifest in &case.objects {
-            fixtures.objects.extend(self.objects(manifest)?);
-        }
+        *fixtures.objects.get_mut() = self.all_objects(&case.objects)?;
         fixtures.responses = case.http.iter().map(|fixture| self.http_fixture(fixture)).collect::<Result<_, _>>()?;
+        fixtures.logs.clone_from(&case.logs);
         for (key, value) in &case.state {
             fixtures.set_state(&self.rule.name, &SetState { key: key.clone(), value: value.clone(), ttl: None });
         }
@@ -62,7 +104,8 @@ impl CaseInputs<'_> {
     }
 
     fn check_event(&self, spec: &EventSpec, type_: EventType) -> Result<(), RuleError> {
-        let has_no_object = matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup);
+        let has_no_object =
+            matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch);
         if has_no_object && spec.object.is_some() {
             return Err(case_error(format!("a {type_} event has no object")).with_hint("remove `object`"));
         }

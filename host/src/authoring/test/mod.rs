@@ -142,8 +142,8 @@ impl<'a> Suite<'a> {
         let inputs = CaseInputs { directory: path.parent().unwrap_or(path), document, rule };
         let event = inputs.event(case)?;
         let fixtures = inputs.fixtures(&case.value)?;
-        let observed = Observed::run(rule, &event, fixtures).await;
-        let observed = observed.map_err(|error| document.diagnostic(case.line, case_error(error)))?;
+        let observed = Observed::run(rule, event, inputs.steps(&case.value)?, fixtures).await;
+        let observed = observed.map_err(|error| document.diagnostic(case.line, error))?;
 
         let expected = Summary::from(expect);
         let details = if is_blank {

@@ -5,17 +5,22 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::case_error;
+use super::given::{DEFAULT_TIME, GivenStep};
 use super::spec::{Expect, Verdict};
-use crate::authoring::offline::{Ending, Evaluation, Fixtures};
+use crate::authoring::offline::{Ending, Evaluation, Evaluations, Fixtures, Timeline};
+use crate::authoring::terminal;
 use crate::authoring::terminal::{Lines, Style};
-use crate::authoring::{offline, terminal};
-use crate::model::contract::Action;
+use crate::model::contract::{Action, EventType};
 use crate::model::event::Event;
-use crate::model::object::ObjectError;
+use crate::model::object::Object;
 use crate::pipeline::backend::QueryBackend;
 use crate::plugin::LogLine;
-use crate::rule::Rule;
+use crate::rule::{Rule, RuleError};
+use crate::util::clock;
 use crate::util::units::Period;
+
+const MAX_ATTEMPTS: usize = 10_000;
 
 #[derive(Default)]
 pub struct Observed {
@@ -55,18 +60,53 @@ impl From<&Expect> for Summary {
 }
 
 impl Observed {
-    pub async fn run(rule: &Arc<Rule>, event: &Event, fixtures: Fixtures) -> Result<Self, ObjectError> {
+    pub async fn run(
+        rule: &Arc<Rule>,
+        first: Event,
+        steps: Vec<GivenStep>,
+        fixtures: Fixtures,
+    ) -> Result<Self, RuleError> {
         // No case may depend on what an earlier one left in a plugin's memory.
         for plugin in rule.plugins().filter_map(|used| used.plugin().ok()) {
             plugin.reset();
         }
         let fixtures = Arc::new(fixtures);
-        let name = event.object.as_ref().and_then(|object| object.namespace());
-        let namespace =
-            fixtures.objects.iter().find(|object| object.kind == "Namespace" && Some(&*object.name) == name);
+        let mut timeline =
+            Timeline::new(rule.clone(), QueryBackend::new(&fixtures), fixtures.clone()).firing_requeues();
+        let mut evaluations = play(&mut timeline, &first, &fixtures).await?;
+        for GivenStep { wait, objects, event, has_type } in steps {
+            let time = event
+                .as_ref()
+                .filter(|event| event.time != DEFAULT_TIME)
+                .and_then(|event| clock::parse_rfc3339(&event.time));
+            let until = clock::add(timeline.now(), wait).max(time.unwrap_or_default());
+            while timeline.fire_next_timer(until, &mut evaluations).await {
+                if evaluations.len() > MAX_ATTEMPTS {
+                    return Err(case_error(format!("the case makes over {MAX_ATTEMPTS} attempts"))
+                        .with_hint("shorten its `wait`"));
+                }
+            }
+            timeline.pass_time(until).await;
+            if let Some(objects) = objects {
+                *fixtures.objects.lock() = objects;
+            }
+            let Some(mut event) = event else { continue };
+            if time.is_none() {
+                event.time = clock::rfc3339(until);
+            }
+            let is_change = event.type_ == EventType::Modified || !has_type;
+            let earlier = fixtures
+                .latest(&event.subject())
+                .filter(|old| event.object.as_ref().is_some_and(|new| new.uid == old.uid));
+            if is_change && event.old_object.is_none() && earlier.is_some() {
+                (event.type_, event.old_object) = (EventType::Modified, earlier);
+            }
+            evaluations.extend(play(&mut timeline, &event, &fixtures).await?);
+        }
         let mut observed = Self::default();
-        for event in offline::route(rule, event, namespace)? {
-            observed.add(offline::evaluate(rule, &event, QueryBackend::new(&fixtures), &fixtures).await);
+        evaluations.into_iter().for_each(|(_, evaluation)| observed.add(evaluation));
+        if timeline.is_waiting() {
+            observed.verdict = observed.verdict.max(Verdict::Waiting);
         }
         Ok(observed)
     }
@@ -78,6 +118,11 @@ impl Observed {
             Ending::Delivered => Verdict::Pass,
             Ending::Filtered(filter) => {
                 self.stopped_by.get_or_insert(filter);
+                Verdict::Filtered
+            }
+            // If the wait ends with no delivery, it has stopped the event.
+            Ending::Waiting(field) => {
+                self.stopped_by.get_or_insert_with(|| field.to_owned());
                 Verdict::Filtered
             }
             Ending::Failed(failure) => {
@@ -139,6 +184,9 @@ impl Observed {
         match (self.verdict, &self.error, &self.stopped_by) {
             (_, Some(error), _) => lines.add(Style::Red, format!("error: {error}")),
             (Verdict::Filtered, _, Some(filter)) => lines.add(Style::Yellow, format!("stopped by the filter {filter}")),
+            (Verdict::Waiting, ..) => {
+                lines.add(Style::Yellow, "an event is still held back; let time pass with `then: [{wait: 5m}]`")
+            }
             (Verdict::Ignored, ..) => lines.add(
                 Style::Yellow,
                 "no source wants the event; compare it with their kinds, selectors, `events` and `changed`",
@@ -148,6 +196,13 @@ impl Observed {
         lines.add_logs(&self.logs);
         lines
     }
+}
+
+async fn play(timeline: &mut Timeline, event: &Event, fixtures: &Fixtures) -> Result<Evaluations, RuleError> {
+    let name = event.object.as_ref().and_then(|object| object.namespace());
+    let is_its_namespace = |object: &&Arc<Object>| object.kind == "Namespace" && Some(&*object.name) == name;
+    let namespace = fixtures.objects.lock().iter().find(is_its_namespace).cloned();
+    timeline.play(event, namespace.as_deref()).await.map_err(case_error)
 }
 
 fn comparable(actions: &[Action]) -> Value {

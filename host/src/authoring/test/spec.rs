@@ -6,6 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
+use crate::authoring::offline::LogFixture;
 use crate::model::contract::{Action, EventType};
 use crate::rule::yaml::{Located, TextOr, or_empty};
 use crate::util::units::Period;
@@ -46,9 +47,32 @@ pub struct Case {
     /// Responses to `http` queries, and for the `saveAs` of `http` actions. The first that matches is used.
     #[serde(default, deserialize_with = "or_empty")]
     pub http: Vec<Located<HttpFixture>>,
+    /// Responses to `logs` queries. The first that matches is used.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub logs: Vec<LogFixture>,
+    /// What happens after the first event. `expect` covers all of it.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub then: Vec<Located<Step>>,
     /// `kreflex test --update` writes this from what happens.
     #[serde(default, deserialize_with = "or_empty")]
     pub expect: Expect,
+}
+
+/// Any of `wait`, `objects` and an event, which take effect in that order.
+#[derive(Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Step {
+    /// Lets this much time pass, in which `for`, `dedupe`, `batch` and `requeueAfter` run their course.
+    pub wait: Option<Period>,
+    /// Replaces what `get` and `list` queries see.
+    pub objects: Option<Vec<Manifest>>,
+    /// Defaults to Modified for an object that the case has shown before, else to Added.
+    #[serde(rename = "type")]
+    pub type_: Option<EventType>,
+    pub object: Option<Manifest>,
+    /// Defaults to the object as the case has last shown it.
+    pub old_object: Option<Manifest>,
+    pub event: Option<Located<TextOr<EventSpec>>>,
 }
 
 #[derive(Clone, Default, Deserialize, JsonSchema)]
@@ -118,15 +142,17 @@ pub struct Expect {
     pub logs: Vec<String>,
 }
 
-/// What becomes of the event. If several sources want it, the last of their verdicts in this list applies.
+/// What becomes of the event. With several sources or events, the last of their verdicts in this list applies.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Verdict {
     /// No source wants the event.
     #[default]
     Ignored,
-    /// A filter stops the event.
+    /// A filter, `for` or `dedupe` stops the event.
     Filtered,
+    /// `for` or `batch` still holds the event back when the case ends.
+    Waiting,
     /// The event passes the filters, and every trigger returns a valid outcome.
     Pass,
     /// A filter or a trigger fails.

@@ -40,6 +40,10 @@ impl Resource {
         group_of(&self.api_version)
     }
 
+    pub fn is_pod(&self) -> bool {
+        self.api_version == "v1" && self.kind == "Pod"
+    }
+
     pub fn is_secret(&self) -> bool {
         self.api_version == "v1" && self.kind == "Secret"
     }

@@ -7,6 +7,7 @@
 
 mod cloud_event;
 mod create;
+mod evict;
 mod finalizer;
 mod http;
 mod kube_event;
@@ -25,4 +26,4 @@ pub use self::kubernetes::{Done, KubernetesActions, UID_DIFFERS, Written};
 pub use self::metric::CustomMetrics;
 pub use self::own::{OwnSet, Owner, Pruning};
 pub use self::plan::{OutcomeAge, plan};
-pub use self::step::{ListedChild, Operation, Step};
+pub use self::step::{Eviction, ListedChild, Operation, Step};

@@ -5,9 +5,9 @@ use std::collections::{BTreeSet, HashMap, HashSet};
 use serde_json::{Value, json};
 
 use super::http::success_condition;
-use super::{ListedChild, Operation, Step, metric, secrets, wrap_cloud_event};
+use super::{Eviction, ListedChild, Operation, Step, metric, secrets, wrap_cloud_event};
 use crate::k8s::{ObjectRef, check_segment};
-use crate::model::contract::{Action, Outcome, Own, Patch, PatchType, SetState, Target};
+use crate::model::contract::{Action, Evict, Outcome, Own, Patch, PatchType, SetState, Target};
 use crate::model::failure::Failure;
 use crate::model::object::{self, FieldPath, SecretData, contains_placeholder};
 use crate::pipeline::context::EventContext;
@@ -18,6 +18,7 @@ use crate::util::units::Period;
 use crate::util::{digest, json};
 
 const MAX_ACTIONS: usize = 1000;
+const MAX_EVICTIONS: usize = 1000;
 const MAX_CHILDREN: usize = 50_000;
 const SUFFIX_LENGTH: usize = 12;
 /// Kubernetes' own alphabet for generated names, which cannot spell words.
@@ -108,6 +109,7 @@ impl Checker<'_> {
                 let target = self.check_target(Verb::Delete, &mut action.target, None).await?;
                 Operation::Delete { action, target }
             }
+            Action::Evict(action) => Operation::Evict(self.check_evict(action).await?),
             Action::Own(mut action) => {
                 let children = self.check_own(&mut action).await?;
                 Operation::Own { action, children }
@@ -138,6 +140,19 @@ impl Checker<'_> {
         })
     }
 
+    async fn check_evict(&self, Evict { targets }: Evict) -> Result<Vec<Eviction>, Failure> {
+        if targets.len() > MAX_EVICTIONS {
+            let count = targets.len();
+            return Err(Failure::invalid(format!("`targets` may list {MAX_EVICTIONS} Pods at most, not {count}")));
+        }
+        let mut evictions = Vec::new();
+        for target in targets {
+            let pod = self.context.check_pod(Verb::Evict, &target).await?;
+            evictions.push(Eviction { pod, uid: target.uid.filter(|uid| !uid.is_empty()) });
+        }
+        Ok(evictions)
+    }
+
     async fn check_patch(&self, action: &mut Patch) -> Result<ObjectRef, Failure> {
         let has_its_shape =
             if action.type_ == PatchType::Json { action.patch.is_array() } else { action.patch.is_object() };
@@ -157,7 +172,7 @@ impl Checker<'_> {
     }
 
     fn check_no_placeholder(&self, body: &Value) -> Result<(), Failure> {
-        let EventContext { rule, backend, event } = self.context;
+        let EventContext { rule, backend, event, .. } = self.context;
         // A recording has placeholders even where the rule would have had the values.
         let lacks_values = |watch: &Watch| match (&watch.secret_data, &event.object) {
             (SecretData::Keys(keys), Some(secret)) => keys.iter().any(|key| {

@@ -6,7 +6,9 @@ use std::sync::Arc;
 use serde_json::{Value, json};
 
 use crate::k8s::ObjectRef;
-use crate::model::contract::{Action, Apply, Create, Delete, Http, KubeEvent, Log, Metric, Own, Patch, SetState};
+use crate::model::contract::{
+    Action, Apply, Create, Delete, Evict, Http, KubeEvent, Log, Metric, Own, Patch, SetState, Target,
+};
 use crate::model::event::Event;
 use crate::model::object::Object;
 
@@ -38,6 +40,7 @@ pub enum Operation {
         action: Delete,
         target: ObjectRef,
     },
+    Evict(Vec<Eviction>),
     Own {
         action: Own,
         children: Vec<ListedChild>,
@@ -50,6 +53,25 @@ pub enum Operation {
     SetState(SetState),
     Metric(Metric),
     Log(Log),
+}
+
+#[derive(Clone, Debug)]
+pub struct Eviction {
+    pub pod: ObjectRef,
+    pub uid: Option<String>,
+}
+
+impl Eviction {
+    pub fn target(&self) -> Target {
+        let ObjectRef { resource, namespace, name } = self.pod.clone();
+        Target {
+            api_version: resource.api_version.clone(),
+            kind: resource.kind.clone(),
+            namespace,
+            name,
+            uid: self.uid.clone(),
+        }
+    }
 }
 
 /// One of an `own` action's objects, in one namespace.
@@ -75,12 +97,24 @@ impl Step {
         matches!(self.operation, Operation::Own { .. })
     }
 
+    /// Returns the steps that this one is performed as, if it has any. Each succeeds or fails by itself.
+    pub fn parts(&self) -> Option<impl Iterator<Item = Self>> {
+        let Operation::Evict(evictions) = &self.operation else { return None };
+        Some(evictions.iter().map(|eviction| Self {
+            key: format!("{}/{}", self.key, eviction.pod),
+            operation: Operation::Evict(vec![eviction.clone()]),
+        }))
+    }
+
     pub fn to_action(&self) -> Action {
         match self.operation.clone() {
             Operation::Create { action, .. } => Action::Create(action),
             Operation::Apply { action, .. } => Action::Apply(action),
             Operation::Patch { action, .. } => Action::Patch(action),
             Operation::Delete { action, .. } => Action::Delete(action),
+            Operation::Evict(evictions) => {
+                Action::Evict(Evict { targets: evictions.iter().map(Eviction::target).collect() })
+            }
             Operation::Own { action, .. } => Action::Own(action),
             Operation::KubeEvent { action, .. } => Action::KubeEvent(action),
             Operation::Http(action) => Action::Http(action),
@@ -103,6 +137,10 @@ impl fmt::Display for Step {
             Operation::Apply { target, .. } => write!(f, "apply {target}"),
             Operation::Patch { target, .. } => write!(f, "patch {target}"),
             Operation::Delete { target, .. } => write!(f, "delete {target}"),
+            Operation::Evict(evictions) => match evictions.as_slice() {
+                [eviction] => write!(f, "evict {}", eviction.pod),
+                all => write!(f, "evict {} Pods", all.len()),
+            },
             Operation::Own { .. } => f.write_str("own"),
             Operation::KubeEvent { action, .. } => write!(f, "kubeEvent {}", action.reason),
             Operation::Http(action) => write!(f, "http {}", action.endpoint),

@@ -1,5 +1,6 @@
 //! What goes into the delivery state machine, and what comes out.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use crate::model::contract::{Outcome, SetState};
@@ -7,9 +8,12 @@ use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::pipeline::action::Step;
-use crate::pipeline::journal::{Entry, NextAttempt, OwnObject, Position};
+use crate::pipeline::journal::{Entry, NextAttempt, OwnObject, Position, Progress};
 use crate::pipeline::timers::TimerId;
-use crate::rule::TriggerId;
+use crate::pipeline::waiting::batch::{self, OpenBatch};
+use crate::pipeline::waiting::episode::{self, Episode};
+use crate::pipeline::waiting::{Record, Records, release};
+use crate::rule::{Rule, TriggerId};
 use crate::util::clock::Millis;
 
 /// The caller saves `writes` in one atomic batch, and then carries out `command`.
@@ -47,6 +51,10 @@ pub enum Write {
     RemoveLater(Position),
     /// Removes a later requeue of this trigger, whose work the attempt takes over.
     RemoveRequeue(Position, TriggerId),
+    /// Changes a record of `for`, `dedupe`, `batch` or a release.
+    Record(Record),
+    /// Queues another entry. If that is acting, it gets a copy of the attempt's saved outcome.
+    Append(Box<Entry>, Box<Progress>),
     /// Removes the attempt's entry from the journal.
     Remove,
     /// Moves the attempt's entry to the dead letters.
@@ -67,7 +75,16 @@ pub enum Command {
     },
     /// Looks for a later entry that [`Attempt::relation_to`](super::Attempt::relation_to) has a use for. `Newer`.
     FindNewer,
-    /// Asks the trigger at this position for its outcome, and checks that. `Planned`.
+    Read(Read),
+    /// Fetches the object of the event that an episode holds, and runs the filters again if it has changed.
+    /// `StillHolds`, or `CatchingUp` if changes from before the host's start may be on their way.
+    Recheck {
+        since: Millis,
+        entry: Box<Entry>,
+    },
+    /// Evaluates `dedupe.key`, and then makes the request `Admit`.
+    Dedupe,
+    /// Asks the trigger at this position for its outcome, and checks that. `Planned`, or `Skipped` if its `when` is false.
     RunTrigger(usize),
     /// Loads the trigger's saved outcome, and checks it again, since `allow` may have changed. `Planned`.
     ResumeTrigger(usize),
@@ -81,11 +98,39 @@ pub enum Command {
     End(End),
 }
 
+/// The commands that read [`Records`].
+#[derive(Debug)]
+pub enum Read {
+    /// `Episode`.
+    Episode(u64),
+    /// Reads the open batch of the entry's key. `Batch`.
+    Batch,
+    /// Reads the events of that batch. `Members`.
+    Members(OpenBatch),
+    /// Has every trigger handled the `Deleting` or the `Left`, in whichever lane? `OtherLanes`.
+    OtherLanes,
+}
+
+impl Read {
+    pub fn perform(self, records: &dyn Records, entry: &Entry, rule: &Rule) -> Result<Input, Failure> {
+        Ok(match self {
+            Self::Episode(id) => Input::Episode(id, episode::load(records, id)?),
+            Self::Batch => Input::Batch(batch::load(records, &entry.key)?),
+            Self::Members(open) => Input::Members(open, batch::load_members(records, &entry.key, open.count)?),
+            Self::OtherLanes => Input::OtherLanes { are_done: release::are_all_finished(records, entry, rule)? },
+        })
+    }
+}
+
 /// The commands that only an executor can answer.
 #[derive(Debug)]
 pub enum Request {
     /// Does the event's source still select the object? `WatchChecked`.
     CheckWatched,
+    /// Is this hash of a `dedupe.key` new? `Admitted`.
+    Admit { value: u64, time: Millis, within: Millis },
+    /// Which other lanes does the entry's key have entries in? `Lanes`.
+    FindLanes,
     /// Have our own writes caused the event? `LoopChecked`.
     CheckLoop,
     /// Counts the attempt towards `rateLimit`. `RateChecked`.
@@ -118,6 +163,23 @@ pub enum Input {
         entry: Option<Box<Entry>>,
     },
     NoLater,
+    /// The event's source turns out not to want it, which says nothing of the filters.
+    Unwanted,
+    Episode(u64, Option<Episode>),
+    /// `None` if the object has gone, or fails the filters now.
+    StillHolds(Option<Box<Entry>>),
+    CatchingUp {
+        until: Millis,
+    },
+    /// `None` for a duplicate.
+    Admitted(Option<Vec<Record>>),
+    Batch(Option<OpenBatch>),
+    Members(OpenBatch, Vec<Entry>),
+    Lanes(Backlogs),
+    OtherLanes {
+        are_done: bool,
+    },
+    Skipped,
     Newer(Option<Newer>),
     Planned {
         outcome: Outcome,
@@ -152,6 +214,15 @@ pub enum Input {
     Failed(Failure),
 }
 
+/// The lanes, other than the main one, in which a key has entries.
+#[derive(Debug, Default)]
+pub struct Backlogs {
+    pub own: BTreeSet<TriggerId>,
+    pub has_shared: bool,
+    /// The [`Entry::forked`] of the newest event in the shared lane. The other triggers have yet to get that event.
+    pub forked_from_shared: Option<BTreeSet<TriggerId>>,
+}
+
 /// What an action leaves for later actions and triggers.
 #[derive(Debug, Default)]
 pub struct Effects {
@@ -181,7 +252,11 @@ pub enum End {
     Ignored,
     /// A newer event for the same object is delivered in its place.
     Replaced,
-    /// The work of an entry that runs no trigger is done.
+    /// `for` or `batch` holds the event back.
+    Waiting(&'static str),
+    /// `for` or `dedupe` has dropped the event.
+    Dropped(Dropped),
+    /// The entry has gone on to other lanes, or it runs no trigger and its work is done.
     Done,
     /// The entry stays in the journal, and this does not count as an attempt.
     Postponed(NextAttempt),
@@ -193,14 +268,35 @@ pub enum End {
     DeadLetter(Failure),
 }
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Dropped {
+    /// Its episode has been delivered, or has ended with its object's going.
+    ByFor,
+    Duplicate,
+}
+
+impl Dropped {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::ByFor => "`delivery.for`",
+            Self::Duplicate => "`delivery.dedupe`",
+        }
+    }
+}
+
 impl End {
     pub fn next_attempt(&self) -> NextAttempt {
         match self {
             Self::Postponed(next) => *next,
             Self::Retry { not_before, .. } => NextAttempt::NotBefore(*not_before),
-            Self::Delivered | Self::Filtered | Self::Ignored | Self::Replaced | Self::Done | Self::DeadLetter(_) => {
-                NextAttempt::Now
-            }
+            Self::Delivered
+            | Self::Filtered
+            | Self::Ignored
+            | Self::Replaced
+            | Self::Done
+            | Self::Waiting(_)
+            | Self::Dropped(_)
+            | Self::DeadLetter(_) => NextAttempt::Now,
         }
     }
 }
@@ -208,6 +304,12 @@ impl End {
 impl From<Request> for Command {
     fn from(request: Request) -> Self {
         Self::Request(request)
+    }
+}
+
+impl From<Read> for Command {
+    fn from(read: Read) -> Self {
+        Self::Read(read)
     }
 }
 

@@ -10,7 +10,9 @@ use crate::pipeline::action::Step;
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::delivery::{Attempt, Effects, Input, Request, Write};
 use crate::pipeline::journal::{Entry, Position, Progress};
+use crate::pipeline::waiting::Records;
 use crate::rule::{Rule, Trigger};
+use crate::util::clock::Millis;
 
 /// The host's observer shows the actions. Its store must be a temporary one.
 pub struct DryRunExecutor<'a, 'b>(pub &'a mut LiveExecutor<'b>);
@@ -27,6 +29,8 @@ impl Executor for DryRunExecutor<'_, '_> {
             // A cleanup writes to the cluster only for finalizers and owned objects, and this store records none.
             Request::CleanUp
             | Request::CheckWatched
+            | Request::Admit { .. }
+            | Request::FindLanes
             | Request::CheckLoop
             | Request::CheckRate
             | Request::CheckPermissions(_)
@@ -34,6 +38,18 @@ impl Executor for DryRunExecutor<'_, '_> {
             | Request::FetchTerminating
             | Request::Refetch => self.0.respond(attempt, request).await,
         }
+    }
+
+    fn now(&self) -> Millis {
+        self.0.now()
+    }
+
+    fn started_at(&self) -> Millis {
+        self.0.started_at()
+    }
+
+    fn records(&self) -> &dyn Records {
+        self.0.records()
     }
 
     fn save(&mut self, attempt: &Attempt, writes: Vec<Write>) {

@@ -18,6 +18,7 @@ use crate::pipeline::services::Services;
 use crate::pipeline::source::{EventSink, InformerSpec};
 use crate::pipeline::timers::TimerId;
 use crate::pipeline::tracked_reads::TrackedReads;
+use crate::pipeline::waiting::release;
 use crate::rule::{Globs, Rule, Watch};
 use crate::store::keys;
 use crate::util::clock;
@@ -197,7 +198,7 @@ impl Lifecycle<'_> {
 
     fn owner_parts(&self, type_: EventType) -> (EventContext, Arc<TrackedReads>) {
         let event = Event { type_, ..self.entry.event.clone() };
-        let context = EventContext { rule: self.rule.clone(), event, backend: QueryBackend::new(self.services) };
+        let context = EventContext::new(self.rule.clone(), event, QueryBackend::new(self.services));
         (context, TrackedReads::new(self.services, self.runtime, None))
     }
 
@@ -297,6 +298,9 @@ impl Lifecycle<'_> {
         if !are_all_pruned {
             self.repeat_cleanup_later();
             return Ok(());
+        }
+        if self.rule.finalizer {
+            self.services.store.clear(&keys::rule_meta(&self.rule.name, &release::prefix(parent))).await?;
         }
         self.services.store.write(|batch| {
             batch.delete(keys::finalizer(&self.rule.name, parent));

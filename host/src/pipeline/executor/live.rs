@@ -1,5 +1,6 @@
 //! The executor of a running host: saves to the journal, and acts on the real cluster and endpoints.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::lifecycle::{Lifecycle, fetch, is_out_of_reach};
@@ -10,24 +11,28 @@ use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::pipeline::action::{self, Done, KubernetesActions, Operation, Step};
 use crate::pipeline::backend::QueryBackend;
-use crate::pipeline::delivery::{Attempt, Effects, Input, RateLimiter, Request, Write};
-use crate::pipeline::journal::{DeadLetter, Entry, Journal, Position, Progress};
+use crate::pipeline::delivery::{Attempt, Backlogs, Effects, Input, RateLimiter, Request, Write};
+use crate::pipeline::journal::{Class, DeadLetter, Entry, Journal, Lane, Position, Progress, Purpose};
 use crate::pipeline::observer::log_for_rule;
 use crate::pipeline::outdated;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::thread::ThreadBound;
 use crate::pipeline::tracked_reads::{Dependent, TrackedReads};
+use crate::pipeline::waiting::Records;
 use crate::rule::{Rule, Trigger};
 use crate::store::{Batch, CommitSeq, StoreError, rule_state};
-use crate::util::{clock, text};
+use crate::util::clock::{self, Millis};
+use crate::util::text;
 
 const MAX_LOG_ACTION_BYTES: usize = 16 << 10;
+/// How many of a shared lane's newest entries are searched for an event.
+const MAX_SEARCHED_ENTRIES: usize = 8;
 
 pub struct LiveExecutor<'a> {
     services: &'a Arc<Services>,
     runtime: &'a Arc<RuleRuntime>,
-    rate_limiter: &'a ThreadBound<RateLimiter>,
+    rate_limiters: &'a ThreadBound<HashMap<u32, RateLimiter>>,
     position: Position,
     last_commit: CommitSeq,
     /// The key's newest entry when debouncing began. Without this limit, a busy key could be merged for ever.
@@ -43,14 +48,14 @@ impl<'a> LiveExecutor<'a> {
     pub fn new(
         services: &'a Arc<Services>,
         runtime: &'a Arc<RuleRuntime>,
-        rate_limiter: &'a ThreadBound<RateLimiter>,
+        rate_limiters: &'a ThreadBound<HashMap<u32, RateLimiter>>,
         position: Position,
     ) -> Self {
         let reads = TrackedReads::new(services, runtime, None);
         Self {
             services,
             runtime,
-            rate_limiter,
+            rate_limiters,
             position,
             last_commit: CommitSeq::default(),
             newest_to_merge: None,
@@ -105,6 +110,8 @@ impl<'a> LiveExecutor<'a> {
                 self.runtime.begin_requeue(&entry.reader(&trigger));
                 self.journal().remove(position, batch);
             }
+            Write::Record(record) => self.journal().save_record(record, batch),
+            Write::Append(entry, progress) => self.append(&entry, &progress, batch)?,
             Write::Remove => self.journal().remove(self.position, batch),
             Write::DeadLetter { error } => {
                 let trigger = attempt.trigger().map(|trigger| trigger.id().clone());
@@ -119,6 +126,45 @@ impl<'a> LiveExecutor<'a> {
         Ok(())
     }
 
+    fn append(&self, entry: &Entry, progress: &Progress, batch: &mut Batch) -> Result<(), StoreError> {
+        let journal = self.journal();
+        let mut resyncs = self.runtime.resyncs.borrow_mut();
+        let is_resync = entry.class() == Class::Resync && entry.lane != Lane::Main && progress.is_fresh;
+        if is_resync && resyncs.covers(entry, journal) {
+            return Ok(());
+        }
+        let position = journal.append(entry, progress, batch);
+        if is_resync {
+            resyncs.insert(entry, position, journal);
+        }
+        if progress.phase.is_acting()
+            && let Some(outcome) = journal.load_outcome(self.position)?
+        {
+            journal.save_outcome(position, &outcome, batch);
+        }
+        Ok(())
+    }
+
+    fn backlogs(&self, attempt: &Attempt) -> Result<Backlogs, StoreError> {
+        let (journal, key) = (self.journal(), &attempt.entry().key);
+        let mut backlogs = Backlogs::default();
+        if !journal.queue.lock().has_lanes() {
+            return Ok(backlogs);
+        }
+        let triggers = attempt.rule().triggers.iter().map(|trigger| trigger.id().clone());
+        backlogs.own = triggers.filter(|id| journal.has_entries_in(&Lane::Own(id.clone()), key)).collect();
+        let shared: Vec<_> =
+            journal.queue.lock().entries_of(Lane::Shared.key_hash(key)).rev().take(MAX_SEARCHED_ENTRIES).collect();
+        backlogs.has_shared = !shared.is_empty();
+        for position in shared {
+            if let Some((Entry { purpose: Purpose::Event, forked, .. }, _)) = journal.load(position)? {
+                backlogs.forked_from_shared = Some(forked);
+                break;
+            }
+        }
+        Ok(backlogs)
+    }
+
     /// Whether the key has an entry that the attempt has not searched with [`Executor::newest_positions`].
     pub fn has_unsearched_entry(&self) -> bool {
         let newest = self.journal().queue.lock().entries_of(self.position.key_hash).next_back();
@@ -127,6 +173,18 @@ impl<'a> LiveExecutor<'a> {
 }
 
 impl Executor for LiveExecutor<'_> {
+    fn now(&self) -> Millis {
+        clock::now()
+    }
+
+    fn started_at(&self) -> Millis {
+        self.runtime.opened_at
+    }
+
+    fn records(&self) -> &dyn Records {
+        &**self.journal()
+    }
+
     fn save(&mut self, attempt: &Attempt, writes: Vec<Write>) {
         if writes.is_empty() {
             return;
@@ -185,7 +243,10 @@ impl Executor for LiveExecutor<'_> {
     }
 
     async fn fetch_watched(&mut self, rule: &Arc<Rule>, entry: &Entry) -> Result<Option<Object>, Failure> {
-        Lifecycle { services: self.services, runtime: self.runtime, rule, entry }.fetch_from_source().await
+        match (Lifecycle { services: self.services, runtime: self.runtime, rule, entry }).fetch_from_source().await {
+            Err(failure) if is_out_of_reach(rule, entry, &failure) => Ok(None),
+            found => found,
+        }
     }
 
     fn backend_for_filters(&mut self) -> QueryBackend {
@@ -213,12 +274,21 @@ impl Executor for LiveExecutor<'_> {
         let lifecycle = Lifecycle { services, runtime, rule, entry };
         Ok(match request {
             Request::CheckWatched => Input::WatchChecked { is_watched: lifecycle.fetch_from_source().await?.is_some() },
+            Request::Admit { value, time, within } => {
+                Input::Admitted(runtime.seen.borrow_mut().admit(value, time, within))
+            }
+            Request::FindLanes => Input::Lanes(self.backlogs(attempt)?),
             Request::CheckLoop => {
                 services.loops.wait_for_inflight_writes().await;
                 Input::LoopChecked { delay: services.loops.delay_for(&entry.event) }
             }
             Request::CheckRate => Input::RateChecked {
-                admitted: self.rate_limiter.borrow_mut().try_acquire(rule.delivery.rate_limit, clock::now()),
+                admitted: self
+                    .rate_limiters
+                    .borrow_mut()
+                    .entry(self.position.lane)
+                    .or_default()
+                    .try_acquire(rule.delivery.rate_limit, clock::now()),
             },
             Request::CheckPermissions(failure) => {
                 let are_missing = runtime.permissions.is_permission_failure(&failure, &services.reviewer).await;
@@ -267,6 +337,11 @@ impl Executor for LiveExecutor<'_> {
             Operation::Apply { action, target } => kubernetes.apply(target, action).await?,
             Operation::Patch { action, target } => kubernetes.patch(target, action).await?,
             Operation::Delete { action, target } => kubernetes.delete(target, action).await?,
+            // The state machine passes one Pod at a time.
+            Operation::Evict(evictions) => match evictions.first() {
+                Some(eviction) => kubernetes.evict(eviction).await?,
+                None => Done::default(),
+            },
             Operation::KubeEvent { action, involved } => {
                 let written = action::create_kube_event(&services.cluster, event, involved, action, &step.key).await?;
                 Done { written, own_object: None }

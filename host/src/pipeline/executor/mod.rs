@@ -4,7 +4,7 @@
 //! | --- | --- | --- | --- |
 //! | [`LiveExecutor`] | `run`, `dev --apply` | yes | yes |
 //! | [`DryRunExecutor`] | `run --dry-run`, `dev` | in a temporary store | no |
-//! | [`RecordingExecutor`] | `test`, `--events`, and replays in `dev` | no | no |
+//! | [`RecordingExecutor`] | `test`, `--events`, and replays in `dev` | in memory | no |
 
 // A new action must not compile until every match has an arm for it.
 #![deny(clippy::wildcard_enum_match_arm)]
@@ -19,19 +19,29 @@ use std::sync::Arc;
 
 pub use self::dry_run::DryRunExecutor;
 pub use self::live::LiveExecutor;
-pub use self::recording::{RecordingExecutor, SimulatedEffects};
+pub use self::recording::{RecordingExecutor, SimulatedEffects, SimulatedJournal};
 use super::action::Step;
 use super::backend::QueryBackend;
 use super::delivery::{Attempt, Effects, Input, Request, Write};
 use super::journal::{Entry, Position, Progress};
+use super::waiting::Records;
 use crate::model::contract::{Http, HttpResponse, Outcome, SetState};
 use crate::model::failure::Failure;
 use crate::model::object::Object;
 use crate::rule::{Rule, Trigger};
 use crate::store::rule_state;
+use crate::util::clock::Millis;
 
 /// An executor serves one attempt.
 pub trait Executor: Send {
+    fn now(&self) -> Millis;
+
+    /// Returns when this host began to deliver the rule's events.
+    fn started_at(&self) -> Millis;
+
+    /// Shows all that was saved.
+    fn records(&self) -> &dyn Records;
+
     /// Stages `writes` as one atomic batch.
     fn save(&mut self, attempt: &Attempt, writes: Vec<Write>);
 

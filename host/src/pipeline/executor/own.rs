@@ -32,7 +32,7 @@ pub async fn perform(
         entry.is_deletion()
     };
     let backend = QueryBackend { read_caches: Some(reads.clone()), ..QueryBackend::new(services) };
-    let context = EventContext { rule: attempt.rule().clone(), event: entry.event.clone(), backend };
+    let context = EventContext::new(attempt.rule().clone(), entry.event.clone(), backend);
     let owner = Owner { services, context: &context, reads, parent: entry.parent() };
 
     // A refused child holds up only itself, so after a failure the sets that directly follow are applied too.

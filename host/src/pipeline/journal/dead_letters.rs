@@ -81,7 +81,7 @@ impl FailedReaders {
 
     fn insert(&mut self, letter: &DeadLetter) {
         if let Some(reader) = letter.reader() {
-            self.0.entry(hash_key(&reader)).or_default().push(letter.entry.event.id.clone());
+            self.0.entry(hash_key(&reader)).or_default().push(letter.entry.dead_letter_id());
         }
     }
 }
@@ -98,7 +98,7 @@ impl Journal {
         letter: &DeadLetter,
         batch: &mut Batch,
     ) -> Result<(), StoreError> {
-        let key = keys::dead_letter(&self.rule, &letter.entry.event.id);
+        let key = keys::dead_letter(&self.rule, &letter.entry.dead_letter_id());
         match self.store.get(&key)? {
             Some(replaced) => self.usage.dead.subtract(replaced.len()),
             None => drop(self.dead_letters.fetch_add(1, Relaxed)),
@@ -144,8 +144,9 @@ impl Journal {
             letter.entry = event.entry.clone();
             letter.progress = Progress { phase: Phase::Ready { is_stale: true }, ..event.progress.clone() };
         }
-        for earlier in earlier.iter().filter(|earlier| earlier.entry.event.id != letter.entry.event.id) {
-            self.drop_dead_letter(&earlier.entry.event.id, batch);
+        for earlier in earlier.iter().filter(|earlier| earlier.entry.dead_letter_id() != letter.entry.dead_letter_id())
+        {
+            self.drop_dead_letter(&earlier.entry.dead_letter_id(), batch);
         }
         self.dead_letter(position, &letter, batch)
     }
@@ -162,7 +163,7 @@ impl Journal {
         }
         for mut letter in self.take_dead_letters_of(&entry.reader(trigger.id()))? {
             if entry.purpose == Purpose::Event || letter.entry.purpose != Purpose::Event {
-                self.drop_dead_letter(&letter.entry.event.id, batch);
+                self.drop_dead_letter(&letter.entry.dead_letter_id(), batch);
                 continue;
             }
             // Only this trigger has run again, so the event goes on to the others.
@@ -190,7 +191,7 @@ impl Journal {
 
     /// Queues a dead letter again, behind the entries that its key has now.
     pub fn retry_dead_letter(self: &Arc<Self>, letter: DeadLetter, batch: &mut Batch) {
-        self.drop_dead_letter(&letter.entry.event.id, batch);
+        self.drop_dead_letter(&letter.entry.dead_letter_id(), batch);
         self.append(&letter.entry, &letter.progress.for_manual_retry(), batch);
     }
 
@@ -207,6 +208,7 @@ impl Journal {
     /// Empties the journal of a removed rule. Events that the rule had accepted become dead letters.
     /// Requeues, cleanups and events that were queued in case the rule came back are dropped.
     pub async fn drain(self: &Arc<Self>) -> Result<(), StoreError> {
+        self.requeue_batched().await?;
         let prefix = keys::journal(&self.rule);
         let drain_entry = |key: &str, _: &[u8], _: &mut Batch| {
             let position = self.store.decoded(key, Position::parse(&key[prefix.len()..]))?;

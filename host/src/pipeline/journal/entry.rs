@@ -1,13 +1,17 @@
 //! An entry of the journal: an event, and what is to be done with it.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::{Class, hash_key};
+use serde::{Deserialize, Serialize};
+
+use super::{Class, Position, hash_key};
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::event::{Event, ResyncReason};
 use crate::pipeline::source::{PendingRemoval, SourceEvent};
 use crate::rule::{Rule, TriggerId};
+use crate::util::clock::{self, Millis};
 
 #[derive(Clone, Debug)]
 pub struct Entry {
@@ -27,6 +31,58 @@ pub struct Entry {
     pub follows_left: bool,
     /// The epoch of the cluster that the event came from; see [`Epoch`](crate::pipeline::source::Epoch).
     pub epoch: Option<Arc<str>>,
+    /// When the event came, which `for`, `dedupe` and `batch` count from. `None` stands for now.
+    pub arrived: Option<Millis>,
+    pub admission: Admission,
+    pub lane: Lane,
+    /// The triggers whose own lanes this entry has nothing more to do with.
+    pub forked: BTreeSet<TriggerId>,
+}
+
+/// How far an event has got through `delivery.for` and `delivery.dedupe`. This type is **stored**.
+#[derive(Clone, Copy, Debug, Default, PartialEq, PartialOrd, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Admission {
+    #[default]
+    New,
+    PastFor,
+    PastDedupe,
+}
+
+/// One of the queues of a key. Lanes do not wait for each other. This type is **stored**.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Lane {
+    /// Where every entry starts. In a rule with an independent trigger, no trigger runs here.
+    #[default]
+    Main,
+    /// For the other triggers of such a rule.
+    Shared,
+    /// For one independent trigger.
+    Own(TriggerId),
+}
+
+impl Lane {
+    fn name(&self) -> Option<&str> {
+        match self {
+            Self::Main => None,
+            Self::Shared => Some(""),
+            Self::Own(trigger) => Some(trigger.as_str()),
+        }
+    }
+
+    /// Returns 0 for the main lane alone.
+    pub fn number(&self) -> u32 {
+        self.name().map_or(0, |name| crc32fast::hash(name.as_bytes()) | 1)
+    }
+
+    /// Identifies the queue that `key` has in this lane.
+    pub fn key_hash(&self, key: &str) -> u64 {
+        match self.name() {
+            Some(name) => hash_key(&format!("\0{name}/{key}")),
+            None => hash_key(key),
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -42,11 +98,24 @@ pub enum Purpose {
     Finalizer,
     /// Runs no trigger. Prunes the children that one trigger no longer lists, and no other has taken over.
     Prune,
+    /// Runs no trigger. Queues the event that this [episode](crate::pipeline::waiting::episode) holds, if it is due.
+    EpisodeDue(u64),
+    /// Runs no trigger. The object has failed the filters or gone, which ends its episode.
+    EndEpisode,
+    /// Runs no trigger. Queues the key's open batch, if it is due.
+    BatchDue,
 }
 
 impl Entry {
     pub fn new(SourceEvent { event, origin, pending_removal, is_bulk }: SourceEvent, epoch: Arc<str>) -> Self {
-        Self { origin, pending_removal, is_bulk, epoch: Some(epoch), ..Self::detached(event) }
+        Self {
+            origin,
+            pending_removal,
+            is_bulk,
+            epoch: Some(epoch),
+            arrived: Some(clock::now()),
+            ..Self::detached(event)
+        }
     }
 
     /// An entry that is in no journal and has no key, as in an offline run.
@@ -61,6 +130,10 @@ impl Entry {
             queued_while_unloaded: false,
             follows_left: false,
             epoch: None,
+            arrived: None,
+            admission: Admission::New,
+            lane: Lane::Main,
+            forked: BTreeSet::new(),
         }
     }
 
@@ -98,6 +171,27 @@ impl Entry {
         rule.watch(&self.event.source).is_some_and(|watch| watch.check_scope(&origin.resource).is_err())
     }
 
+    /// Whether `trigger` runs for this entry, and not for its copy in another lane.
+    pub fn is_for(&self, trigger: &TriggerId) -> bool {
+        match &self.lane {
+            Lane::Own(own) => own == trigger,
+            Lane::Main | Lane::Shared => !self.forked.contains(trigger),
+        }
+    }
+
+    /// The id of the entry's dead letter. One event can leave one in each lane.
+    pub fn dead_letter_id(&self) -> String {
+        match &self.lane {
+            Lane::Own(trigger) if trigger.as_str().starts_with('@') => format!("{}{trigger}", self.event.id),
+            Lane::Own(trigger) => format!("{}.{trigger}", self.event.id),
+            Lane::Main | Lane::Shared => self.event.id.clone(),
+        }
+    }
+
+    pub fn position(&self, number: u64) -> Position {
+        Position { key_hash: self.lane.key_hash(&self.key), number, class: self.class(), lane: self.lane.number() }
+    }
+
     pub fn class(&self) -> Class {
         if !self.is_bulk {
             Class::Live
@@ -133,7 +227,7 @@ impl Entry {
     }
 
     /// The event of a follow-up gets its id and time when it is queued.
-    fn follow_up(&self, purpose: Purpose, type_: EventType) -> Self {
+    pub fn follow_up(&self, purpose: Purpose, type_: EventType) -> Self {
         let mut object = self.event.object.clone();
         // To save space, only the metadata is kept of an object that will be fetched again.
         let is_last_copy = matches!(purpose, Purpose::Requeue { is_gone: true, .. });

@@ -8,6 +8,7 @@ mod progress;
 mod queue;
 pub mod records;
 mod share;
+mod waiting;
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
@@ -18,17 +19,18 @@ use tokio::sync::Notify;
 
 pub use self::dead_letters::DeadLetter;
 use self::dead_letters::FailedReaders;
-pub use self::entry::{Entry, Purpose};
+pub use self::entry::{Admission, Entry, Lane, Purpose};
 pub use self::progress::{ActionHistory, OwnObject, Phase, Progress, Retry};
 pub use self::queue::{Class, NextAttempt, Position, Queue, hash_key};
 use self::share::Usage;
 use super::thread::{PipelineThread, ThreadBound};
 use crate::model::contract::Outcome;
+use crate::rule::Rule;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock;
 
 /// An entry leaves the journal only when it is delivered, filtered out, merged by `debounce`, replaced under
-/// `reconcile` or dead-lettered. Entries with the same key are handed out one at a time, oldest first.
+/// `reconcile`, held back, dropped as a duplicate, moved to other lanes or dead-lettered. Entries with the same key and lane are handed out one at a time, oldest first.
 pub struct Journal {
     rule: Arc<str>,
     store: Arc<BufferedStore>,
@@ -40,6 +42,8 @@ pub struct Journal {
     dead_letters: AtomicUsize,
     failed_readers: ThreadBound<FailedReaders>,
     usage: Usage,
+    /// How many events `for` and `batch` are holding back.
+    waiting: AtomicUsize,
 }
 
 impl Journal {
@@ -55,6 +59,7 @@ impl Journal {
             Ok(())
         })?;
         let (failed_readers, dead_letters) = FailedReaders::load(&store, &rule, &usage.dead)?;
+        let waiting = waiting::count(&store, &rule, &usage.pending)?;
         Ok(Arc::new(Self {
             rule,
             store,
@@ -64,6 +69,7 @@ impl Journal {
             dead_letters: AtomicUsize::new(dead_letters),
             failed_readers: thread.bind(failed_readers),
             usage,
+            waiting: AtomicUsize::new(waiting),
         }))
     }
 
@@ -73,7 +79,18 @@ impl Journal {
     }
 
     pub fn has_entries_of(&self, key: &str) -> bool {
-        self.queue.lock().entries_of(hash_key(key)).next().is_some()
+        self.has_entries_in(&Lane::Main, key)
+    }
+
+    pub fn has_entries_in(&self, lane: &Lane, key: &str) -> bool {
+        self.queue.lock().entries_of(lane.key_hash(key)).next().is_some()
+    }
+
+    /// Whether the key has entries in any lane of `rule`.
+    pub fn is_pending(&self, key: &str, rule: Option<&Rule>) -> bool {
+        let own = rule.iter().flat_map(|rule| &rule.triggers).map(|trigger| Lane::Own(trigger.id().clone()));
+        let has_lanes = self.queue.lock().has_lanes();
+        self.has_entries_of(key) || (has_lanes && own.chain([Lane::Shared]).any(|lane| self.has_entries_in(&lane, key)))
     }
 
     /// Returns how long ago the oldest pending event happened.
@@ -92,7 +109,7 @@ impl Journal {
             *next_number += 1;
             *next_number - 1
         };
-        let position = Position { number, key_hash: hash_key(&entry.key), class: entry.class() };
+        let position = entry.position(number);
         let record = records::encode_pending(entry, progress);
         self.usage.pending.add(record.len());
         batch.put(self.entry_key(position), record);

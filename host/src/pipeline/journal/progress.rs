@@ -1,6 +1,6 @@
 //! How far the delivery of an entry has got. This is the state of the delivery state machine that survives a crash.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -38,7 +38,7 @@ pub enum Phase {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ActionHistory {
     /// The actions that were done under earlier outcomes.
-    pub done: Vec<String>,
+    pub done: BTreeSet<String>,
     /// The process that may have begun the next action. After a crash, nobody knows whether that took effect.
     pub begun_by: Option<String>,
     /// An action that may have taken effect, although no response said so.

@@ -12,7 +12,7 @@
 //!                                                          Busy ────────────────┘
 //! ```
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::fmt;
 
 use crate::util::clock::Millis;
@@ -45,6 +45,8 @@ pub struct Position {
     /// Counts up in order of arrival.
     pub number: u64,
     pub class: Class,
+    /// The [`Lane::number`](super::Lane::number). All entries of a key hash have the same.
+    pub lane: u32,
 }
 
 impl Position {
@@ -58,13 +60,15 @@ impl Position {
             2 => Class::Resync,
             _ => return None,
         };
-        Some(Self { key_hash, number, class })
+        let lane = parts.next().unwrap_or(Some(0))?.try_into().ok()?;
+        Some(Self { key_hash, number, class, lane })
     }
 }
 
 impl fmt::Display for Position {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:016x}-{:016x}-{}", self.number, self.key_hash, self.class as u8)
+        write!(f, "{:016x}-{:016x}-{}", self.number, self.key_hash, self.class as u8)?;
+        if self.lane == 0 { Ok(()) } else { write!(f, "-{:08x}", self.lane) }
     }
 }
 
@@ -90,6 +94,7 @@ enum KeyState {
     Ready {
         priority: Priority,
         rank: u64,
+        lane: u32,
     },
     /// Each new entry moves `due`, but never past `deadline`.
     Debouncing {
@@ -108,7 +113,7 @@ enum KeyState {
 impl KeyState {
     fn ready(position: Position) -> Self {
         let priority = if position.class == Class::Live { Priority::Live } else { Priority::Bulk };
-        Self::Ready { priority, rank: position.number }
+        Self::Ready { priority, rank: position.number, lane: position.lane }
     }
 
     fn debouncing(pushed: Millis, period: Millis) -> Self {
@@ -121,8 +126,10 @@ pub struct Queue {
     entries: BTreeSet<Position>,
     /// By key hash.
     keys: HashMap<u64, KeyState>,
-    /// The ready keys of each priority, as (rank, key hash).
-    ready: [BTreeSet<(u64, u64)>; 3],
+    /// By lane, the ready keys of each priority, as (rank, key hash).
+    ready: BTreeMap<u32, [BTreeSet<(u64, u64)>; 3]>,
+    /// How many entries are outside the main lane.
+    in_other_lanes: usize,
     /// The keys that are debouncing or backing off, as (due, key hash).
     delayed: BTreeSet<(Millis, u64)>,
     debounce: Option<Millis>,
@@ -134,6 +141,10 @@ pub struct Queue {
 impl Queue {
     pub fn len(&self) -> usize {
         self.entries.len()
+    }
+
+    pub fn has_lanes(&self) -> bool {
+        self.in_other_lanes > 0
     }
 
     /// Looks at every entry, so do not call it for each event.
@@ -149,8 +160,8 @@ impl Queue {
 
     /// Returns a key's entries, oldest first.
     pub fn entries_of(&self, key_hash: u64) -> impl DoubleEndedIterator<Item = Position> {
-        let first = Position { key_hash, number: 0, class: Class::Live };
-        let last = Position { key_hash, number: u64::MAX, class: Class::Resync };
+        let first = Position { key_hash, number: 0, class: Class::Live, lane: 0 };
+        let last = Position { key_hash, number: u64::MAX, class: Class::Resync, lane: u32::MAX };
         self.entries.range(first..=last).copied()
     }
 
@@ -172,8 +183,10 @@ impl Queue {
     }
 
     pub fn push(&mut self, position: Position, now: Millis) {
-        self.entries.insert(position);
-        let state = match (self.keys.get(&position.key_hash).copied(), self.debounce) {
+        if self.entries.insert(position) && position.lane != 0 {
+            self.in_other_lanes += 1;
+        }
+        let state = match (self.keys.get(&position.key_hash).copied(), self.debounce_in(position.lane)) {
             (None, None) => KeyState::ready(position),
             (None, Some(period)) => KeyState::debouncing(now, period),
             (Some(KeyState::Debouncing { deadline, .. }), Some(period)) => {
@@ -191,16 +204,29 @@ impl Queue {
     }
 
     pub fn remove(&mut self, position: Position) {
-        self.entries.remove(&position);
+        if self.entries.remove(&position) && position.lane != 0 {
+            self.in_other_lanes -= 1;
+        }
     }
 
-    /// Returns the oldest entry of the key that is next, and marks that key busy.
-    pub fn take(&mut self, now: Millis) -> Option<Position> {
+    /// An entry in another lane has been debounced already.
+    fn debounce_in(&self, lane: u32) -> Option<Millis> {
+        self.debounce.filter(|_| lane == 0)
+    }
+
+    fn lane_of(&self, key_hash: u64) -> u32 {
+        self.entries_of(key_hash).next().map_or(0, |position| position.lane)
+    }
+
+    /// Returns the oldest entry of the key that is next in a lane that `has_room`, and marks that key busy.
+    pub fn take(&mut self, now: Millis, mut has_room: impl FnMut(u32) -> bool) -> Option<Position> {
         while let Some(&(due, key_hash)) = self.delayed.first()
             && due <= now
         {
             let state = match self.keys.get(&key_hash) {
-                Some(KeyState::BackingOff { .. }) => Some(KeyState::Ready { priority: Priority::Retry, rank: due }),
+                Some(KeyState::BackingOff { .. }) => {
+                    Some(KeyState::Ready { priority: Priority::Retry, rank: due, lane: self.lane_of(key_hash) })
+                }
                 _ => self.ready_state(key_hash),
             };
             self.set_state(key_hash, state);
@@ -211,7 +237,9 @@ impl Queue {
             _ => Priority::Live,
         };
         let order = [preferred, Priority::Live, Priority::Retry, Priority::Bulk];
-        let (_, key_hash) = *order.iter().find_map(|priority| self.ready[*priority as usize].first())?;
+        let next_in =
+            |keys: &[BTreeSet<_>; 3]| order.iter().find_map(|priority| keys[*priority as usize].first().copied());
+        let (_, key_hash) = self.ready.iter().find_map(|(lane, keys)| next_in(keys).filter(|_| has_room(*lane)))?;
         self.taken += 1;
         self.set_state(key_hash, Some(KeyState::Busy { last_push: None }));
         self.entries_of(key_hash).next()
@@ -219,7 +247,8 @@ impl Queue {
 
     /// Ends the attempt that `take` began.
     pub fn done(&mut self, key_hash: u64, next: NextAttempt) {
-        let state = self.ready_state(key_hash).map(|ready| match (next, self.keys.get(&key_hash), self.debounce) {
+        let debounce = self.debounce_in(self.lane_of(key_hash));
+        let state = self.ready_state(key_hash).map(|ready| match (next, self.keys.get(&key_hash), debounce) {
             (NextAttempt::NotBefore(due), _, _) => KeyState::BackingOff { due },
             (NextAttempt::WhenPermitted, _, _) => KeyState::BackingOff { due: Millis::MAX },
             (NextAttempt::Now, Some(KeyState::Busy { last_push: Some(pushed) }), Some(period)) => {
@@ -289,7 +318,9 @@ impl Queue {
 
     fn index_of(&mut self, state: KeyState) -> Option<(&mut BTreeSet<(u64, u64)>, u64)> {
         match state {
-            KeyState::Ready { priority, rank } => Some((&mut self.ready[priority as usize], rank)),
+            KeyState::Ready { priority, rank, lane } => {
+                Some((&mut self.ready.entry(lane).or_default()[priority as usize], rank))
+            }
             KeyState::Debouncing { due, .. } | KeyState::BackingOff { due } => Some((&mut self.delayed, due)),
             KeyState::Busy { .. } => None,
         }
@@ -301,11 +332,11 @@ mod tests {
     use super::*;
 
     fn at(number: u64, key_hash: u64, class: Class) -> Position {
-        Position { number, key_hash, class }
+        Position { number, key_hash, class, lane: 0 }
     }
 
     fn finish(queue: &mut Queue, now: Millis) -> Option<u64> {
-        let position = queue.take(now)?;
+        let position = queue.take(now, |_| true)?;
         queue.remove(position);
         queue.done(position.key_hash, NextAttempt::Now);
         Some(position.number)
@@ -317,11 +348,23 @@ mod tests {
         for position in [at(0, 1, Class::Live), at(1, 1, Class::Live), at(2, 2, Class::Live)] {
             queue.push(position, 0);
         }
-        assert_eq!(queue.take(0).unwrap().number, 0);
+        assert_eq!(queue.take(0, |_| true).unwrap().number, 0);
         queue.done(1, NextAttempt::NotBefore(50));
         assert_eq!([finish(&mut queue, 0), finish(&mut queue, 49)], [Some(2), None]);
         assert_eq!([finish(&mut queue, 50), finish(&mut queue, 50), finish(&mut queue, 50)], [Some(0), Some(1), None]);
         assert!(queue.keys.is_empty() && queue.next_due().is_none());
+    }
+
+    #[test]
+    fn a_lane_with_no_room_holds_up_no_other_and_only_the_main_one_is_debounced() {
+        let mut queue = Queue::default();
+        queue.reconfigure(Some(100), false);
+        let [main, full, free] = [0, 1, 3].map(|lane| Position { lane, ..at(lane.into(), lane.into(), Class::Live) });
+        for position in [main, full, free] {
+            assert_eq!(Position::parse(&position.to_string()), Some(position));
+            queue.push(position, 0);
+        }
+        assert_eq!([0, 0, 100].map(|now| queue.take(now, |lane| lane != 1)), [Some(free), None, Some(main)]);
     }
 
     #[test]
@@ -340,9 +383,9 @@ mod tests {
         queue.reconfigure(Some(100), false);
         for now in (0..1000).step_by(50) {
             queue.push(at(now, 1, Class::Live), now);
-            assert_eq!(queue.take(now), None);
+            assert_eq!(queue.take(now, |_| true), None);
         }
-        assert_eq!(queue.take(1000).unwrap().number, 0);
+        assert_eq!(queue.take(1000, |_| true).unwrap().number, 0);
     }
 
     #[test]
@@ -361,7 +404,7 @@ mod tests {
             match random.u8(..20) {
                 0 => queue.reconfigure(random.bool().then_some(5), random.bool()),
                 1..10 => {
-                    if let Some(taken) = queue.take(now) {
+                    if let Some(taken) = queue.take(now, |_| true) {
                         assert!(busy.iter().all(|other| other.key_hash != taken.key_hash));
                         busy.push(taken);
                     }

@@ -3,12 +3,12 @@
 //! These structs are the store's format, field names included. The types that the pipeline works with
 //! can change freely, as long as they convert to and from these.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{ActionHistory, DeadLetter, Entry, OwnObject, Phase, Progress, Purpose, Retry};
+use super::{ActionHistory, Admission, DeadLetter, Entry, Lane, OwnObject, Phase, Progress, Purpose, Retry};
 use crate::k8s::Selection;
 use crate::model::contract::EventType;
 use crate::model::data::Data;
@@ -37,6 +37,18 @@ struct EntryRecord {
     follows_left: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     epoch: Option<Arc<str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    arrived: Option<Millis>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    admission: Admission,
+    #[serde(default, skip_serializing_if = "is_default")]
+    lane: Lane,
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    forked: BTreeSet<TriggerId>,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
 }
 
 #[derive(Serialize, Deserialize)]
@@ -85,6 +97,12 @@ enum PurposeRecord {
     Finalizer,
     #[serde(rename = "prune")]
     Prune,
+    #[serde(rename = "episodeDue")]
+    EpisodeDue(u64),
+    #[serde(rename = "endEpisode")]
+    EndEpisode,
+    #[serde(rename = "batchDue")]
+    BatchDue,
 }
 
 /// The default stands for a fresh entry.
@@ -93,7 +111,7 @@ enum PurposeRecord {
 pub struct ProgressRecord {
     done_triggers: BTreeMap<TriggerId, String>,
     acting: Option<ActingRecord>,
-    finished: Vec<String>,
+    finished: BTreeSet<String>,
     begun_by: Option<String>,
     in_doubt: Option<String>,
     conflicted: Option<String>,
@@ -176,9 +194,16 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
             Purpose::Cleanup => PurposeRecord::Cleanup,
             Purpose::Finalizer => PurposeRecord::Finalizer,
             Purpose::Prune => PurposeRecord::Prune,
+            Purpose::EpisodeDue(id) => PurposeRecord::EpisodeDue(id),
+            Purpose::EndEpisode => PurposeRecord::EndEpisode,
+            Purpose::BatchDue => PurposeRecord::BatchDue,
         },
         follows_left: entry.follows_left,
         epoch: entry.epoch.clone(),
+        arrived: entry.arrived,
+        admission: entry.admission,
+        lane: entry.lane.clone(),
+        forked: entry.forked.clone(),
     };
     let mut bytes = to_json(&record);
     for object in [&event.object, &event.old_object] {
@@ -208,6 +233,9 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         PurposeRecord::Cleanup => (Purpose::Cleanup, None),
         PurposeRecord::Finalizer => (Purpose::Finalizer, None),
         PurposeRecord::Prune => (Purpose::Prune, None),
+        PurposeRecord::EpisodeDue(id) => (Purpose::EpisodeDue(id), None),
+        PurposeRecord::EndEpisode => (Purpose::EndEpisode, None),
+        PurposeRecord::BatchDue => (Purpose::BatchDue, None),
     };
     let entry = Entry {
         event: Event {
@@ -234,6 +262,10 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         queued_while_unloaded: record.queued_while_unloaded,
         follows_left: record.follows_left,
         epoch: record.epoch,
+        arrived: record.arrived,
+        admission: record.admission,
+        lane: record.lane,
+        forked: record.forked,
     };
     Some((entry, progress.into_progress(record.is_filtered)))
 }

@@ -9,6 +9,7 @@ pub use self::rule::{RuleCounters, RuleObserver};
 pub use self::tap::{Tap, TapRecord};
 use super::action::Step;
 use super::context::EventContext;
+use super::delivery::Dropped;
 use crate::model::contract::Outcome;
 use crate::model::event::Event;
 use crate::model::failure::Failure;
@@ -26,6 +27,9 @@ pub enum Stage<'a> {
     Ignored,
     /// Another event with the same key is delivered in its place.
     Merged,
+    /// This field of the rule holds the event back.
+    Waiting(&'static str),
+    Dropped(Dropped),
     Acted(&'a Step),
     Delivered,
     Retried(&'a Failure),

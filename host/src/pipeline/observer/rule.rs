@@ -9,6 +9,7 @@ use crate::model::contract::Outcome;
 use crate::model::event::Event;
 use crate::pipeline::action::Step;
 use crate::pipeline::context::EventContext;
+use crate::pipeline::delivery::Dropped;
 use crate::plugin::LogLine;
 
 /// A rule's counters in `/metrics`. They last through reloads.
@@ -17,6 +18,7 @@ pub struct RuleCounters {
     pub received: Counter,
     pub filtered: Counter,
     pub merged: Counter,
+    pub deduplicated: Counter,
     pub actions: Counter,
     pub delivered: Counter,
     pub retried: Counter,
@@ -40,9 +42,10 @@ impl RuleObserver {
     fn counter_for(&self, stage: Stage) -> Option<&Counter> {
         match stage {
             Stage::Received => Some(&self.counters.received),
-            Stage::Passed => None,
+            Stage::Passed | Stage::Waiting(_) => None,
+            Stage::Dropped(Dropped::Duplicate) => Some(&self.counters.deduplicated),
             Stage::Filtered(_) | Stage::Ignored => Some(&self.counters.filtered),
-            Stage::Merged => Some(&self.counters.merged),
+            Stage::Merged | Stage::Dropped(Dropped::ByFor) => Some(&self.counters.merged),
             Stage::Acted(_) => Some(&self.counters.actions),
             Stage::Delivered => Some(&self.counters.delivered),
             Stage::Retried(_) => Some(&self.counters.retried),

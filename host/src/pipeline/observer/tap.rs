@@ -40,6 +40,8 @@ impl TapRecord {
             Stage::Filtered(filter) => ("filtered", filter.to_string()),
             Stage::Ignored => ("filtered", "the settings of its source".to_owned()),
             Stage::Merged => ("merged", String::new()),
+            Stage::Waiting(field) => ("waiting", field.to_owned()),
+            Stage::Dropped(reason) => ("dropped", reason.field().to_owned()),
             Stage::Acted(action) => ("acted", action.to_string()),
             Stage::Delivered => ("delivered", String::new()),
             Stage::Retried(failure) => ("retrying", failure.to_string()),

@@ -68,7 +68,9 @@ impl Transition<'_> {
             EventType::Resync => Some(Transition::Resynced),
             EventType::Left => Some(Transition::Unselected),
             EventType::Deleted => Some(Transition::Deleted),
-            EventType::Deleting | EventType::Schedule | EventType::Webhook | EventType::Startup => None,
+            EventType::Deleting | EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch => {
+                None
+            }
         }
     }
 }

@@ -89,6 +89,11 @@ impl Expression {
         &self.source
     }
 
+    /// Whether it reads a field of `object` or `oldObject`, which fails if they are null.
+    pub fn reads_objects(&self) -> bool {
+        self.reads.iter().skip(1).flatten().any(|reads| reads.count().is_some())
+    }
+
     pub fn reads_old_object(&self) -> bool {
         matches!(&self.reads[..], [event, _, old] if old.is_some() || event.as_ref().is_some_and(|event| event.includes("oldObject")))
     }

@@ -74,6 +74,18 @@ impl Template {
         if let Self::Fixed(value) = self { value.as_str() } else { None }
     }
 
+    pub fn reads_objects(&self) -> bool {
+        match self {
+            Self::Fixed(_) => false,
+            Self::Whole(expression) => expression.reads_objects(),
+            Self::Text(pieces) => {
+                pieces.iter().any(|piece| matches!(piece, Piece::Computed(part) if part.reads_objects()))
+            }
+            Self::List(items) => items.iter().any(Self::reads_objects),
+            Self::Map(fields) => fields.iter().any(|(_, value)| value.reads_objects()),
+        }
+    }
+
     /// Returns `None` for an empty optional, which is left out of a list or a map.
     pub fn render(&self, event: &Event, meter: &mut Meter) -> Result<Option<Value>, Failure> {
         Ok(Some(match self {

@@ -98,6 +98,13 @@ fn writes_of(action: &Template) -> Vec<Write<'_>> {
             };
             vec![Write { subresource, ..write(Verb::Patch, "target") }]
         }
+        "evict" => match body.field("targets") {
+            Some(Template::List(pods)) if !pods.is_empty() => {
+                pods.iter().map(|pod| Write::new(Verb::Evict, Some(pod), Some(pod))).collect()
+            }
+            Some(Template::List(_)) => Vec::new(),
+            _ => vec![Write { api_version: Some("v1"), kind: Some("Pod"), ..Write::new(Verb::Evict, None, None) }],
+        },
         "own" => {
             let Some(Template::List(objects)) = body.field("objects") else { return Vec::new() };
             let written_out = objects.iter().filter(|object| matches!(object, Template::Map(_)));

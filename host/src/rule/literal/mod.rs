@@ -42,6 +42,10 @@ impl Literal {
         &self.written
     }
 
+    pub fn reads_objects(&self) -> bool {
+        self.template.reads_objects()
+    }
+
     /// Whether the action creates a Kubernetes Event.
     pub fn records_event(&self) -> bool {
         self.written.get("kubeEvent").is_some()
@@ -55,6 +59,7 @@ impl Literal {
         self.written.as_object().into_iter().flatten().all(|(action, fields)| match action.as_str() {
             "create" | "apply" => is_local(&fields["object"]["metadata"]),
             "patch" | "delete" => is_local(&fields["target"]),
+            "evict" => fields["targets"].as_array().is_some_and(|targets| targets.iter().all(is_local)),
             "own" | "kubeEvent" | "http" | "setState" | "metric" | "log" => true,
             _ => false,
         })

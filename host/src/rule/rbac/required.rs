@@ -155,7 +155,9 @@ fn watched_by(watch: &Watch, kinds: &Kinds) -> Option<ResourceScope> {
 /// a watch of named namespaces, and every action is literal and stays in its event's namespace.
 fn namespaces_written(rule: &Rule, kinds: &Kinds) -> Option<Vec<String>> {
     let stays_in_namespace = |trigger: &Trigger| matches!(&trigger.kind, TriggerKind::Actions(all) if all.iter().all(Literal::stays_in_namespace));
-    if rule.sources.iter().any(|source| source.watch().is_none()) || !rule.triggers.iter().all(stays_in_namespace) {
+    let has_events_without_object =
+        rule.delivery.batch.is_some() || rule.sources.iter().any(|source| source.watch().is_none());
+    if has_events_without_object || !rule.triggers.iter().all(stays_in_namespace) {
         return None;
     }
     let watched: Option<Vec<_>> = rule.watches().map(|watch| watched_by(watch, kinds)?.namespaces).collect();
@@ -164,12 +166,13 @@ fn namespaces_written(rule: &Rule, kinds: &Kinds) -> Option<Vec<String>> {
 
 fn for_verb(entry: &Allow, verb: Verb, resource: &Arc<Resource>, written: Option<&[String]>) -> Permissions {
     let mut namespaces = entry.namespaces.exact();
-    if namespaces.is_none() && matches!(verb, Verb::Create | Verb::Apply | Verb::Patch | Verb::Delete) {
+    if namespaces.is_none() && matches!(verb, Verb::Create | Verb::Apply | Verb::Patch | Verb::Delete | Verb::Evict) {
         namespaces = written.map(|all| all.iter().filter(|name| entry.namespaces.matches(name)).cloned().collect());
     }
     // A list, a watch and a POST have no name in their path, so `resourceNames` would refuse them.
     let any = ResourceScope::new(resource.clone(), namespaces);
     let named = any.named(entry.names.exact());
+    let subresource = |name: &str| ResourceScope { subresource: name.to_owned(), ..named.clone() };
     match verb {
         Verb::Get => named.permissions(&["get"]),
         Verb::List if !resource.can_watch() => any.permissions(&["list"]),
@@ -177,12 +180,10 @@ fn for_verb(entry: &Allow, verb: Verb, resource: &Arc<Resource>, written: Option
         Verb::Create => any.permissions(&["create"]),
         Verb::Apply => named.permissions(&["create", "patch"]),
         Verb::Patch if entry.subresources.is_empty() => named.permissions(&["patch"]),
-        Verb::Patch => {
-            let patch_subresource =
-                |name: &String| ResourceScope { subresource: name.clone(), ..named.clone() }.permissions(&["patch"]);
-            entry.subresources.iter().flat_map(patch_subresource).collect()
-        }
+        Verb::Patch => entry.subresources.iter().flat_map(|name| subresource(name).permissions(&["patch"])).collect(),
         Verb::Delete => named.permissions(&["delete"]),
+        Verb::Evict => subresource("eviction").permissions(&["create"]),
+        Verb::Logs => subresource("log").permissions(&["get"]),
         Verb::Own => &any.permissions(LIST_AND_WATCH) | &named.permissions(&["create", "patch", "delete"]),
     }
 }

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 pub use self::table::TriggerTable;
+use super::cel::Expression;
 use super::{Literal, PluginUse};
 use crate::plugin::oci::Reference;
 use crate::util::digest;
@@ -18,6 +19,8 @@ const MAX_SAMPLED_VALUES: usize = 64;
 
 pub struct Trigger {
     pub kind: TriggerKind,
+    pub when: Option<Arc<Expression>>,
+    pub is_independent: bool,
     pub identity: TriggerIdentity,
     description: Description,
 }
@@ -46,7 +49,7 @@ pub struct TriggerIdentity {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Description {
     name: Option<String>,
-    /// A digest of all that the trigger's text says, except its name.
+    /// A digest of all that the trigger's text says, except its name and `independent`.
     content: String,
     /// The plugin's path, or its OCI repository.
     plugin: Option<String>,
@@ -55,7 +58,7 @@ struct Description {
 }
 
 impl Trigger {
-    pub(super) fn new(name: Option<String>, kind: TriggerKind) -> Self {
+    pub(super) fn new(name: Option<String>, kind: TriggerKind, when: Option<Expression>, is_independent: bool) -> Self {
         let (mut text, plugin) = match &kind {
             TriggerKind::Actions(literals) => {
                 (json!({"actions": literals.iter().map(Literal::written).collect::<Vec<_>>()}), None)
@@ -69,11 +72,14 @@ impl Trigger {
                 (json!({"plugin": used.path, "config": config}), Some(plugin))
             }
         };
+        if let Some(when) = &when {
+            text["when"] = when.source().into();
+        }
         text.sort_all_objects();
         let mut values = Vec::new();
         sample_values("", &text, &mut values);
         let description = Description { name, content: digest::id(&[&text.to_string()]), plugin, values };
-        Self { kind, identity: TriggerIdentity::default(), description }
+        Self { kind, when: when.map(Arc::new), is_independent, identity: TriggerIdentity::default(), description }
     }
 
     pub fn id(&self) -> &TriggerId {

@@ -211,7 +211,7 @@ mod tests {
         if !text.contains('.') {
             let access = Access { allow: &[], endpoints: &Default::default() };
             let log = |letter: char| Literal::compile(&json!({"log": {"message": letter}}), access).unwrap();
-            return Trigger::new(name, TriggerKind::Actions(text.chars().map(log).collect()));
+            return Trigger::new(name, TriggerKind::Actions(text.chars().map(log).collect()), None, false);
         }
         let (path, config) = text.split_once('?').unwrap_or((text, "0"));
         let used = PluginUse {
@@ -223,7 +223,7 @@ mod tests {
             line: 1,
             running: OnceLock::new(),
         };
-        Trigger::new(name, TriggerKind::Plugin(used))
+        Trigger::new(name, TriggerKind::Plugin(used), None, false)
     }
 
     fn load(table: &mut TriggerTable, version: &str) -> Vec<TriggerIdentity> {

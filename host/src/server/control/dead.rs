@@ -30,6 +30,9 @@ impl Choice {
     /// Fails unless each of its ids picks exactly one of those `found`.
     pub fn check<'a>(&self, found: impl Iterator<Item = &'a str> + Clone) -> anyhow::Result<()> {
         for id in &self.ids {
+            if found.clone().any(|found| id_in(found) == id) {
+                continue;
+            }
             let mut matching = found.clone().filter(|found| has_id(found, id));
             matching
                 .next()
@@ -44,8 +47,12 @@ impl Choice {
 }
 
 /// `key` is an id, or a store key that ends in one.
+fn id_in(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or_default()
+}
+
 fn has_id(key: &str, start: &str) -> bool {
-    !start.is_empty() && key.rsplit('/').next().is_some_and(|id| id.starts_with(start))
+    !start.is_empty() && id_in(key).starts_with(start)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -125,13 +132,8 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
 }
 
 fn load(store: &BufferedStore, key: &str) -> anyhow::Result<Option<DeadLetter>> {
-    let undecodable = |record: &[u8]| {
-        DeadLetter::undecodable(
-            keys::rule_of(key).unwrap_or_default(),
-            key.rsplit('/').next().unwrap_or_default(),
-            record,
-        )
-    };
+    let undecodable =
+        |record: &[u8]| DeadLetter::undecodable(keys::rule_of(key).unwrap_or_default(), id_in(key), record);
     Ok(store.get(key)?.map(|record| records::decode_dead_letter(&record).unwrap_or_else(|| undecodable(&record))))
 }
 
@@ -146,6 +148,12 @@ async fn choose(store: &BufferedStore, choice: &Choice) -> anyhow::Result<Vec<St
         Ok(())
     };
     store.rewrite(&prefix, false, collect).await?;
+    // A whole id is also the start of the ids that its event's independent triggers have.
+    let is_whole = |id: &&String| found.iter().any(|key| id_in(key) == *id);
+    let (whole, starts): (Vec<_>, Vec<_>) = choice.ids.iter().partition(is_whole);
+    if !whole.is_empty() {
+        found.retain(|key| whole.iter().any(|id| id_in(key) == *id) || starts.iter().any(|id| has_id(key, id)));
+    }
     if !choice.is_search {
         choice.check(found.iter().map(String::as_str))?;
     }
@@ -163,7 +171,7 @@ async fn choose(store: &BufferedStore, choice: &Choice) -> anyhow::Result<Vec<St
 fn summarise(letter: &DeadLetter) -> Summary {
     let event = &letter.entry.event;
     Summary {
-        id: event.id.clone(),
+        id: letter.entry.dead_letter_id(),
         rule: event.rule.to_string(),
         type_: event.type_,
         object: event.subject(),

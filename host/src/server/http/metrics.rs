@@ -23,10 +23,11 @@ type Labels = Vec<(&'static str, String)>;
 /// A name, its help text and where its value is.
 type CounterFamily = (&'static str, &'static str, fn(&RuleCounters) -> &Counter);
 
-const COUNTERS: [CounterFamily; 7] = [
+const COUNTERS: [CounterFamily; 8] = [
     ("events_received", "Events that the rule's sources gave, before its filters.", |rule| &rule.received),
     ("events_filtered", "Events that a filter stopped.", |rule| &rule.filtered),
     ("events_merged", "Events that were folded into another of their key.", |rule| &rule.merged),
+    ("events_deduplicated", "Events that were dropped as duplicates.", |rule| &rule.deduplicated),
     ("events_delivered", "Events whose triggers and actions all finished.", |rule| &rule.delivered),
     ("events_retried", "Failed attempts that are followed by another.", |rule| &rule.retried),
     ("events_dead", "Events that became dead letters.", |rule| &rule.dead),
@@ -133,6 +134,12 @@ impl Page<'_> {
         }
         self.per_rule("queue_depth", "Events that are waiting or being delivered.", runtimes, |runtime| {
             ConstGauge::new(runtime.journal.depth())
+        })?;
+        self.per_rule("events_waiting", "Events that `for` or `batch` holds back.", runtimes, |runtime| {
+            ConstGauge::new(runtime.journal.waiting())
+        })?;
+        self.per_rule("rule_suspended", "1 while the rule has `suspend: true`.", runtimes, |runtime| {
+            ConstGauge::new(i64::from(runtime.rule().is_some_and(|rule| rule.suspend)))
         })?;
         self.per_rule("queue_age_seconds", "Age of the oldest event in the queue, or 0.", runtimes, |runtime| {
             ConstGauge::new(runtime.journal.age().as_secs())

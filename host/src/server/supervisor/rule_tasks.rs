@@ -13,6 +13,7 @@ use crate::pipeline::journal::records;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::source::{self, EventSink};
+use crate::pipeline::waiting;
 use crate::rule::{Rule, SourceKind};
 use crate::store::{Batch, StoreError, keys};
 use crate::util::digest;
@@ -107,6 +108,9 @@ async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) 
     let version = VersionRecord { fingerprint: rule.fingerprint.clone(), selection: source::selection_digest(rule) };
     let last = store.get_json::<VersionRecord>(&key)?;
     if let Some(last) = &last {
+        if last.fingerprint != version.fingerprint {
+            waiting::edits::apply(runtime, rule, services).await?;
+        }
         if !rule.reconcile {
             runtime.clear_dependencies().await?;
         } else if last.fingerprint != version.fingerprint {

@@ -54,6 +54,11 @@ pub struct RuleStatus {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub manifest: Option<String>,
     pub queued: usize,
+    /// The events that `for` or `batch` holds back.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub waiting: usize,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub suspended: bool,
     pub dead_letters: usize,
     pub plugins: Vec<PluginStatus>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -68,6 +73,10 @@ pub struct RuleStatus {
     pub is_past_share: bool,
 }
 
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
 impl RuleStatus {
     /// The status of a rule of which no more is known.
     pub fn bare(name: String, state: State, message: String) -> Self {
@@ -77,6 +86,8 @@ impl RuleStatus {
             message,
             manifest: None,
             queued: 0,
+            waiting: 0,
+            suspended: false,
             dead_letters: 0,
             plugins: Vec::new(),
             shard: None,
@@ -170,8 +181,15 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
     } else if is_past_share {
         message += &format!("; also, {PAST_SHARE}");
     }
+    let suspended = rule.as_ref().is_some_and(|rule| rule.suspend);
+    if suspended {
+        message += if message.is_empty() { "" } else { "; also, " };
+        message += "suspended: its events are kept, and none is delivered";
+    }
     RuleStatus {
         is_past_share,
+        suspended,
+        waiting: runtime.journal.waiting(),
         queued: runtime.journal.depth(),
         dead_letters: runtime.journal.dead_letters(),
         plugins: rule.as_deref().map(plugins_of).unwrap_or_default(),

@@ -64,6 +64,12 @@ impl Delete {
     }
 }
 
+impl Evict {
+    pub fn new(pods: impl IntoIterator<Item = Target>) -> Self {
+        Self { targets: pods.into_iter().collect() }
+    }
+}
+
 impl Own {
     pub fn new(objects: impl IntoIterator<Item = Value>) -> Self {
         Self { objects: objects.into_iter().collect(), ..Self::default() }

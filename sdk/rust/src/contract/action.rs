@@ -29,6 +29,7 @@ pub enum Action {
     Apply(Apply),
     Patch(Patch),
     Delete(Delete),
+    Evict(Evict),
     Own(Own),
     KubeEvent(KubeEvent),
     Http(Http),
@@ -126,6 +127,14 @@ pub enum Propagation {
     Foreground,
     #[serde(alias = "orphan")]
     Orphan,
+}
+
+/// Evicts Pods, within their disruption budgets. Each is tried, and only those that are refused are tried again.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(json_schema, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct Evict {
+    pub targets: Vec<Target>,
 }
 
 /// Applies a set of objects and prunes those that the set no longer lists.

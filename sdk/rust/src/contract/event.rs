@@ -26,6 +26,8 @@ pub enum EventType {
     Webhook,
     /// The host started.
     Startup,
+    /// The events of one key in one window. `data` has the `key`, their `count` and the `events`.
+    Batch,
 }
 
 impl EventType {
@@ -41,6 +43,7 @@ impl EventType {
             Self::Schedule => "Schedule",
             Self::Webhook => "Webhook",
             Self::Startup => "Startup",
+            Self::Batch => "Batch",
         }
     }
 }

@@ -18,6 +18,8 @@ pub enum Query {
     State(StateQuery),
     /// Returns an [`HttpResponse`].
     Http(Http),
+    /// Returns a string.
+    Logs(LogsQuery),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -40,6 +42,26 @@ pub struct ListQuery {
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct StateQuery {
     pub key: String,
+}
+
+/// Asks for the end of a container's log, up to 1 MiB.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(json_schema, derive(schemars::JsonSchema))]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
+pub struct LogsQuery {
+    /// A Pod.
+    pub target: Target,
+    /// Needed if the Pod has several.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub container: Option<String>,
+    /// Reads the log from before the container's last restart.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub previous: bool,
+    /// Defaults to 100.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub tail_lines: Option<u32>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub since_seconds: Option<u32>,
 }
 
 /// An endpoint's response.

@@ -1,12 +1,14 @@
 //! Takes an attempt through the actions of one trigger's outcome.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::Attempt;
 use crate::model::contract::{EventType, Outcome};
 use crate::model::event::ResyncReason;
+use crate::model::failure::{Failure, FailureKind};
 use crate::pipeline::action::{Operation, Step};
-use crate::pipeline::delivery::{Command, Write};
+use crate::pipeline::delivery::{Command, Effects, Request, Write};
 use crate::pipeline::journal::{Phase, Purpose};
 use crate::rule::TriggerId;
 use crate::util::clock;
@@ -22,6 +24,10 @@ pub(super) struct Plan {
     revision: String,
     pub steps: Vec<Step>,
     requeue_after: Option<Duration>,
+    /// The key of the part of a step that is being performed; see [`Step::parts`].
+    part: Option<String>,
+    /// The parts of the current step that have failed in this attempt, by key.
+    failed_parts: BTreeMap<String, Failure>,
 }
 
 impl Attempt {
@@ -40,36 +46,79 @@ impl Attempt {
         if !self.progress.phase.is_acting() && !steps.is_empty() {
             self.writes.push(Write::Outcome(outcome));
         }
-        self.plan = Some(Plan { trigger, revision, steps, requeue_after: requeue_after.map(|period| period.0) });
+        let requeue_after = requeue_after.map(|period| period.0);
+        self.plan = Some(Plan { trigger, revision, steps, requeue_after, part: None, failed_parts: BTreeMap::new() });
         self.perform_from(first)
     }
 
     /// Performs the first action from `first` on that no earlier outcome has done.
-    pub(super) fn perform_from(&mut self, first: usize) -> Command {
-        let Some(plan) = self.plan.take() else { return self.run_trigger() };
+    fn perform_from(&mut self, first: usize) -> Command {
+        let Some(mut plan) = self.plan.take() else { return self.run_trigger() };
         let history = &mut self.progress.history;
-        let mut remaining = plan.steps.iter().enumerate().skip(first);
-        // An `own` is safe to repeat, and the last one of an outcome prunes for all of them.
-        let is_due = |step: &Step| step.is_own() || !history.done.contains(&step.key);
-        let Some((index, step)) = remaining.find(|(_, step)| is_due(step)) else {
+        let is_done = |step: &Step| history.done.contains(&step.key);
+        let is_due = |step: &Step| match step.parts() {
+            Some(mut parts) => parts.any(|part| !is_done(&part)),
+            // An `own` is safe to repeat, and the last one of an outcome prunes for all of them.
+            None => step.is_own() || !is_done(step),
+        };
+        let Some((index, step)) = plan.steps.iter().enumerate().skip(first).find(|(_, step)| is_due(step)) else {
             return self.end_trigger(plan);
         };
+        let next = match step.parts() {
+            Some(mut parts) => parts.find(|part| !is_done(part) && !plan.failed_parts.contains_key(&part.key)),
+            None => Some(step.clone()),
+        };
+        let Some(next) = next else {
+            let failure = combine(std::mem::take(&mut plan.failed_parts));
+            self.plan = Some(plan);
+            return Request::CheckPermissions(self.record_failed_step(failure)).into();
+        };
+        plan.part = (next.key != step.key).then(|| next.key.clone());
         // Migrated progress does not name the actions of a done trigger, which may now be running again.
         let runs_again = self.progress.done_triggers.get(&plan.trigger).is_some_and(String::is_empty);
         let in_doubt = runs_again || history.in_doubt.as_ref() == Some(&step.key);
-        let command = Command::Perform { step: Box::new(step.clone()), in_doubt };
         history.begun_by = Some(self.process_id.clone());
         self.progress.phase =
             Phase::Acting { trigger: plan.trigger.clone(), revision: plan.revision.clone(), next_action: index };
         self.progress.is_fresh = false;
         self.plan = Some(plan);
         self.save();
-        command
+        Command::Perform { step: Box::new(next), in_doubt }
     }
 
-    fn end_trigger(&mut self, Plan { trigger, revision, steps, requeue_after }: Plan) -> Command {
+    pub(super) fn end_action(&mut self, Effects { state, own_object }: Effects) -> Command {
+        self.progress.history.begun_by = None;
+        if let Some(own_object) = own_object {
+            self.progress.history.own_object = own_object;
+        }
+        self.writes.extend(state.map(Write::RuleState));
+        let Some(part) = self.plan.as_mut().and_then(|plan| plan.part.take()) else {
+            return self.perform_from(self.next_action() + 1);
+        };
+        self.progress.history.done.insert(part);
+        self.perform_from(self.next_action())
+    }
+
+    /// A part that fails does not keep the other parts of its step from being tried.
+    pub(super) fn fail(&mut self, failure: Failure) -> Command {
+        let next_action = self.next_action();
+        if let Some(plan) = &mut self.plan
+            && let Some(key) = plan.part.take()
+        {
+            let part = plan.steps[next_action].parts().into_iter().flatten().find(|part| part.key == key);
+            let failure = match part {
+                Some(part) => failure.at(part),
+                None => failure,
+            };
+            plan.failed_parts.insert(key, failure);
+            return self.perform_from(next_action);
+        }
+        Request::CheckPermissions(self.record_failed_step(failure)).into()
+    }
+
+    fn end_trigger(&mut self, Plan { trigger, revision, steps, requeue_after, .. }: Plan) -> Command {
         // An edit of the rule can make the trigger run again, and it must not repeat these.
-        self.remember_as_done(steps.iter().map(|step| step.key.clone()).collect());
+        self.progress.history.done.extend(steps.iter().map(|step| step.key.clone()));
         for step in steps {
             if let Operation::SetState(change) = step.operation {
                 self.writes.push(Write::RuleState(change));
@@ -79,6 +128,21 @@ impl Attempt {
         if self.rule.reconcile && self.event().object.is_some() {
             self.writes.push(Write::ResolveDeadLetters(trigger.clone()));
         }
+        self.go_to_next_trigger(trigger, revision, requeue_after.is_some())
+    }
+
+    /// Its timer, its dependencies and what it owns stay as they are.
+    pub(super) fn skip_trigger(&mut self) -> Command {
+        let Some(trigger) = self.trigger() else { return self.after_last_trigger() };
+        let (trigger, revision) = (trigger.id().clone(), trigger.identity.revision.clone());
+        if self.entry.purpose != Purpose::Event {
+            self.writes.push(Write::HandOverTimer(self.timer_id(&trigger)));
+        }
+        self.go_to_next_trigger(trigger, revision, false)
+    }
+
+    fn go_to_next_trigger(&mut self, trigger: TriggerId, revision: String, has_requeue: bool) -> Command {
+        self.report_to_other_lanes(&trigger, has_requeue);
         self.progress.done_triggers.insert(trigger, revision);
         self.progress.phase = Phase::READY;
         self.progress.is_fresh = false;
@@ -105,13 +169,6 @@ impl Attempt {
         self.progress.has_requeue = true;
     }
 
-    pub(super) fn remember_as_done(&mut self, keys: Vec<String>) {
-        let done = &mut self.progress.history.done;
-        done.extend(keys);
-        done.sort();
-        done.dedup();
-    }
-
     /// Returns the steps of the outcome that is being performed.
     pub fn steps(&self) -> &[Step] {
         self.plan.as_ref().map_or(&[], |plan| &plan.steps)
@@ -121,4 +178,15 @@ impl Attempt {
     pub fn next_action(&self) -> usize {
         if let Phase::Acting { next_action, .. } = self.progress.phase { next_action } else { 0 }
     }
+}
+
+/// Returns one failure that stands for all. If a retry may help any part, there is one.
+fn combine(failures: BTreeMap<String, Failure>) -> Failure {
+    let others = failures.len().saturating_sub(1);
+    let first = failures.into_values().min_by_key(|failure| failure.kind != FailureKind::Unavailable);
+    let mut failure = first.unwrap_or_else(|| Failure::fault("a part of the action has failed"));
+    if others > 0 {
+        failure.message += &format!(" ({others} more failed)");
+    }
+    failure
 }

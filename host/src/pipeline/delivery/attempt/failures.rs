@@ -12,7 +12,7 @@ impl Attempt {
     pub(super) fn record_failed_step(&mut self, mut failure: Failure) -> Failure {
         let steps = self.plan.take().map(|plan| plan.steps).unwrap_or_default();
         let Some((done, [step, ..])) = steps.split_at_checked(self.next_action()) else { return failure };
-        self.remember_as_done(done.iter().map(|step| step.key.clone()).collect());
+        self.progress.history.done.extend(done.iter().map(|step| step.key.clone()));
         self.progress.history.begun_by = None;
         if failure.in_doubt {
             self.progress.history.in_doubt = Some(step.key.clone());
@@ -24,7 +24,8 @@ impl Attempt {
                 failure.kind = FailureKind::Fault;
             }
         }
-        failure.at(step)
+        // The failure of a part names that part.
+        if step.parts().is_some() { failure } else { failure.at(step) }
     }
 
     /// This uses up no attempt.

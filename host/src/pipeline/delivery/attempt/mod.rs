@@ -2,17 +2,20 @@
 
 mod actions;
 mod failures;
+mod lanes;
 mod newer;
+mod waits;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use self::actions::Plan;
-use super::{Command, Effects, End, Input, Output, Request, Write, debounce};
+use super::{Command, End, Input, Output, Read, Request, Write, debounce};
 use crate::model::contract::EventType;
 use crate::model::data::Data;
 use crate::model::event::Event;
 use crate::model::object::Object;
-use crate::pipeline::journal::{Entry, NextAttempt, Phase, Position, Progress, Purpose};
+use crate::pipeline::journal::{Entry, Lane, NextAttempt, Phase, Position, Progress, Purpose};
 use crate::pipeline::timers::TimerId;
 use crate::rule::{Rule, Trigger, TriggerId};
 use crate::util::clock::{self, Millis};
@@ -32,8 +35,10 @@ use crate::util::clock::{self, Millis};
 ///
 /// Trigger `n` is the first of the running version that is not done, whatever the version was before.
 ///
-/// Before its first trigger runs, an attempt goes through these in order: newer entries, backoff, filters, debounce,
-/// loop detection, rate limit, fetching the object again where that is needed, and adding the finalizer.
+/// Before its first trigger runs, an attempt goes through these in order: newer entries, backoff, filters, `for`,
+/// debounce, `dedupe`, `batch`, loop detection, rate limit, fetching the object again where that is needed, and adding the
+/// finalizer. [`waits`] has the three that can hold an event back or drop it. If the rule has an independent trigger, the
+/// entry is then forked into [`lanes`].
 ///
 /// A failure in any phase ends the attempt in a retry or a dead letter, as [`retry`](super::retry) decides.
 ///
@@ -51,6 +56,8 @@ pub struct Attempt {
     entry_changed: bool,
     /// The current trigger's outcome, once it has been checked.
     plan: Option<Plan>,
+    /// If set, the entry is forked in place of running a trigger, and these triggers get lanes of their own.
+    fork: Option<BTreeSet<TriggerId>>,
     /// The writes to return in the next [`Output`].
     writes: Vec<Write>,
 }
@@ -71,6 +78,7 @@ impl Attempt {
             process_id: process_id.to_owned(),
             entry_changed: false,
             plan: None,
+            fork: None,
             writes: Vec::new(),
         }
     }
@@ -108,14 +116,26 @@ impl Attempt {
             Input::Filtered { passed: true } => {
                 self.entry_changed = true;
                 self.progress.phase = Phase::READY;
-                self.debounce()
+                self.after_filters()
             }
-            Input::Filtered { passed: false } => self.finish(End::Filtered),
+            Input::Filtered { passed: false } => self.stop(),
+            Input::Unwanted => self.finish(End::Filtered),
+
+            Input::Episode(id, episode) => self.continue_episode(id, episode, now),
+            Input::StillHolds(entry) => self.end_wait(entry, now),
+            Input::CatchingUp { until } => self.check_again_in(until.saturating_sub(now)),
+            Input::Admitted(records) => self.after_dedupe(records),
+            Input::Batch(open) => self.continue_batch(open, now),
+            Input::Members(open, members) => self.close_batch(open, members, now),
+
+            Input::Lanes(backlogs) => self.choose_lanes(&backlogs),
+            Input::OtherLanes { are_done: true } => Request::RemoveFinalizer.into(),
+            Input::OtherLanes { are_done: false } => self.finish(End::Delivered),
 
             Input::Later { position, entry } => self.merge(position, entry),
-            Input::NoLater => Request::CheckLoop.into(),
+            Input::NoLater => self.dedupe(),
 
-            Input::LoopChecked { delay: None } => self.check_rate(),
+            Input::LoopChecked { delay: None } => Request::FindLanes.into(),
             Input::LoopChecked { delay: Some(delay) } => {
                 self.progress.is_fresh = false;
                 self.progress.retry.wait(clock::millis(delay), now);
@@ -150,22 +170,14 @@ impl Attempt {
             }
 
             Input::Planned { outcome, steps } => self.begin_actions(outcome, steps),
-            Input::Performed(Effects { state, own_object }) => {
-                self.progress.history.begun_by = None;
-                if let Some(own_object) = own_object {
-                    self.progress.history.own_object = own_object;
-                }
-                if let Some(change) = state {
-                    self.writes.push(Write::RuleState(change));
-                }
-                self.perform_from(self.next_action() + 1)
-            }
+            Input::Skipped => self.skip_trigger(),
+            Input::Performed(effects) => self.end_action(effects),
 
             Input::FinalizerRemoved if self.rule.finalizer => self.finish(End::Delivered),
             Input::FinalizerRemoved => self.finish(End::Ignored),
             Input::CleanedUp => self.finish(End::Done),
 
-            Input::Failed(failure) => Request::CheckPermissions(self.record_failed_step(failure)).into(),
+            Input::Failed(failure) => self.fail(failure),
             Input::PermissionsChecked { are_missing: true, .. } => self.wait_for_permission(),
             Input::PermissionsChecked { failure, restored_at, .. } => {
                 self.retry_or_dead_letter(failure, restored_at, now)
@@ -193,30 +205,38 @@ impl Attempt {
     }
 
     fn filter(&mut self) -> Command {
-        if self.progress.phase == Phase::Unfiltered { Command::Filter } else { self.debounce() }
+        if self.progress.phase == Phase::Unfiltered { Command::Filter } else { self.after_filters() }
     }
 
     fn debounce(&mut self) -> Command {
-        if !self.progress.is_fresh {
-            self.check_rate()
-        } else if self.rule.delivery.debounce.is_some() && self.entry.purpose == Purpose::Event {
+        let is_new_event =
+            self.progress.is_fresh && self.entry.purpose == Purpose::Event && self.entry.lane == Lane::Main;
+        if is_new_event && self.rule.delivery.debounce.is_some() {
             Command::Debounce { superseded: None }
         } else {
+            self.dedupe()
+        }
+    }
+
+    fn check_loop(&self) -> Command {
+        if self.progress.is_fresh && self.entry.lane == Lane::Main {
             Request::CheckLoop.into()
+        } else {
+            Request::FindLanes.into()
         }
     }
 
     /// Returns whether debouncing may deal with the key's next entry in this attempt.
     pub fn can_merge(&self, later: &Entry, progress: &Progress) -> bool {
         // Two keys can share a hash, and so a queue.
-        later.purpose == Purpose::Event && later.key == self.entry.key && progress.is_fresh
+        later.purpose == Purpose::Event && later.key == self.entry.key && progress.is_fresh && !self.awaits_for(later)
     }
 
     fn merge(&mut self, position: Position, later: Option<Box<Entry>>) -> Command {
         let mut superseded = None;
         if let Some(later) = later {
             let Some(event) = debounce::merge(self.event(), &later.event) else {
-                return Request::CheckLoop.into();
+                return self.dedupe();
             };
             superseded = Some(Box::new(self.event().clone()));
             *self.entry_mut() = Entry { event, ..*later };
@@ -230,7 +250,9 @@ impl Attempt {
         match self.entry.purpose {
             Purpose::Cleanup | Purpose::Prune => Request::CleanUp.into(),
             Purpose::Finalizer if self.rule.finalizer => Request::AddFinalizer.into(),
-            Purpose::Finalizer => self.finish(End::Done),
+            Purpose::Finalizer | Purpose::EpisodeDue(_) | Purpose::EndEpisode | Purpose::BatchDue => {
+                self.finish(End::Done)
+            }
             Purpose::Event | Purpose::Requeue { .. } => Request::CheckRate.into(),
         }
     }
@@ -261,6 +283,11 @@ impl Attempt {
                 }
                 self.progress.phase = Phase::READY;
                 self.replace_object(object);
+                if self.entry.purpose == Purpose::Event && self.entry.lane != Lane::Main {
+                    self.entry.forked.clear();
+                    self.progress = Progress::new(true);
+                    return self.move_to(Lane::Main);
+                }
                 self.handle_finalizer()
             }
             None if self.event().object.is_none() && has_source => self.handle_finalizer(),
@@ -277,6 +304,7 @@ impl Attempt {
             return Request::FetchTerminating.into();
         }
         let is_first_trigger = self.entry.purpose == Purpose::Event
+            && self.entry.lane == Lane::Main
             && self.progress.done_triggers.is_empty()
             && !self.progress.phase.is_acting();
         if self.rule.finalizer && is_first_trigger && !self.event().is_removal() {
@@ -286,6 +314,9 @@ impl Attempt {
     }
 
     fn run_trigger(&mut self) -> Command {
+        if let Some(own) = self.fork.take() {
+            return self.fork_from_main(own);
+        }
         let Some(position) = self.trigger_position() else {
             if let Purpose::Requeue { trigger, .. } = self.entry.purpose.clone() {
                 // The trigger has left the rule, and must not be requeued again.
@@ -309,13 +340,18 @@ impl Attempt {
     fn trigger_position(&self) -> Option<usize> {
         let mut triggers = self.rule.triggers.iter();
         match (&self.progress.phase, &self.entry.purpose) {
-            (Phase::Unfiltered, _) | (_, Purpose::Cleanup | Purpose::Finalizer | Purpose::Prune) => None,
+            (Phase::Unfiltered, _) => None,
             (Phase::Acting { trigger: id, .. }, _) | (_, Purpose::Requeue { trigger: id, .. }) => {
                 triggers.position(|trigger| trigger.id() == id)
             }
-            (_, Purpose::Event) => triggers
-                .position(|trigger| self.progress.done_triggers.get(trigger.id()) != Some(&trigger.identity.revision)),
+            (_, Purpose::Event) => triggers.position(|trigger| self.has_yet_to_run(trigger)),
+            _ => None,
         }
+    }
+
+    fn has_yet_to_run(&self, trigger: &Trigger) -> bool {
+        self.entry.is_for(trigger.id())
+            && self.progress.done_triggers.get(trigger.id()) != Some(&trigger.identity.revision)
     }
 
     fn timer_id(&self, trigger: &TriggerId) -> TimerId {
@@ -325,17 +361,17 @@ impl Attempt {
     }
 
     fn after_last_trigger(&mut self) -> Command {
-        let releases_object = match self.event().type_ {
-            EventType::Deleting => !self.progress.has_requeue,
-            EventType::Left => self.rule.finalizer,
-            _ => false,
-        };
-        if !releases_object {
+        if !self.may_release() || (self.event().type_ == EventType::Deleting && self.progress.has_requeue) {
             return self.finish(End::Delivered);
         }
         self.progress.phase = Phase::Releasing;
         self.save();
-        Request::RemoveFinalizer.into()
+        if self.entry.lane == Lane::Main { Request::RemoveFinalizer.into() } else { Read::OtherLanes.into() }
+    }
+
+    /// Whether the finalizer is removed once the triggers are done with this event.
+    fn may_release(&self) -> bool {
+        self.event().type_ == EventType::Deleting || (self.event().type_ == EventType::Left && self.rule.finalizer)
     }
 
     fn replace_object(&mut self, object: Object) {

@@ -32,6 +32,9 @@ impl Attempt {
                 Some(Newer::Requeue { position, caused_by: later.event.caused_by.clone() })
             }
             Purpose::Requeue { .. } | Purpose::Finalizer | Purpose::Prune => None,
+            Purpose::EpisodeDue(_) | Purpose::EndEpisode | Purpose::BatchDue => None,
+            // `for` or `dedupe` may drop it, and then nothing would be delivered.
+            Purpose::Event if self.has_wait_ahead(later) => None,
             // The finalizer waits for this very entry.
             _ if self.event().type_ == EventType::Deleting => None,
             _ if later.event.is_removal() && !later.is_deletion() => Some(Newer::Removal),

@@ -3,8 +3,11 @@
 mod crashes;
 mod debounce;
 mod edits;
+mod evictions;
 mod finalizers;
+mod lanes;
 mod newer;
 mod requeues;
 mod retries;
 mod simulation;
+mod waits;

@@ -6,16 +6,20 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
+use crate::k8s::ObjectRef;
 use crate::model::contract::{Action, EventType, Log, Outcome, SetState};
 use crate::model::event::{Event, ResyncReason};
 use crate::model::failure::Failure;
+use crate::model::kinds::Resource;
 use crate::model::object::{Object, finalizer_of};
-use crate::pipeline::action::{Operation, Step};
-use crate::pipeline::delivery::{Attempt, Command, End, Input, Newer, Output, Request, Write};
+use crate::pipeline::action::{Eviction, Operation, Step};
+use crate::pipeline::delivery::{Attempt, Backlogs, Command, End, Input, Newer, Output, Request, Write};
 use crate::pipeline::journal::records::{self, ProgressRecord};
-use crate::pipeline::journal::{DeadLetter, Entry, Phase, Position, Progress, Queue, hash_key};
+use crate::pipeline::journal::{DeadLetter, Entry, Lane, Phase, Position, Progress, Purpose, Queue, hash_key};
 use crate::pipeline::testing;
 use crate::pipeline::timers::TimerId;
+use crate::pipeline::waiting::{RecordsInMemory, Seen};
+use crate::rule::cel::Expression;
 use crate::rule::{Rule, TriggerId, TriggerTable};
 use crate::util::clock::{self, Millis};
 
@@ -29,6 +33,7 @@ pub struct Disk {
     pub dead_letters: Vec<Vec<u8>>,
     /// Every write of rule state, by key.
     pub state_writes: Vec<String>,
+    pub records: RecordsInMemory,
 }
 
 /// One action that was begun.
@@ -66,6 +71,7 @@ pub struct Simulation {
     /// What a crash may leave: the last durable state of the disk, and each state since.
     undurable: Vec<Disk>,
     queue: Queue,
+    seen: Seen,
     next_number: u64,
     process: u32,
     started: Millis,
@@ -116,6 +122,7 @@ impl Simulation {
             disk: Disk::default(),
             undurable: vec![Disk::default()],
             queue: Queue::default(),
+            seen: Seen::default(),
             next_number: 0,
             process: 0,
             started: clock::now(),
@@ -156,8 +163,14 @@ impl Simulation {
         } else if type_ == EventType::Deleted {
             self.cluster.remove(name);
         }
-        self.append(&testing::entry(type_, name, resource_version), &Progress::new(false));
+        let key = if self.rule.key.is_some() { "shared" } else { name }.to_owned();
+        let entry = Entry { key, arrived: Some(clock::now()), ..testing::entry(type_, name, resource_version) };
+        self.append(&entry, &Progress::new(false));
         self.flush();
+    }
+
+    pub fn clean_up(&mut self, name: &str) {
+        self.append(&testing::entry(EventType::Deleted, name, 0).cleanup(), &Progress::new(true));
     }
 
     pub fn retry_dead_letter(&mut self) {
@@ -183,7 +196,7 @@ impl Simulation {
                 self.missing_permissions_until -= 1;
             }
             if self.missing_permissions_until <= clock::now()
-                && let Some(position) = self.queue.take(clock::now())
+                && let Some(position) = self.queue.take(clock::now(), |_| true)
             {
                 self.attempt(position);
                 continue;
@@ -204,6 +217,10 @@ impl Simulation {
         self.flush();
         self.process += 1;
         self.queue = Queue::default();
+        self.seen = Seen::default();
+        for (name, record) in self.disk.records.under(Seen::PREFIX) {
+            self.seen.restore(name, record).unwrap();
+        }
         for position in self.disk.entries.keys() {
             self.queue.push(*position, 0);
         }
@@ -214,12 +231,13 @@ impl Simulation {
         self.undurable = vec![self.disk.clone()];
     }
 
-    fn append(&mut self, entry: &Entry, progress: &Progress) {
-        let position = Position { key_hash: hash_key(&entry.key), number: self.next_number, class: entry.class() };
+    fn append(&mut self, entry: &Entry, progress: &Progress) -> Position {
+        let position = entry.position(self.next_number);
         self.next_number += 1;
         self.disk.entries.insert(position, records::encode_pending(entry, progress));
         self.disk.progress.insert(position.number, progress.into());
         self.queue.push(position, clock::now());
+        position
     }
 
     fn load(&self, position: Position) -> (Entry, Progress) {
@@ -232,8 +250,11 @@ impl Simulation {
     }
 
     fn fire_timers(&mut self) {
-        let due: Vec<_> = self.disk.timers.extract_if(.., |_, (due, _)| *due <= clock::now()).collect();
-        for (_, (_, mut entry)) in due {
+        loop {
+            let Some((_, (_, mut entry))) = self.disk.timers.extract_if(.., |_, (due, _)| *due <= clock::now()).next()
+            else {
+                return;
+            };
             entry.event.id = format!("requeue-{}", self.next_number);
             self.append(&entry, &Progress::new(true));
             self.undurable.push(self.disk.clone());
@@ -256,6 +277,10 @@ impl Simulation {
                 Command::Filter => (self.filter)(attempt.event()).map(|passed| Input::Filtered { passed }),
                 Command::Debounce { .. } => Ok(self.look_behind(&attempt, position)),
                 Command::FindNewer => Ok(Input::Newer(self.find_newer(&attempt, position))),
+                Command::Read(read) => read.perform(&self.disk.records, attempt.entry(), &self.rule),
+                Command::Recheck { entry, .. } => Ok(Input::StillHolds(self.current(&entry.event).map(|_| entry))),
+                Command::Dedupe => Ok(self.dedupe(&attempt)),
+                Command::RunTrigger(trigger) if !self.is_wanted(trigger, attempt.event()) => Ok(Input::Skipped),
                 Command::RunTrigger(trigger) => (self.trigger)(attempt.event(), trigger)
                     .map(|outcome| plan(attempt.event(), self.rule.triggers[trigger].id(), outcome)),
                 Command::ResumeTrigger(trigger) => Ok(plan(
@@ -278,6 +303,8 @@ impl Simulation {
             End::Ignored => "ignored",
             End::Replaced => "replaced",
             End::Done => "done",
+            End::Waiting(_) => "waiting",
+            End::Dropped(_) => "dropped",
             End::Postponed(_) => "postponed",
             End::Retry { .. } => "retry",
             End::DeadLetter(_) => "dead letter",
@@ -310,6 +337,13 @@ impl Simulation {
                 }
                 Write::DropDependencies(_) => self.log.push("dependencies dropped".into()),
                 Write::RemoveLater(later) | Write::RemoveRequeue(later, _) => self.remove(later),
+                Write::Record(record) => self.disk.records.save(record),
+                Write::Append(entry, progress) => {
+                    let appended = self.append(&entry, &progress);
+                    if progress.phase.is_acting() {
+                        self.disk.outcomes.insert(appended.number, self.disk.outcomes[&position.number].clone());
+                    }
+                }
                 Write::Remove => self.remove(position),
                 Write::DeadLetter { error } => {
                     let letter = DeadLetter::new(position, entry.clone(), progress.clone(), None, error);
@@ -319,6 +353,32 @@ impl Simulation {
             }
         }
         self.undurable.push(self.disk.clone());
+    }
+
+    fn current(&self, event: &Event) -> Option<Object> {
+        self.cluster.get(&event.object.as_ref()?.name).map(testing::object)
+    }
+
+    fn is_wanted(&self, trigger: usize, event: &Event) -> bool {
+        let when = self.rule.triggers[trigger].when.as_ref();
+        when.is_none_or(|when| when.is_true_for(event, &mut Expression::meter_for_load()).unwrap())
+    }
+
+    fn dedupe(&mut self, attempt: &Attempt) -> Input {
+        let key = self.rule.dedupe_key.as_ref().unwrap().text_for(attempt.event(), &mut Expression::meter_for_load());
+        let within = clock::millis(self.rule.delivery.dedupe.as_ref().unwrap().within.0);
+        Input::Admitted(self.seen.admit(hash_key(&key.unwrap()), attempt.arrival(clock::now()), within))
+    }
+
+    fn backlogs(&self, key: &str) -> Backlogs {
+        let entries_in = |lane: Lane| self.queue.entries_of(lane.key_hash(key));
+        let triggers = self.rule.triggers.iter().map(|trigger| trigger.id().clone());
+        let mut shared = entries_in(Lane::Shared).rev().map(|position| self.load(position).0);
+        Backlogs {
+            own: triggers.filter(|id| entries_in(Lane::Own(id.clone())).next().is_some()).collect(),
+            has_shared: entries_in(Lane::Shared).next().is_some(),
+            forked_from_shared: shared.find(|entry| entry.purpose == Purpose::Event).map(|entry| entry.forked),
+        }
     }
 
     fn look_behind(&mut self, attempt: &Attempt, own: Position) -> Input {
@@ -338,7 +398,12 @@ impl Simulation {
 
     fn perform(&mut self, event: &Event, step: &Step, in_doubt: bool) -> Result<Input, Failure> {
         self.flush();
-        if let Operation::Log(Log { message: name, .. }) = &step.operation {
+        let name = match &step.operation {
+            Operation::Log(log) => Some(&log.message),
+            Operation::Evict(evictions) => Some(&evictions[0].pod.name),
+            _ => None,
+        };
+        if let Some(name) = name {
             let result = (self.target)(name);
             let at = Duration::from_millis(clock::now() - self.started);
             self.log.push(name.clone());
@@ -357,9 +422,11 @@ impl Simulation {
 
     fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
         let name = &attempt.entry().key;
-        let current = self.cluster.get(name).map(testing::object);
+        let current = self.current(attempt.event());
         Ok(match request {
             Request::CheckWatched => Input::WatchChecked { is_watched: current.is_some() },
+            Request::Admit { .. } => unreachable!(),
+            Request::FindLanes => Input::Lanes(self.backlogs(name)),
             Request::CheckLoop => Input::LoopChecked { delay: self.loop_delay },
             Request::CheckRate => Input::RateChecked { admitted: true },
             Request::CheckPermissions(failure) => {
@@ -383,7 +450,10 @@ impl Simulation {
                 self.cluster.remove(name);
                 Input::FinalizerRemoved
             }
-            Request::CleanUp => Input::CleanedUp,
+            Request::CleanUp => {
+                self.log.push("cleaned up".into());
+                Input::CleanedUp
+            }
         })
     }
 
@@ -407,6 +477,12 @@ fn plan(event: &Event, trigger: &TriggerId, outcome: Outcome) -> Input {
         operation: match action.clone() {
             Action::SetState(change) => Operation::SetState(change),
             Action::Log(log) => Operation::Log(log),
+            Action::Evict(evict) => {
+                let pod = |name| ObjectRef { resource: Resource::assume("v1", "Pod", true), namespace: None, name };
+                Operation::Evict(
+                    evict.targets.into_iter().map(|target| Eviction { pod: pod(target.name), uid: None }).collect(),
+                )
+            }
             other => panic!("{other:?} is not simulated"),
         },
     };
