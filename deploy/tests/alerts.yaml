@@ -43,6 +43,16 @@ tests:
           - {labels: '{alertname="KreflexDeadLetters", rule="r"}', value: 1}
           - {labels: '{alertname="KreflexMetricValuesDropped", rule="r"}', value: 1}
 
+  - name: the queue of a suspended rule is not stuck
+    interval: 1m
+    input_series:
+      - {series: 'kreflex_queue_age_seconds{rule="r"}', values: 0+60x40}
+      - {series: 'kreflex_rule_suspended{rule="r"}', values: 1x40}
+    promql_expr_test:
+      - expr: ALERTS{alertname="KreflexQueueStuck"}
+        eval_time: 30m
+        exp_samples: []
+
   - name: a shard that moves to a standby, and a short loss of NATS, raise nothing
     interval: 1m
     input_series:

@@ -105,7 +105,8 @@ def main(scratch):
         load, call = costs(wasm, scratch / f"{language}-rules")
         sizes = f"{wasm.stat().st_size / 1024:,.0f} KiB | {packed / 1024:,.0f} KiB"
         start, memory = instance_costs(scratch / f"{language}-rules")
-        instance = f"{(start - bare[0]) * 1e3:.1f} ms | {(memory - bare[1]) / 2**20:.2f} MiB"
+        start, memory = max(0, start - bare[0]), max(0, memory - bare[1])
+        instance = f"{start * 1e3:.1f} ms | {memory / 2**20:.2f} MiB"
         print(
             f"| {language} | {sizes} | {load:.2f} s | {(call - floor) * 1e6:,.0f} µs | {instance} |"
         )

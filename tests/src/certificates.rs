@@ -51,4 +51,8 @@ impl Certificates {
     pub fn path(&self, file: &str) -> String {
         self.0.path().join(file).display().to_string()
     }
+
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.path(file)).unwrap()
+    }
 }

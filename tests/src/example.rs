@@ -27,6 +27,17 @@ impl Example {
         Self { name, env }
     }
 
+    /// Replaces texts in the example's rule, as its user would, and as a test must to wait less.
+    #[track_caller]
+    pub fn edit(&self, replacements: &[(&str, &str)]) {
+        let mut text = std::fs::read_to_string(self.path("rules/rule.yaml")).unwrap();
+        for (old, new) in replacements {
+            assert!(text.contains(old), "{old}");
+            text = text.replace(old, new);
+        }
+        self.write("rule.yaml", text);
+    }
+
     /// Starts a host with every environment variable that an example reads.
     #[track_caller]
     pub fn start(&self) -> Host {

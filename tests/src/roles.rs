@@ -13,10 +13,11 @@ impl TestEnv {
         format!("{}:host", self.namespace)
     }
 
-    /// Creates the service account `host` with no permissions. Commands run as that account from now on.
+    /// Creates the service account `host` with no permissions. Commands run as that account from now on, and in its
+    /// namespace, as a pod does.
     pub fn use_service_account(&self) -> User {
         let user = User::new(&self.api, "host");
-        self.use_kubeconfig(&self.cluster.kubeconfig_with(&user.token()));
+        self.use_kubeconfig(&self.with_own_namespace(self.cluster.kubeconfig_with(&user.token())));
         user
     }
 

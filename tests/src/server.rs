@@ -54,7 +54,7 @@ impl Request {
         self.method == "GET" && !self.is_watch() && self.path().ends_with(&format!("/{plural}"))
     }
 
-    fn read(reader: &mut impl BufRead) -> io::Result<Self> {
+    pub(crate) fn read(reader: &mut impl BufRead) -> io::Result<Self> {
         let mut head = Vec::new();
         while !head.ends_with(b"\r\n\r\n") {
             if reader.read_until(b'\n', &mut head)? == 0 {
@@ -125,12 +125,19 @@ impl Response {
         self.header("content-type", "application/json").body(body)
     }
 
+    pub(crate) fn text(&self) -> String {
+        let Self::Http { status, headers, body } = self else { return String::new() };
+        format!("HTTP/1.1 {status} -\r\n{headers}content-length: {}\r\n\r\n{body}", body.len())
+    }
+
     fn send(&self, mut stream: &TcpStream) -> Connection {
         match self {
-            Self::Http { status, headers, body } => {
-                let length = body.len();
-                let text = format!("HTTP/1.1 {status} -\r\n{headers}content-length: {length}\r\n\r\n{body}");
-                if stream.write_all(text.as_bytes()).is_ok() { Connection::KeepAlive } else { Connection::Close }
+            Self::Http { .. } => {
+                if stream.write_all(self.text().as_bytes()).is_ok() {
+                    Connection::KeepAlive
+                } else {
+                    Connection::Close
+                }
             }
             Self::Disconnect => Connection::Close,
             Self::Stall => {

@@ -19,6 +19,7 @@ use crate::util::memory::Reservation;
 use crate::util::text;
 
 const MAX_LIST_BYTES: usize = 32 << 20;
+const YIELD_BYTES: usize = 1 << 20;
 const DEFAULT_TAIL_LINES: u32 = 100;
 
 /// Collects the objects of a list, within the limits on its size and on the host's memory.
@@ -182,6 +183,10 @@ async fn list(context: &EventContext, query: &ListQuery, memory: &Reservation) -
     for (index, object) in found.into_values().enumerate() {
         context.seen_pods.add(&context.rule, &object);
         response.extend([if index > 0 { "," } else { "" }, object.json()]);
+        // Copying many megabytes at once would hold up the other rules.
+        if response.len() / YIELD_BYTES > (response.len() - object.json().len()) / YIELD_BYTES {
+            tokio::task::yield_now().await;
+        }
     }
     Ok(response + "]")
 }

@@ -165,7 +165,19 @@ impl BufferedStore {
         self.wait_until(|_| self.unsaved.lock().bytes < MAX_UNSAVED_BYTES).await;
     }
 
-    /// The same for work that must not yield. Returns `false` if the disk has not caught up within a second.
+    /// For a writer of many records: waits for the next commit if a group is unsaved. Commits then stay small, and so
+    /// does the delay of an action that has to wait for one.
+    pub async fn yield_to_commit(&self) {
+        if self.unsaved.lock().bytes >= GROUP_BYTES {
+            let before = self.health.borrow().saved;
+            let is_over = |health: &Health| {
+                health.saved > before || health.intake_error.is_some() || self.unsaved.lock().bytes < GROUP_BYTES
+            };
+            self.wait_until(is_over).await;
+        }
+    }
+
+    /// Like [`Self::wait_for_flush`], for work that must not yield. Returns `false` if the disk has not caught up within a second.
     pub fn block_until_flushed(&self) -> bool {
         let deadline = Instant::now() + RETRY_DELAY;
         while self.unsaved.lock().bytes >= MAX_UNSAVED_BYTES {

@@ -28,12 +28,12 @@ impl Checkpoints {
         Self { file, pages: 0, running: None }
     }
 
-    /// Counts a commit of `records` records, and starts a checkpoint if the WAL is about half full.
-    pub fn after_commit(&mut self, records: usize) {
+    /// Counts a commit of `records` records whose values fill `value_pages`, and starts a checkpoint if the WAL is about half full.
+    pub fn after_commit(&mut self, records: usize, value_pages: usize) {
         if records >= BULK_COMMIT_RECORDS {
             return;
         }
-        self.pages += records + PAGES_PER_COMMIT;
+        self.pages += records.max(value_pages) + PAGES_PER_COMMIT;
         if self.pages < MAX_WAL_PAGES / 2 || self.running.as_ref().is_some_and(|thread| !thread.is_finished()) {
             return;
         }

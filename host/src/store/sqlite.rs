@@ -250,7 +250,8 @@ impl Store for Sqlite {
     fn commit(&self, changes: &Changes) -> Result<u64, StoreError> {
         let size = write(&self.writer.lock(), changes).map_err(|error| store_error(&self.directory, &error))?;
         if let Some(checkpoints) = &self.checkpoints {
-            checkpoints.lock().after_commit(changes.len());
+            let bytes: usize = changes.values().flatten().map(Bytes::len).sum();
+            checkpoints.lock().after_commit(changes.len(), bytes / PAGE_BYTES as usize);
         }
         Ok(size)
     }

@@ -7,6 +7,7 @@ pub mod digest;
 pub mod fingerprint;
 pub mod go_duration;
 pub mod json;
+pub mod keyed_lock;
 pub mod memory;
 pub mod offload;
 pub mod open_files;

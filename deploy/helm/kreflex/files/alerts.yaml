@@ -56,7 +56,7 @@ groups:
           description: "`kreflex status` shows the cause. The rule catches up once the watch works."
 
       - alert: KreflexQueueStuck
-        expr: kreflex_queue_age_seconds > 900
+        expr: kreflex_queue_age_seconds > 900 unless kreflex_rule_suspended == 1
         for: 5m
         labels: {severity: warning}
         annotations:

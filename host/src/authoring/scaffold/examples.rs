@@ -22,10 +22,16 @@ macro_rules! example {
 }
 
 pub const EXAMPLES: &[Example] = &[
+    example!("cert-expiry", Script, "cert-expiry.js"),
     example!("config-reloader", Script, "config-reloader.js"),
+    example!("crash-report", Script, "crash-report.js"),
     example!("crashloop-alert", Script, "crashloop-alert.js", "episode.js"),
+    example!("event-digest", Script, "event-digest.js"),
     example!("github-job", TypeScript, "plugin.ts"),
     example!("namespace-workflow", Script, "namespace-workflow.js"),
+    example!("night-scaler", Script, "night-scaler.js"),
+    example!("node-drainer", Script, "node-drainer.js"),
+    example!("node-pager", Script, "node-pager.js"),
     example!("replicator", Script, "replicator.js"),
     example!("task-controller", Rust, "crd.yaml", "src/lib.rs", "src/status.rs"),
     example!("ttl-reaper", Script, "ttl-reaper.js"),

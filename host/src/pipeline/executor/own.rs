@@ -9,7 +9,7 @@ use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::context::EventContext;
 use crate::pipeline::delivery::Attempt;
 use crate::pipeline::dependencies::Read;
-use crate::pipeline::journal::{Purpose, records};
+use crate::pipeline::journal::{Lane, Purpose, records};
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::tracked_reads::TrackedReads;
@@ -25,6 +25,7 @@ pub async fn perform(
     let store = &services.store;
     let entry = attempt.entry();
     let Some(trigger) = attempt.trigger() else { return Ok(()) };
+    let _parent = runtime.parents.lock(entry.parent()).await;
     // Nothing would ever prune what is made for a parent that has been deleted.
     let is_deleted = if matches!(entry.purpose, Purpose::Requeue { is_gone: true, .. }) {
         fetch(services, entry).await?.is_none()
@@ -81,11 +82,11 @@ fn set_of<'a>(step: &'a Step, trigger: &'a Trigger) -> Option<OwnSet<'a>> {
 }
 
 /// Whether a trigger that has yet to run for this change could list a child that `trigger` drops. An event runs the
-/// triggers in order, whereas requeues come in any.
+/// triggers in order, whereas requeues and lanes come in any.
 fn another_may_take_over(attempt: &Attempt, trigger: &Trigger) -> bool {
     let is_other = |other: &&Trigger| other.id() != trigger.id();
     let triggers = attempt.rule().triggers.iter();
-    if attempt.entry().purpose == Purpose::Event {
+    if attempt.entry().purpose == Purpose::Event && attempt.entry().lane == Lane::Main {
         triggers.skip_while(is_other).skip(1).any(Trigger::may_own)
     } else {
         triggers.filter(is_other).any(Trigger::may_own)

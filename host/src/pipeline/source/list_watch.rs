@@ -256,6 +256,7 @@ impl ListWatch {
                                     self.rewind();
                                 }
                                 self.record_listed(old, object);
+                                context.store.yield_to_commit().await;
                             }
                         }
                         Err(unreadable) => {

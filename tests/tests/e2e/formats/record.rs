@@ -175,7 +175,10 @@ fn outline(export: &str) -> BTreeSet<String> {
             [kind, rule, ..] => format!("{kind}/{rule}"),
             _ => panic!("an unknown kind of record: {key}"),
         };
-        // An entry's objects follow a NUL, and a dead letter has two lines of JSON.
+        // An entry's objects and its data each follow a NUL, and a dead letter has two lines of JSON.
+        if let Some(data) = value.split('\0').nth(3) {
+            add_fields(&mut outline, &format!("{kind} arrival event data"), &serde_json::from_str(data).unwrap());
+        }
         for line in value.split('\0').next().unwrap().lines() {
             add_fields(&mut outline, &kind, &serde_json::from_str(line).unwrap());
         }

@@ -15,17 +15,17 @@ fn a_standby_forwards_calls_to_the_leader_which_validates_them() {
     let leader = replica(&env, "leader").start();
     let standby = replica(&env, "standby").start();
     assert_eq!(wait_for_spread([&leader, &standby], 1)[0], ["default"]);
-    let largest = noise(1 << 20);
+    let large = noise(3 << 20);
 
     assert_eq!(Call::send(&standby, "/hook", "wrong", "refused").status(), 401);
     assert_eq!(call(&standby, "/other", "astray"), 404);
-    assert_eq!(call(&standby, "/hook", &format!("{largest}x")), 413);
+    assert_eq!(call(&standby, "/hook", &"x".repeat((25 << 20) + 1)), 413);
     assert_eq!(call(&standby, "/hook?env=a%20b", r#"{"n": 1}"#), 202);
-    assert_eq!(call(&standby, "/hook", &largest), 202);
+    assert_eq!(call(&standby, "/hook", &large), 202);
     assert_eq!(call(&leader, "/hook", "direct"), 202);
 
     wait_until("three events", || env.endpoint.accepted() >= 3);
-    assert!(bodies(&env, "hook") == [json!({"n": 1}), json!(largest), json!("direct")]);
+    assert!(bodies(&env, "hook") == [json!({"n": 1}), json!(large), json!("direct")]);
     let first = &env.endpoint.requests()[0];
     assert_eq!((first.header("x-replica"), first.json().text("/data/query/env")), ("leader", "a b"));
     assert!(!first.body.contains("sesame"));

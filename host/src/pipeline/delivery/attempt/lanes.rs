@@ -30,7 +30,8 @@ impl Attempt {
             self.rule.triggers.iter().filter(has_own_lane).map(|trigger| trigger.id().clone()).collect();
         let leaves_main = is_in_main && (backlogs.has_shared || !own.is_empty());
         match (&self.entry.purpose, &self.entry.lane) {
-            (Purpose::Cleanup | Purpose::Prune, _) => return self.follow_every_lane(backlogs),
+            (Purpose::Prune, _) => return self.follow_every_lane(backlogs),
+            (Purpose::Cleanup, Lane::Main) if self.progress.is_fresh => self.repeat_in_lanes(backlogs),
             (_, Lane::Own(_)) => {}
             (Purpose::Requeue { trigger, .. }, _) if own.contains(trigger) => {
                 return self.move_to(Lane::Own(trigger.clone()));
@@ -49,7 +50,16 @@ impl Attempt {
         self.check_rate()
     }
 
-    /// A cleanup must come after all that the triggers still do for the object, so it queues in each lane in turn.
+    /// A cleanup must not wait for a lane that is behind, but that lane may yet make something for the object.
+    fn repeat_in_lanes(&mut self, backlogs: &Backlogs) {
+        let lanes = backlogs.own.iter().cloned().map(Lane::Own).chain(backlogs.has_shared.then_some(Lane::Shared));
+        for lane in lanes {
+            self.append(Entry { lane, ..self.entry.clone() }, Progress::new(true));
+        }
+        self.progress.is_fresh = false;
+    }
+
+    /// A child is pruned only once every trigger has had its chance to take it over, so this queues in each lane in turn.
     fn follow_every_lane(&mut self, backlogs: &Backlogs) -> Command {
         if self.entry.lane == Lane::Main && backlogs.has_shared {
             return self.move_to(Lane::Shared);

@@ -138,18 +138,21 @@ async fn a_requeue_of_a_deletion_in_one_lane_keeps_the_finalizer() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_cleanup_comes_after_every_lane_and_holds_up_none() {
+async fn a_cleanup_waits_for_no_lane_and_is_repeated_in_one_that_is_behind() {
     let (mut host, down) = host_with(spec(&[0, 1]), 1).await;
     down.set(Some(1));
     host.change(Added, "a", 1);
+    host.run_for(seconds(1)).await;
     host.clean_up("a");
     host.change(Added, "a", 2);
+    host.log.clear();
     host.run_for(seconds(60)).await;
-    assert_eq!(done_by(&host, 2), ["a@1", "a@2"]);
+    let position = |host: &Simulation, line: &str| host.log.iter().rposition(|logged| logged == line).unwrap();
+    assert!(position(&host, "cleaned up") < position(&host, "2 a@2"));
+
     down.set(None);
     host.run_for(seconds(60)).await;
-    let position = |line: &str| host.log.iter().rposition(|logged| logged == line).unwrap();
-    assert!(position("1 a@1") < position("cleaned up") && position("cleaned up") < position("1 a@2"));
+    assert!(["1 a@1", "cleaned up", "1 a@2"].map(|line| position(&host, line)).is_sorted(), "{:?}", host.log);
 }
 
 #[tokio::test(start_paused = true)]

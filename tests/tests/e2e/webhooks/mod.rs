@@ -1,5 +1,7 @@
 //! The `webhook` source.
 
+mod senders;
+
 use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::time::Duration;
@@ -118,7 +120,7 @@ fn a_body_that_is_too_large_or_too_deep_is_refused() {
     let size = json!({"rule": "hook", "data": {"body": "${size(event.data.body)}"}});
     env.add_rule(hook(&env, json!({})).actions(json!([{"http": {"endpoint": "sink", "body": size}}])));
     let host = start(&env);
-    let largest = 1 << 20;
+    let largest = 25 << 20;
 
     let head = format!("POST /hook HTTP/1.1\r\nHost: test\r\nConnection: close\r\n{TOKEN}");
     let stated = format!("{head}Content-Length: {}\r\n\r\n", largest + 1);
