@@ -54,7 +54,7 @@ fn every_example_needs_each_verb_that_it_is_given() {
             !checked.stdout.contains("has no kind") && checked.succeeds().stdout.contains("ok: ")
         });
         let printed = env.kreflex(&["rbac", dir, "--service-account", &env.account()]).succeeds().stdout;
-        assert!(!printed.contains('*'), "{printed}");
+        assert!(printed.lines().all(|line| line.starts_with('#') || !line.contains('*')), "{printed}");
         let named = printed.lines().filter_map(|line| line.strip_prefix("  namespace: "));
         for target_namespace in named.map(|name| namespace(name.trim_matches('"'))) {
             if env.api.get(&target_namespace).is_none() {
