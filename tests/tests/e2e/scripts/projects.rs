@@ -5,8 +5,20 @@ use super::*;
 #[test]
 fn a_new_script_a_new_rule_and_every_script_example_pass_their_cases() {
     let home = HomeDir::default();
-    let examples =
-        ["config-reloader", "crashloop-alert", "namespace-workflow", "replicator", "ttl-reaper", "warning-events"];
+    let examples = [
+        "cert-expiry",
+        "config-reloader",
+        "crash-report",
+        "crashloop-alert",
+        "event-digest",
+        "namespace-workflow",
+        "night-scaler",
+        "node-drainer",
+        "node-pager",
+        "replicator",
+        "ttl-reaper",
+        "warning-events",
+    ];
     let forms = [vec![], vec!["--lang", "JavaScript"], vec!["--lang", "yaml"]];
     for (index, flags) in forms.into_iter().chain(examples.map(|name| vec!["--from", name])).enumerate() {
         let directory = format!("project-{index}");
