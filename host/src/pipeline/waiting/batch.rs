@@ -101,7 +101,10 @@ pub fn entry_of(members: &[Entry], now: Millis) -> Option<Entry> {
 
 /// Returns the objects of the events in a `Batch`, and nothing for another event.
 pub fn objects_in(event: &Event) -> Vec<Object> {
-    let events = FieldPath::from(["events"]).find(event.data.json()).filter(|_| event.type_ == EventType::Batch);
+    if event.type_ != EventType::Batch {
+        return Vec::new();
+    }
+    let events = FieldPath::from(["events"]).find(event.data.json());
     let events = events.and_then(|events| items_of(events).ok()).unwrap_or_default();
     events.into_iter().filter_map(|event| Object::parse(FieldPath::from(["object"]).find(event)?).ok()).collect()
 }

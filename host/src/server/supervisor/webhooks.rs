@@ -78,10 +78,10 @@ impl WebhookIntake {
         }
 
         let _turn = if may_be_large(&call) { self.large_body.acquire().await.ok() } else { None };
+        let sharing: Arc<[Webhook]> = sharing.iter().map(|route| route.webhook.clone()).collect();
         let mut events = Vec::new();
         for route in &routes {
-            let (own, sharing) =
-                (route.webhook.clone(), Vec::from_iter(sharing.iter().map(|route| route.webhook.clone())));
+            let (own, sharing) = (route.webhook.clone(), sharing.clone());
             match work_on(&call, move |call| webhook::read(&own, &sharing, &call.head, &call.body)).await? {
                 Ok(Content::Event { data, delivery_id }) => events.push((route, data, delivery_id)),
                 Ok(Content::Handshake(text)) => return Ok(WebhookResponse::exact(text)),

@@ -1,5 +1,7 @@
 //! Builds a request, with the endpoint's credentials. They are added only here, so nothing that is saved has them.
 
+use std::borrow::Cow;
+
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE};
 use http::{HeaderMap, HeaderName, HeaderValue, Method};
@@ -63,15 +65,17 @@ impl Prepared {
 
     fn set_body(&mut self, endpoint: &Endpoint, secrets: &SecretValues, request: &Http) -> Result<(), RuleError> {
         let expects_body = [Method::POST, Method::PUT, Method::PATCH].contains(&self.method);
-        let mut json = request.body.clone();
-        if expects_body && !endpoint.body_fields.is_empty() {
-            json.get_or_insert_with(|| json!({}));
-        }
-        if let Some(Value::Object(fields)) = &mut json {
-            for (name, setting) in &endpoint.body_fields {
-                let value = setting.read(secrets)?;
-                fields.insert(name.clone(), value.as_str().into());
-                self.credentials.push(value);
+        let mut json = request.body.as_ref().map(Cow::Borrowed);
+        if !endpoint.body_fields.is_empty() {
+            if expects_body {
+                json.get_or_insert_with(|| Cow::Owned(json!({})));
+            }
+            if let Some(Value::Object(fields)) = json.as_mut().map(Cow::to_mut) {
+                for (name, setting) in &endpoint.body_fields {
+                    let value = setting.read(secrets)?;
+                    fields.insert(name.clone(), value.as_str().into());
+                    self.credentials.push(value);
+                }
             }
         }
         let content = match (json, &request.text) {
