@@ -9,6 +9,10 @@ use crate::model::data::Data;
 use crate::model::object::Object;
 use crate::util::json::Writer;
 
+pub fn never_has_object(type_: EventType) -> bool {
+    matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch)
+}
+
 /// The serialised fields are **stored** in journal entries, with the objects beside them as text.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Event {

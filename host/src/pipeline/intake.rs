@@ -58,12 +58,7 @@ impl EventSink for RuleRuntime {
             }
         }
         if needs_cleanup {
-            let mut cleanup = entry.cleanup();
-            if entry.key == UNKEYED {
-                // The key may depend on more than the metadata.
-                cleanup.event.object = entry.event.object;
-            }
-            self.enqueue_follow_up(cleanup, batch);
+            self.enqueue_follow_up(whole_if_unkeyed(entry.cleanup(), &entry), batch);
         }
     }
 
@@ -176,12 +171,16 @@ fn end_episode(runtime: &RuleRuntime, entry: &Entry, batch: &mut Batch) {
         || runtime.journal.has_entries_of(&key)
         || episode::exists(&*runtime.journal, episode::id_of(&entry.event));
     if may_have_one {
-        let mut ending = Entry { key, ..episode::ending(entry) };
-        if ending.key == UNKEYED {
-            ending.event.object.clone_from(&entry.event.object);
-        }
-        runtime.enqueue_follow_up(ending, batch);
+        runtime.enqueue_follow_up(whole_if_unkeyed(Entry { key, ..episode::ending(entry) }, entry), batch);
     }
+}
+
+/// A follow-up has only its object's metadata, but a key that has yet to be evaluated may depend on more.
+fn whole_if_unkeyed(mut follow_up: Entry, original: &Entry) -> Entry {
+    if follow_up.key == UNKEYED {
+        follow_up.event.object.clone_from(&original.event.object);
+    }
+    follow_up
 }
 
 /// Returns the version whose source gave the event, if that version runs.

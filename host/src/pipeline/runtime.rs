@@ -21,7 +21,7 @@ use crate::rule::{Rule, TriggerTable};
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::digest;
-use crate::util::keyed_lock::KeyedLock;
+use crate::util::keyed_semaphore::KeyedSemaphore;
 
 /// The most timers that fire before the worker yields to other tasks.
 const MAX_TIMERS_AT_ONCE: usize = 64;
@@ -44,7 +44,7 @@ pub struct RuleRuntime {
     pub(super) resyncs: ThreadBound<WaitingResyncs>,
     pub(super) seen: ThreadBound<Seen>,
     /// By parent. Two lanes must not change its inventories at once.
-    pub(super) parents: KeyedLock,
+    pub(super) parents: KeyedSemaphore,
     pub(super) opened_at: Millis,
     pub(super) epoch: Epoch,
     pub(super) store: Arc<BufferedStore>,
@@ -84,7 +84,7 @@ impl RuleRuntime {
         Ok(Arc::new(Self {
             seen: thread.bind(seen),
             opened_at: clock::now(),
-            parents: KeyedLock::default(),
+            parents: KeyedSemaphore::new(1),
             timers: thread.bind(Timers::load(store, &name)?),
             dependencies: thread.bind(Dependencies::load(store, &name)?),
             waiting_requeues: thread.bind(HashSet::new()),

@@ -1,7 +1,6 @@
 //! Checks a rule's `delivery` against its other fields.
 
-use super::credentials::conflict;
-use super::{ErrorCode, Literal, Rule, RuleError, TriggerKind};
+use super::{ErrorCode, Literal, Rule, RuleError};
 
 pub(super) fn check(rule: &Rule) -> Result<(), RuleError> {
     if rule.delivery.for_.is_some() && rule.watches().next().is_none() {
@@ -15,19 +14,21 @@ pub(super) fn check(rule: &Rule) -> Result<(), RuleError> {
     let others =
         [("debounce", rule.delivery.debounce.is_some()), ("reconcile", rule.reconcile), ("finalizer", rule.finalizer)];
     if let Some((field, _)) = others.iter().find(|(_, is_set)| *is_set) {
-        return Err(conflict(field, "does not go with `batch`").with_hint("remove one, or make two rules"));
+        return Err(RuleError::conflict(field, "does not go with `batch`").with_hint("remove one, or make two rules"));
     }
     for trigger in &rule.triggers {
-        let literals = if let TriggerKind::Actions(literals) = &trigger.kind { &literals[..] } else { &[] };
+        let literals = trigger.literals();
         if literals.iter().any(Literal::records_event) {
-            return Err(
-                conflict("kubeEvent", "needs an object, and a `batch` has none").with_hint("remove one of them")
-            );
+            return Err(RuleError::conflict("kubeEvent", "needs an object, and a `batch` has none")
+                .with_hint("remove one of them"));
         }
         if literals.iter().any(Literal::reads_objects) || trigger.when.as_ref().is_some_and(|when| when.reads_objects())
         {
-            return Err(conflict("batch", "gives the triggers no `object` or `oldObject`, but one reads them")
-                .with_hint("read `event.data.events`, each of which has its own"));
+            return Err(RuleError::conflict(
+                "batch",
+                "gives the triggers no `object` or `oldObject`, but one reads them",
+            )
+            .with_hint("read `event.data.events`, each of which has its own"));
         }
     }
     Ok(())

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use super::RuleError;
 use super::setting::Setting;
-use super::{ErrorCode, RuleError};
 
 /// Exactly one of `bearer`, `basic` and `oauth2`.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -72,7 +72,7 @@ impl Auth {
     pub(super) fn check(&self) -> Result<(), RuleError> {
         let given = [self.bearer.is_some(), self.basic.is_some(), self.oauth2.is_some()];
         if given.into_iter().filter(|is_given| *is_given).count() != 1 {
-            return Err(conflict("auth", "needs exactly one of `bearer`, `basic` and `oauth2`"));
+            return Err(RuleError::conflict("auth", "needs exactly one of `bearer`, `basic` and `oauth2`"));
         }
         let Some(OAuth2 { scopes, params, .. }) = &self.oauth2 else { return Ok(()) };
         if scopes.iter().any(|scope| scope.trim().is_empty()) {
@@ -80,7 +80,9 @@ impl Auth {
         }
         for (name, field) in [("client_id", "clientId"), ("client_secret", "clientSecret"), ("scope", "scopes")] {
             if params.contains_key(name) {
-                return Err(conflict("params", &format!("cannot set `{name}`")).with_hint(format!("use `{field}`")));
+                return Err(
+                    RuleError::conflict("params", format!("cannot set `{name}`")).with_hint(format!("use `{field}`"))
+                );
             }
         }
         Ok(())
@@ -115,9 +117,11 @@ impl Tls {
     pub(super) fn check(&self) -> Result<(), RuleError> {
         match (&self.cert, &self.key, &self.ca) {
             (Some(_), None, _) | (None, Some(_), _) => {
-                Err(conflict("tls", "has only one of `cert` and `key`").with_hint("give both"))
+                Err(RuleError::conflict("tls", "has only one of `cert` and `key`").with_hint("give both"))
             }
-            (None, None, None) => Err(conflict("tls", "is empty").with_hint("give `cert` and `key`, or `ca`")),
+            (None, None, None) => {
+                Err(RuleError::conflict("tls", "is empty").with_hint("give `cert` and `key`, or `ca`"))
+            }
             _ => Ok(()),
         }
     }
@@ -130,8 +134,4 @@ impl Tls {
     pub(super) fn settings_mut(&mut self) -> impl Iterator<Item = &mut Setting> {
         [&mut self.cert, &mut self.key, &mut self.ca].into_iter().flatten()
     }
-}
-
-pub(super) fn conflict(field: &str, requirement: &str) -> RuleError {
-    RuleError { code: ErrorCode::ConflictingFields, ..RuleError::in_field(field, requirement) }
 }

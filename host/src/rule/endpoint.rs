@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::RuleError;
-use super::credentials::{Auth, Sign, Tls, conflict};
+use super::credentials::{Auth, Sign, Tls};
 use super::http_request::RESERVED_HEADERS;
 use super::setting::{Readable, SecretKeyRef, SecretValues, Setting};
 use super::yaml::not_null;
@@ -109,20 +109,22 @@ impl Endpoint {
         if let Some(auth) = &self.auth {
             auth.check()?;
             if self.has_header(AUTHORIZATION.as_str()) {
-                return Err(conflict("auth", "and `headers` both set Authorization").with_hint("remove one"));
+                return Err(RuleError::conflict("auth", "and `headers` both set Authorization").with_hint("remove one"));
             }
         }
         if let Some(tls) = &self.tls {
             tls.check()?;
             if tls.ca.is_some() && self.ca_file.is_some() {
-                return Err(conflict("caFile", "and `tls.ca` both say whom to trust").with_hint("remove one"));
+                return Err(
+                    RuleError::conflict("caFile", "and `tls.ca` both say whom to trust").with_hint("remove one")
+                );
             }
         }
         if let Some(Sign { hmac_sha256: signature }) = &self.sign {
             let (name, _) = check_header(&signature.header, &signature.prefix)?;
             let is_auth = name == AUTHORIZATION && self.auth.is_some();
             if is_auth || self.has_header(name.as_str()) || RESERVED_HEADERS.contains(&name.as_str()) {
-                return Err(conflict("sign", &format!("names the header `{name}`, which is set already"))
+                return Err(RuleError::conflict("sign", format!("names the header `{name}`, which is set already"))
                     .with_hint("choose another"));
             }
         }
@@ -168,7 +170,9 @@ impl Endpoint {
                 .with_hint(format!("use https://, or remove `{field}`")));
         }
         if self.auth.is_some() && has_login(&url) {
-            return Err(conflict("auth", "and a user in the `url` both set Authorization").with_hint("remove one"));
+            return Err(
+                RuleError::conflict("auth", "and a user in the `url` both set Authorization").with_hint("remove one")
+            );
         }
         Ok(url)
     }

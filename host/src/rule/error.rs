@@ -55,6 +55,11 @@ impl RuleError {
         Self::invalid(format!("`{field}` {requirement}")).at_word(field)
     }
 
+    /// Like [`Self::in_field`], for a `field` that does not go with the others.
+    pub fn conflict(field: &str, requirement: impl fmt::Display) -> Self {
+        Self { code: ErrorCode::ConflictingFields, ..Self::in_field(field, requirement) }
+    }
+
     /// Reports that `value` is not `expected`, such as "a webhook path".
     pub fn is_not(value: &str, expected: impl fmt::Display) -> Self {
         Self::invalid(format!("`{value}` is not {expected}")).at_word(value)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::glob::non_empty;
 use super::{FieldSelector, Globs, LabelSelector, RuleError};
 use crate::model::contract::EventType;
-use crate::model::event::Event;
+use crate::model::event::{Event, never_has_object};
 use crate::model::kinds::{self, Resource};
 use crate::model::object::{FieldPath, Object, SecretData};
 use crate::util::units::Period;
@@ -86,7 +86,7 @@ impl Watch {
                 .with_hint("list some, or leave it out"));
         }
         for type_ in events {
-            if matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch) {
+            if never_has_object(*type_) {
                 return Err(RuleError::invalid(format!("a watch never gives `{type_}`"))
                     .with_hint("use Added, Modified, Deleted, Left or Existing")
                     .at_word(type_.to_string()));

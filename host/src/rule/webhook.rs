@@ -6,7 +6,6 @@ use base64::prelude::{BASE64_STANDARD_NO_PAD, Engine};
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::credentials::conflict;
 use super::setting::{Readable, SecretKeyRef, SecretValues, Setting};
 use super::{ErrorCode, RuleError, check_header};
 
@@ -87,7 +86,7 @@ impl Webhook {
             (Some(token), None, None, None) => (Proof::Bearer, token),
             (Some(token), None, None, Some(header)) => (Proof::Token { header: lower_case(&header)? }, token),
             (None, _, _, Some(_)) => {
-                return Err(conflict("tokenHeader", "says where the `token` is, and there is none")
+                return Err(RuleError::conflict("tokenHeader", "says where the `token` is, and there is none")
                     .with_hint("add `token`, or remove `tokenHeader`"));
             }
             (None, Some(HmacSpec { header, secret }), None, _) => {

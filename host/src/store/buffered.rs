@@ -291,7 +291,7 @@ impl BufferedStore {
 
     fn report_saved(&self, commit: CommitSeq, size: u64) {
         // A full store must shrink by 5% before intake resumes, or intake would stop again at once.
-        let limit = if self.intake_error().is_some() { self.limit.0 - self.limit.0 / 20 } else { self.limit.0 };
+        let limit = if self.is_paused() { self.limit.0 - self.limit.0 / 20 } else { self.limit.0 };
         self.size.store(size, Relaxed);
         self.set_intake_error(self.is_full(limit).then(|| {
             format!(

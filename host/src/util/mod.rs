@@ -7,7 +7,7 @@ pub mod digest;
 pub mod fingerprint;
 pub mod go_duration;
 pub mod json;
-pub mod keyed_lock;
+pub mod keyed_semaphore;
 pub mod memory;
 pub mod offload;
 pub mod open_files;
@@ -20,3 +20,8 @@ pub mod units;
 
 /// How the host names itself in HTTP requests.
 pub const USER_AGENT: &str = concat!("kreflex/", env!("CARGO_PKG_VERSION"));
+
+/// For serde's `skip_serializing_if`.
+pub fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::model::contract::EventType;
-use crate::model::event::Event;
+use crate::model::event::{Event, never_has_object};
 use crate::model::object;
 use crate::model::object::Object;
 use crate::util::json::fields_of;
@@ -77,12 +77,7 @@ impl Recording {
                 .transpose()
         };
         let object = parse("object")?;
-        if object.is_none()
-            && !matches!(
-                type_,
-                EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Resync | EventType::Batch
-            )
-        {
+        if object.is_none() && !never_has_object(type_) && type_ != EventType::Resync {
             return Err(format!("the {type_} event has no `object`"));
         }
         let previous = object.as_ref().and_then(|object| self.remember(object, type_ != EventType::Deleted));

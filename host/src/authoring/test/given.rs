@@ -11,7 +11,7 @@ use super::spec::{Case, EventSpec, HttpFixture, Manifest};
 use super::{case_error, files};
 use crate::authoring::offline::{Fixtures, Recording, Splitter};
 use crate::model::contract::{EventType, Http, HttpResponse, SetState};
-use crate::model::event::Event;
+use crate::model::event::{Event, never_has_object};
 use crate::model::object::Object;
 use crate::rule::yaml::{Document, Located, TextOr};
 use crate::rule::{Diagnostic, Rule, RuleError, yaml};
@@ -104,13 +104,11 @@ impl CaseInputs<'_> {
     }
 
     fn check_event(&self, spec: &EventSpec, type_: EventType) -> Result<(), RuleError> {
-        let has_no_object =
-            matches!(type_, EventType::Schedule | EventType::Webhook | EventType::Startup | EventType::Batch);
-        if has_no_object && spec.object.is_some() {
+        if never_has_object(type_) && spec.object.is_some() {
             return Err(case_error(format!("a {type_} event has no object")).with_hint("remove `object`"));
         }
         // A requeue has an object only if the event that asked for it had one.
-        if !has_no_object && type_ != EventType::Resync && spec.object.is_none() {
+        if !never_has_object(type_) && type_ != EventType::Resync && spec.object.is_none() {
             return Err(case_error(format!("the {type_} event has no `object`")).with_hint("give one"));
         }
         if spec.old_object.is_some() && type_ != EventType::Modified {

@@ -161,7 +161,7 @@ impl Lifecycle<'_> {
 
     /// Finds out whether the object was deleted, is no longer watched or is still watched, and acts on that.
     pub async fn clean_up(&self) -> Result<(), Failure> {
-        let _parent = self.runtime.parents.lock(self.entry.parent()).await;
+        let _parent = self.runtime.parents.acquire(self.entry.parent()).await;
         if self.entry.purpose == Purpose::Prune {
             self.prune_unlisted().await;
             return Ok(());

@@ -25,7 +25,7 @@ pub async fn perform(
     let store = &services.store;
     let entry = attempt.entry();
     let Some(trigger) = attempt.trigger() else { return Ok(()) };
-    let _parent = runtime.parents.lock(entry.parent()).await;
+    let _parent = runtime.parents.acquire(entry.parent()).await;
     // Nothing would ever prune what is made for a parent that has been deleted.
     let is_deleted = if matches!(entry.purpose, Purpose::Requeue { is_gone: true, .. }) {
         fetch(services, entry).await?.is_none()

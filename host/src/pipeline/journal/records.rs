@@ -18,6 +18,7 @@ use crate::pipeline::source::PendingRemoval;
 use crate::rule::TriggerId;
 use crate::store::{BufferedStore, StoreError};
 use crate::util::clock::Millis;
+use crate::util::is_default;
 use crate::util::json::Skimmer;
 
 /// An entry is its [`EntryRecord`], its object, its old object and any data, with this byte between them. No JSON has one.
@@ -45,10 +46,6 @@ struct EntryRecord {
     lane: Lane,
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     forked: BTreeSet<TriggerId>,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,11 +1,11 @@
 //! Lets only a few informers connect and list at once, to spare the API server and the host's memory.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
 use tokio::sync::Semaphore;
+
+use crate::util::keyed_semaphore::KeyedSemaphore;
 
 const MAX_LISTS: usize = 4;
 /// Fewer, so that one rule with very many informers delays no other for long.
@@ -15,12 +15,12 @@ const MAX_SILENCE: Duration = Duration::from_secs(10);
 
 pub struct ListQueue {
     all: Semaphore,
-    by_rule: Mutex<HashMap<Arc<str>, Weak<Semaphore>>>,
+    by_rule: KeyedSemaphore,
 }
 
 impl Default for ListQueue {
     fn default() -> Self {
-        Self { all: Semaphore::new(MAX_LISTS), by_rule: Mutex::default() }
+        Self { all: Semaphore::new(MAX_LISTS), by_rule: KeyedSemaphore::new(MAX_LISTS_PER_RULE) }
     }
 }
 
@@ -32,8 +32,7 @@ impl ListQueue {
         last_progress: impl Fn() -> Instant,
         list: impl Future<Output = T>,
     ) -> T {
-        let of_rule = self.semaphore_of(rule);
-        let permits = (of_rule.acquire().await, self.all.acquire().await);
+        let permits = (self.by_rule.acquire(&rule).await, self.all.acquire().await);
         let give_way_if_silent = async {
             let mut seen = None;
             while seen.replace(last_progress()) != seen {
@@ -46,15 +45,6 @@ impl ListQueue {
             result = list => result,
             never = give_way_if_silent => never,
         }
-    }
-
-    fn semaphore_of(&self, rule: Arc<str>) -> Arc<Semaphore> {
-        let mut by_rule = self.by_rule.lock();
-        by_rule.retain(|_, semaphore| semaphore.strong_count() > 0);
-        let semaphore =
-            by_rule.get(&rule).and_then(Weak::upgrade).unwrap_or_else(|| Arc::new(Semaphore::new(MAX_LISTS_PER_RULE)));
-        by_rule.insert(rule, Arc::downgrade(&semaphore));
-        semaphore
     }
 }
 

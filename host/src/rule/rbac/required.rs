@@ -28,10 +28,7 @@ fn allowed_kind(entry: &Allow) -> KindName<'_> {
 }
 
 fn literals(rule: &Rule) -> impl Iterator<Item = &Literal> {
-    rule.triggers.iter().flat_map(|trigger| match &trigger.kind {
-        TriggerKind::Actions(literals) => &literals[..],
-        TriggerKind::Plugin(_) => &[],
-    })
+    rule.triggers.iter().flat_map(Trigger::literals)
 }
 
 /// Returns the kinds to resolve for [`required_by`].

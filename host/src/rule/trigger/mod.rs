@@ -92,6 +92,11 @@ impl Trigger {
         digest::id(&[first, second, set.unwrap_or_default()])
     }
 
+    /// A plugin has none.
+    pub(super) fn literals(&self) -> &[Literal] {
+        if let TriggerKind::Actions(literals) = &self.kind { literals } else { &[] }
+    }
+
     pub fn may_own(&self) -> bool {
         match &self.kind {
             TriggerKind::Actions(literals) => literals.iter().any(|literal| literal.written().get("own").is_some()),

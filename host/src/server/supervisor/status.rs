@@ -13,7 +13,7 @@ use crate::pipeline::services::Services;
 use crate::pipeline::source::{Health, PAST_SHARE};
 use crate::rule::rbac::PermissionState;
 use crate::rule::{Diagnostic, Rule};
-use crate::util::clock;
+use crate::util::{clock, is_default};
 
 #[derive(Default, Serialize, Deserialize)]
 pub struct Status {
@@ -71,10 +71,6 @@ pub struct RuleStatus {
     pub starting: bool,
     #[serde(skip)]
     pub is_past_share: bool,
-}
-
-fn is_default<T: Default + PartialEq>(value: &T) -> bool {
-    *value == T::default()
 }
 
 impl RuleStatus {

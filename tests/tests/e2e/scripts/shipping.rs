@@ -4,6 +4,16 @@ use super::*;
 
 const IMPORT: &str = r#"import { version } from "./lib/version.js""#;
 
+/// `mount` puts a version of the script into the rules directory.
+fn expect_start_and_reload(env: &TestEnv, mount: impl Fn(&str)) {
+    mount("1");
+    let _host = env.start();
+    wait_for_version(env, "1");
+
+    mount("2");
+    wait_for_version(env, "2");
+}
+
 #[test]
 fn a_pack_has_the_imports_of_files_and_of_inline_scripts() {
     for trigger in [json!({"plugin": "hook.js"}), json!({"script": echo(IMPORT)})] {
@@ -16,12 +26,7 @@ fn a_pack_has_the_imports_of_files_and_of_inline_scripts() {
             Process::run(env.cluster.kubectl().args(["apply", "--server-side", "-f", "-"]), &pack).succeeds();
             update_volume(&env.path("rules"), &files_of(&env.api.get(&config_map("rules")).unwrap()));
         };
-        mount("1");
-        let _host = env.start();
-        wait_for_version(&env, "1");
-
-        mount("2");
-        wait_for_version(&env, "2");
+        expect_start_and_reload(&env, mount);
     }
 }
 
@@ -36,12 +41,7 @@ fn plain_files_of_a_mounted_config_map_import_each_other() {
         ];
         update_volume(&env.path("rules"), &files.map(|(name, text)| (name.to_owned(), text.into_bytes())));
     };
-    mount("1");
-    let _host = env.start();
-    wait_for_version(&env, "1");
-
-    mount("2");
-    wait_for_version(&env, "2");
+    expect_start_and_reload(&env, mount);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 use super::conversions::decode_base64;
 use super::time::{Timestamp, has_shape};
 use super::{Error, Overload, Style, Type, Url, Value};
+use crate::model::names::{is_dns_label, is_dns_subdomain, is_label_value};
 
 #[derive(Debug)]
 pub struct NamedFormat {
@@ -18,14 +19,14 @@ const SUBDOMAIN: &str = "must be at most 253 characters: DNS labels with '.' bet
 const NAME: &str = "must be at most 63 letters, digits, '-', '_' or '.', and start and end with a letter or a digit";
 
 const FORMATS: [NamedFormat; 13] = [
-    format("dns1123Label", is_label, LABEL),
-    format("dns1123Subdomain", is_subdomain, SUBDOMAIN),
+    format("dns1123Label", is_dns_label, LABEL),
+    format("dns1123Subdomain", is_dns_subdomain, SUBDOMAIN),
     format("dns1035Label", is_letter_label, LETTER_LABEL),
-    format("dns1123LabelPrefix", |text| is_label(&completed(text)), LABEL),
-    format("dns1123SubdomainPrefix", |text| is_subdomain(&completed(text)), SUBDOMAIN),
+    format("dns1123LabelPrefix", |text| is_dns_label(&completed(text)), LABEL),
+    format("dns1123SubdomainPrefix", |text| is_dns_subdomain(&completed(text)), SUBDOMAIN),
     format("dns1035LabelPrefix", |text| is_letter_label(&completed(text)), LETTER_LABEL),
     format("qualifiedName", is_qualified_name, "must be a label's key, such as example.com/name"),
-    format("labelValue", |text| text.is_empty() || is_name(text), NAME),
+    format("labelValue", is_label_value, NAME),
     format("uri", |text| Url::parse(text).is_some(), "must be an absolute URL or an absolute path"),
     format("uuid", is_uuid, "must be a UUID"),
     format(
@@ -64,25 +65,8 @@ fn named(name: &str) -> Option<Value> {
     FORMATS.iter().find(|format| format.name == name).map(Value::Format)
 }
 
-/// Whether `text` starts and ends with an `end` character, and has only those and `inner` ones.
-fn is_word(text: &str, is_end: fn(char) -> bool, inner: &str) -> bool {
-    text.starts_with(is_end) && text.ends_with(is_end) && text.chars().all(|c| is_end(c) || inner.contains(c))
-}
-
-fn is_lower_case_word(text: &str) -> bool {
-    is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-")
-}
-
-fn is_label(text: &str) -> bool {
-    text.len() <= 63 && is_lower_case_word(text)
-}
-
 fn is_letter_label(text: &str) -> bool {
-    is_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase())
-}
-
-fn is_subdomain(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_lower_case_word)
+    is_dns_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase())
 }
 
 /// A prefix for `generateName` may end in `-`.
@@ -90,13 +74,10 @@ fn completed(prefix: &str) -> String {
     prefix.strip_suffix('-').filter(|rest| !rest.is_empty()).map_or(prefix.to_owned(), |rest| format!("{rest}a"))
 }
 
-fn is_name(text: &str) -> bool {
-    text.len() <= 63 && is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
-}
-
 fn is_qualified_name(text: &str) -> bool {
+    let is_name = |name: &str| !name.is_empty() && is_label_value(name);
     match text.split_once('/') {
-        Some((prefix, name)) => is_subdomain(prefix) && is_name(name),
+        Some((prefix, name)) => is_dns_subdomain(prefix) && is_name(name),
         None => is_name(text),
     }
 }
