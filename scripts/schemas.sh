@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Generates and checks docs/schemas.
+# Generates and checks docs/schemas and the chart's CRD.
 #
 #   schemas.sh update   writes the schemas again
 #   schemas.sh test     checks that they are current, accept the examples and reject mistakes
@@ -9,6 +9,7 @@ set -euo pipefail
 # shellcheck source=scripts/install.sh
 . "$ROOT/scripts/install.sh"
 
+CRD=deploy/helm/kreflex/files/crd.yaml
 VALIDATOR=check-jsonschema==0.40.0
 
 validator() {
@@ -28,12 +29,14 @@ rejects() {
 step_update() {
   mkdir -p docs/schemas
   for name in rule test; do "$host" schema $name >docs/schemas/$name.json; done
+  "$host" crd >$CRD
 }
 
 step_test() {
   for name in rule test; do
     "$host" schema $name | diff -u docs/schemas/$name.json - || die "run scripts/schemas.sh update"
   done
+  "$host" crd | diff -u $CRD - || die "run scripts/schemas.sh update"
   tool=$TOOLS/$VALIDATOR
   PIP_CACHE_DIR=$CACHE/pip install_once "$tool" validator || die "cannot install $VALIDATOR; it needs python3"
 

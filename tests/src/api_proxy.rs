@@ -257,7 +257,7 @@ fn handle(api: &Api, shared: &Mutex<State>, mut request: Request, client: &Arc<T
 fn forward(api: &Api, request: &Request) -> Option<http::Response<Body>> {
     let mut upstream =
         http::Request::builder().method(request.method.as_str()).uri(format!("{}{}", api.server, request.target));
-    for name in ["accept", "authorization", "content-type", "user-agent"] {
+    for name in ["accept", "authorization", "content-type", "impersonate-user", "user-agent"] {
         if let Some(value) = request.headers.get(name) {
             upstream = upstream.header(name, value);
         }

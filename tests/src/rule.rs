@@ -28,6 +28,10 @@ impl Rule {
         self.0.name()
     }
 
+    pub fn object(self) -> Value {
+        self.0
+    }
+
     pub fn label(self, key: &str, value: &str) -> Self {
         Self(self.0.with(label(key, value)))
     }

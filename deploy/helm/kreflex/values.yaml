@@ -15,6 +15,20 @@ rules:
   # Names of ConfigMaps to mount as one directory. The selector must not match them too.
   mounted: []
 
+# Rules as custom resources, in all namespaces. This takes cluster-wide objects, so enable it in one release for each
+# instanceId.
+customResources:
+  enabled: false
+  # Turn this off in all releases but one. The CRD stays when the release is uninstalled.
+  installCRD: true
+  # The service accounts, in any namespace, that a Rule may act as.
+  serviceAccountNames: [kreflex-rules]
+  # Let whoever has the built-in role edit, or admin, write Rules. Those with view can always read them.
+  aggregateToEdit: false
+  aggregateToAdmin: false
+  # The entries of the tenant policy. With none, Rules have no endpoints and no registries.
+  tenants: []
+
 # Take only the rules labelled kreflex.dev/instance with this value.
 instanceId: ""
 
@@ -62,7 +76,7 @@ serviceAccount:
   annotations: {}
 
 rbac:
-  # Roles for rules.selector and the Leases only. `kreflex rbac` prints what the rules themselves need.
+  # Roles for rules.selector, customResources and the Leases only. `kreflex rbac` prints what the rules themselves need.
   create: true
 
 # Endpoint URLs and tokens reach rules as {env: NAME} or {file: PATH}.

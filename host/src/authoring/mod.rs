@@ -1,6 +1,7 @@
 //! Tools for those who write rules and plugins.
 
 pub mod build;
+pub mod crd;
 pub mod dev;
 pub mod offline;
 pub mod record;

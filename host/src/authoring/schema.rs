@@ -9,11 +9,11 @@ use crate::model::contract::Action;
 use crate::rule::RuleDocument;
 
 /// Draft 7 is the newest that editors support in full.
-fn settings() -> SchemaSettings {
+pub(super) fn settings() -> SchemaSettings {
     SchemaSettings::draft07()
 }
 
-fn schema_for<T: JsonSchema>(settings: SchemaSettings) -> Value {
+pub(super) fn schema_for<T: JsonSchema>(settings: SchemaSettings) -> Value {
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }
 

@@ -4,12 +4,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::args::loading;
 use super::args::loading::CacheOption;
+use super::args::{dns_label, loading};
 use super::{CommandResult, Exit};
 use crate::k8s::{Cluster, Connection, KindError};
-use crate::model::names::Instance;
-use crate::rule::rbac::{Kinds, MissingPermissions, Reviewer, ServiceAccount};
+use crate::model::names::{Instance, RuleAccount, ServiceAccount};
+use crate::rule::rbac::{Kinds, MissingPermissions, Reviewer};
 use crate::rule::{Readable, Rule, rbac};
 use crate::util::output::print;
 use crate::util::text::{count, one_line};
@@ -26,6 +26,9 @@ pub struct Args {
     /// Review this service account's permissions instead of your own
     #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME")]
     service_account: Option<ServiceAccount>,
+    /// Check the rules as Rule objects in this namespace
+    #[arg(long, value_name = "NS", value_parser = dns_label)]
+    tenant: Option<String>,
     /// Cover only the rules that a host with this id takes [default: every rule]
     #[arg(long, env = "KREFLEX_INSTANCE_ID", value_name = "ID")]
     instance_id: Option<Instance>,
@@ -36,7 +39,13 @@ pub struct Args {
 }
 
 pub async fn run(args: Args) -> CommandResult {
-    let loaded = loading::load_for(args.instance_id.as_ref(), &args.dir, &args.cache.runtime(&args.dir)?).await?;
+    let loaded = loading::load_for(
+        args.instance_id.as_ref(),
+        args.tenant.as_deref(),
+        &args.dir,
+        &args.cache.runtime(&args.dir)?,
+    )
+    .await?;
     for error in &loaded.errors {
         report("error", error);
     }
@@ -55,7 +64,12 @@ pub async fn run(args: Args) -> CommandResult {
             failed += 1;
         }
         for error in errors {
-            report("error", format!("{}:{}: rule `{}`: {error}", rule.file.display(), rule.line, rule.name));
+            match rule.tenant {
+                Some(_) => report("error", format!("{}: {error}", rule.file.display())),
+                None => {
+                    report("error", format!("{}:{}: rule `{}`: {error}", rule.file.display(), rule.line, rule.name))
+                }
+            }
         }
     }
     for warning in &loaded.warnings {
@@ -100,6 +114,16 @@ impl ClusterChecker {
         Ok(Self { cluster, namespace, reviewer, began: Instant::now(), manifests: String::new() })
     }
 
+    /// Whoever may edit a namespace may impersonate its accounts, but not ask for a review of another user.
+    async fn reviewer_of(&self, account: ServiceAccount) -> Arc<Reviewer> {
+        let named = RuleAccount { namespace: Some(account.namespace.clone()), name: account.name.clone() };
+        let as_account = self.cluster.acting_as(Some(&named));
+        match as_account.check_impersonation().await {
+            Ok(()) => Reviewer::new(as_account, None),
+            Err(_) => Reviewer::new(self.cluster.clone(), Some(account)),
+        }
+    }
+
     /// Returns the rule's errors. Fails if the cluster cannot be asked.
     async fn check(&mut self, rule: &Rule) -> anyhow::Result<Vec<String>> {
         let mut kinds = Kinds::new();
@@ -117,12 +141,18 @@ impl ClusterChecker {
             errors.push(error.to_string());
             return Ok(errors);
         }
-        let required = rbac::required_by(rule, &kinds, &self.namespace);
-        let missing = self.reviewer.missing(&required, self.began, self.began).await.map_err(|error| {
+        let account = rule.account.as_ref().map(|account| account.resolve(&self.namespace));
+        let required =
+            rbac::required_by(rule, &kinds, account.as_ref().map_or(&self.namespace, |account| &account.namespace));
+        let reviewer = match account {
+            Some(account) => self.reviewer_of(account).await,
+            None => self.reviewer.clone(),
+        };
+        let missing = reviewer.missing(&required, self.began, self.began).await.map_err(|error| {
             anyhow::anyhow!("cannot review permissions: {error}; use credentials that may, or check with --offline")
         })?;
         if !missing.is_empty() {
-            let subject = self.reviewer.subject(self.began).await;
+            let subject = reviewer.subject(self.began).await;
             let MissingPermissions { message, manifest, .. } =
                 MissingPermissions::new(&rule.name, subject.as_ref(), &required, &missing);
             errors.push(message);

@@ -4,6 +4,7 @@ mod args;
 mod build;
 mod check;
 mod completions;
+mod crd;
 mod dead;
 mod dev;
 mod inspect;
@@ -56,11 +57,13 @@ enum Command {
     Inspect(inspect::Args),
     /// Print a JSON Schema, with which editors check and complete files
     Schema(schema::Args),
+    /// Print the CustomResourceDefinition of Rule, for `run --custom-resources`
+    Crd,
     /// Print a script that completes kreflex's commands in a shell
     Completions(completions::Args),
     /// Print the minimal Roles and bindings that the rules in a directory need
     Rbac(rbac::Args),
-    /// Print ConfigMaps that contain a directory's rules and their plugins
+    /// Print a directory's rules and their plugins as ConfigMaps, or as Rule objects
     Pack(pack::Args),
     /// Upload a plugin to an OCI registry, and print its reference with the digest
     Push(push::Args),
@@ -123,6 +126,7 @@ fn execute(command: Command) -> CommandResult {
             Command::Dev(args) => dev::run(args).await,
             Command::Inspect(args) => inspect::run(args).await,
             Command::Schema(args) => schema::run(&args),
+            Command::Crd => crd::run(),
             Command::Completions(args) => completions::run(&args),
             Command::Rbac(args) => rbac::run(args).await,
             Command::Pack(args) => pack::run(args).await,

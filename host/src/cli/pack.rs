@@ -1,18 +1,19 @@
-//! `kreflex pack`: prints a directory of rules and plugins as ConfigMaps.
+//! `kreflex pack`: prints a directory of rules and plugins as ConfigMaps, or as Rule objects.
 
 use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::Context;
 
+use super::args::dns_label;
 use super::args::loading::CacheOption;
 use super::{CommandResult, Exit};
-use crate::model::names::is_dns_label;
-use crate::plugin::PluginFile;
+use crate::plugin::{PluginFile, Runtime};
 use crate::rule;
 use crate::rule::pack::{ConfigMap, RuleFile};
-use crate::rule::{Diagnostic, Rule, RuleDirectory, pack, yaml};
+use crate::rule::{Diagnostic, ParsedRule, Rule, RuleDirectory, Scan, pack, yaml};
 use crate::util::text::count;
 use crate::util::text_file;
 use crate::util::units::Size;
@@ -22,20 +23,16 @@ pub struct Args {
     /// The directory of rules and plugins
     dir: PathBuf,
     /// The ConfigMap's name. What does not fit goes into NAME.part-1, NAME.part-2 and so on
-    #[arg(long, env = "KREFLEX_NAME", value_parser = dns_label)]
-    name: String,
-    /// The host's namespace [default: none, so that kubectl chooses]
+    #[arg(long, env = "KREFLEX_NAME", value_parser = dns_label, required_unless_present = "custom_resources")]
+    name: Option<String>,
+    /// Print Rule objects, with ConfigMaps for their plugins. --name then only labels them
+    #[arg(long)]
+    custom_resources: bool,
+    /// The namespace of the host, or of the Rule objects [default: none, so that kubectl chooses]
     #[arg(long, short, env = "KREFLEX_NAMESPACE", value_name = "NS", value_parser = dns_label)]
     namespace: Option<String>,
     #[command(flatten)]
     cache: CacheOption,
-}
-
-fn dns_label(name: &str) -> Result<String, &'static str> {
-    if !is_dns_label(name) {
-        return Err("use up to 63 lower-case letters, digits and `-`, with a letter or digit at each end");
-    }
-    Ok(name.to_owned())
 }
 
 /// The rules of one file, and the plugins that they use.
@@ -53,24 +50,24 @@ pub async fn run(args: Args) -> CommandResult {
     for warning in &scan.warnings {
         tracing::warn!("{warning}");
     }
+    let Some(name) = args.name.as_ref().filter(|_| !args.custom_resources) else {
+        return pack_resources(&args, scan, &runtime).await;
+    };
     let rule_count = scan.rules.len();
     let mut errors = scan.errors;
     let mut rules_by_file = BTreeMap::<PathBuf, FileRules>::new();
     for rule in scan.rules {
         let file_rules = rules_by_file.entry(rule.file.clone()).or_default();
         file_rules.lines.push(rule.line);
-        file_rules.plugins.extend(rule.plugin_files.clone());
+        file_rules
+            .plugins
+            .extend(rule.plugin_files.clone().into_iter().filter(|(path, _)| !rule::is_in_config_map(path)));
         for warning in rule.warnings.iter().cloned().chain(unpacked_file_warnings(&rule)) {
             tracing::warn!("{warning}");
         }
-        if let Err(error) = rule.load(&runtime).await {
-            errors.push(error);
-        }
+        errors.extend(load_error(rule, &runtime).await);
     }
-    for error in &errors {
-        tracing::error!("{error}");
-    }
-    anyhow::ensure!(errors.is_empty(), "nothing was packed, as {} did not load", count(errors.len(), "rule"));
+    require_none(&errors)?;
 
     let mut files = BTreeMap::new();
     for (file, FileRules { lines, plugins }) in rules_by_file {
@@ -79,21 +76,68 @@ pub async fn run(args: Args) -> CommandResult {
         let contents = without_other_documents(&file, &text, &lines).map_or(bytes, String::into_bytes);
         files.insert(path_in_pack(&file, &args.dir), RuleFile { contents: contents.into(), plugins });
     }
-    let maps = pack::lay_out(&args.name, &files)?;
+    let maps = pack::lay_out(name, &files)?;
 
     let manifests: String = maps.iter().map(|map| map.to_yaml(args.namespace.as_deref())).collect();
-    // A failed write must fail the command, or part of a pack could be applied as if it were whole.
-    std::io::stdout().write_all(manifests.as_bytes()).context("cannot write the ConfigMaps")?;
+    print_all(&manifests, &maps)?;
     let size = Size(maps.iter().map(ConfigMap::size).sum::<usize>().next_multiple_of(1024) as u64);
     tracing::info!("packed {} into {} ({size})", count(rule_count, "rule"), count(maps.len(), "ConfigMap"));
-    if maps.iter().any(ConfigMap::needs_server_side_apply) {
-        tracing::warn!("this is too large for plain `kubectl apply`; use `kubectl apply --server-side`");
-    }
+
     if maps.len() > 1 {
         let names: Vec<_> = maps.iter().map(|map| map.name.as_str()).collect();
         tracing::info!("if the host mounts its rules, its projected volume must list {}", names.join(", "));
     }
     Ok(Exit::Success)
+}
+
+async fn pack_resources(args: &Args, scan: Scan, runtime: &Arc<Runtime>) -> CommandResult {
+    let mut errors = scan.errors;
+    let mut manifests = String::new();
+    let mut maps = Vec::new();
+    for rule in &scan.rules {
+        rule.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let mut packed = pack::as_resource(rule, args.name.as_deref())?;
+        if let Some(namespace) = &args.namespace {
+            packed.object["metadata"]["namespace"] = namespace.as_str().into();
+        }
+        let namespace = packed.object["metadata"]["namespace"].as_str();
+        match packed.read(namespace.unwrap_or("default"), rule) {
+            Ok(read) => errors.extend(load_error(read, runtime).await),
+            Err(error) => errors.push(error),
+        }
+        manifests.extend(packed.config_maps.iter().map(|map| map.to_yaml(namespace)));
+        manifests += &yaml::manifest(&packed.object)?;
+        maps.extend(packed.config_maps);
+    }
+    require_none(&errors)?;
+    print_all(&manifests, &maps)?;
+    tracing::info!("packed {}, with {}", count(scan.rules.len(), "Rule"), count(maps.len(), "ConfigMap"));
+    Ok(Exit::Success)
+}
+
+/// A rule is not loaded if one of its plugins is only in the cluster.
+async fn load_error(rule: ParsedRule, runtime: &Arc<Runtime>) -> Option<Diagnostic> {
+    if rule.plugins().any(|used| rule::is_in_config_map(&used.path) && !rule.plugin_files.contains_key(&used.path)) {
+        return None;
+    }
+    rule.load(runtime).await.err()
+}
+
+fn require_none(errors: &[Diagnostic]) -> anyhow::Result<()> {
+    for error in errors {
+        tracing::error!("{error}");
+    }
+    anyhow::ensure!(errors.is_empty(), "nothing was packed, as {} did not load", count(errors.len(), "rule"));
+    Ok(())
+}
+
+/// A failed write fails the command, or part of a pack could be applied as if it were whole.
+fn print_all(manifests: &str, maps: &[ConfigMap]) -> anyhow::Result<()> {
+    std::io::stdout().write_all(manifests.as_bytes()).context("cannot write the ConfigMaps")?;
+    if maps.iter().any(ConfigMap::needs_server_side_apply) {
+        tracing::warn!("this is too large for plain `kubectl apply`; use `kubectl apply --server-side`");
+    }
+    Ok(())
 }
 
 /// Returns the path of `file` within `root`, or its name if `root` is the file itself.

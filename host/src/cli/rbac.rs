@@ -1,5 +1,6 @@
 //! `kreflex rbac`: prints the roles and bindings that a directory of rules needs.
 
+use std::collections::BTreeMap;
 use std::io::IsTerminal;
 use std::path::PathBuf;
 
@@ -8,22 +9,29 @@ use clap::builder::BoolishValueParser;
 
 use super::Exit;
 use super::args::lookup::KindLookup;
+use super::args::{dns_label, loading};
 use crate::cli::CommandResult;
 use crate::k8s::{Connection, check_segment};
-use crate::model::names::Instance;
-use crate::rule;
-use crate::rule::rbac::{Kinds, Permissions, ServiceAccount, Subject};
-use crate::rule::{RuleDirectory, rbac};
+use crate::model::names::{Instance, RuleAccount, ServiceAccount};
+use crate::rule::rbac::{Kinds, Permissions, Subject};
+use crate::rule::{Scan, rbac};
 use crate::util::output::print;
 use crate::util::text::one_line;
 
 #[derive(clap::Args)]
 pub struct Args {
     /// The directory of rules and plugins
-    dir: PathBuf,
+    #[arg(required_unless_present = "custom_resources")]
+    dir: Option<PathBuf>,
     /// The service account that the host runs as
-    #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME")]
-    service_account: ServiceAccount,
+    #[arg(long, env = "KREFLEX_SERVICE_ACCOUNT", value_name = "NS:NAME", required_unless_present = "tenant")]
+    service_account: Option<ServiceAccount>,
+    /// Print the accounts and roles that the rules need as Rule objects in this namespace, and nothing for the host
+    #[arg(long, value_name = "NS", value_parser = dns_label, conflicts_with_all = ["configmaps", "leases", "custom_resources"])]
+    tenant: Option<String>,
+    /// Add what `run --custom-resources` needs, with `impersonate` for the accounts named kreflex-rules
+    #[arg(long)]
+    custom_resources: bool,
     /// Add what `run --configmaps` needs in the service account's namespace
     #[arg(long)]
     configmaps: bool,
@@ -48,16 +56,26 @@ fn role_name(text: &str) -> Result<String, String> {
 }
 
 pub async fn run(args: Args) -> CommandResult {
-    let scan = rule::scan_for(args.instance_id.as_ref(), &mut RuleDirectory::open(&args.dir)?);
-    let mut required = Permissions::new();
+    let scan = match &args.dir {
+        Some(dir) => loading::scan_for(args.instance_id.as_ref(), args.tenant.as_deref(), dir)?,
+        None => Scan::default(),
+    };
+    if let Some(dir) = args.dir.as_ref().filter(|_| !args.configmaps && !args.custom_resources) {
+        scan.require_rules(dir)?;
+    }
+    let host = args.service_account.filter(|_| args.tenant.is_none());
+    let host_namespace = host.as_ref().map_or("", |host| &host.namespace);
+    let mut of_host = Permissions::new();
     if args.configmaps {
-        required.extend(rbac::for_config_maps(&args.service_account.namespace));
-    } else {
-        scan.require_rules(&args.dir)?;
+        of_host.extend(rbac::for_config_maps(host_namespace));
     }
     if args.leases {
-        required.extend(rbac::for_leases(&args.service_account.namespace));
+        of_host.extend(rbac::for_leases(host_namespace));
     }
+    if args.custom_resources {
+        of_host.extend(&rbac::for_custom_resources() | &rbac::for_impersonation(RuleAccount::DEFAULT_NAME, None));
+    }
+    let mut of_accounts = BTreeMap::<ServiceAccount, Permissions>::new();
     // Applying roles that leave out an invalid rule would revoke that rule's permissions.
     if let Some(error) = scan.errors.first() {
         anyhow::bail!("{error}");
@@ -76,7 +94,16 @@ pub async fn run(args: Args) -> CommandResult {
             kinds.insert(name, found.with_context(location)?);
         }
         rbac::check_scopes(rule, &kinds).with_context(location)?;
-        required.extend(rbac::required_by(rule, &kinds, &args.service_account.namespace));
+        let account = rule.account.as_ref().map(|account| account.resolve(host_namespace));
+        let namespace = account.as_ref().map_or(host_namespace, |account| &account.namespace);
+        let required = &rbac::required_by(rule, &kinds, namespace) | &rbac::for_plugin_watches(rule, namespace);
+        match account {
+            Some(account) => {
+                of_host.extend(rbac::for_impersonation(&account.name, Some(&account.namespace)));
+                of_accounts.entry(account).or_default().extend(required);
+            }
+            None => of_host.extend(required),
+        }
         notes.extend(rbac::unexpressed_exclusions(rule, &kinds));
     }
     for note in notes {
@@ -86,12 +113,24 @@ pub async fn run(args: Args) -> CommandResult {
         }
         print(format_args!("# {}", one_line(&note)));
     }
-    let subject = Subject::Account(args.service_account);
-    let name = args.name.unwrap_or_else(|| subject.role_name());
-    if required.is_empty() {
+    let mut manifests = String::new();
+    let has_one_subject = host.is_none() && of_accounts.len() == 1;
+    if let Some(host) = host {
+        manifests += &roles_of(host, &of_host, args.name.as_deref())?;
+    }
+    for (account, required) in of_accounts {
+        manifests += &rbac::account_manifest(&account)?;
+        manifests += &roles_of(account, &required, args.name.as_deref().filter(|_| has_one_subject))?;
+    }
+    if manifests.is_empty() {
         tracing::info!("these rules need no permissions");
     } else {
-        print(rbac::manifest(&rbac::minimize(&required), &subject, &name)?.trim_end());
+        print(manifests.trim_end());
     }
     Ok(Exit::Success)
+}
+
+fn roles_of(account: ServiceAccount, required: &Permissions, name: Option<&str>) -> anyhow::Result<String> {
+    let subject = Subject::Account(account);
+    rbac::manifest(&rbac::minimize(required), &subject, name.unwrap_or(&subject.role_name()))
 }

@@ -28,7 +28,7 @@ struct Totals {
 
 pub async fn run(directory: &Path, instance: &Instance, events: &Path, runtime: &Arc<Runtime>) -> CommandResult {
     let mut input = read_in_background(events)?;
-    let loaded = loading::load_for(Some(instance), directory, runtime).await?;
+    let loaded = loading::load_for(Some(instance), None, directory, runtime).await?;
     for warning in &loaded.warnings {
         tracing::warn!("{warning}");
     }

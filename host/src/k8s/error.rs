@@ -27,6 +27,9 @@ pub enum ApiError {
     /// The response is over this limit, in bytes.
     #[error("the API server's response is larger than the limit of {} MiB", .0 >> 20)]
     TooLarge(usize),
+    /// The request was not sent, since the API server does not take the host for the rule's account.
+    #[error("{0}")]
+    NotImpersonated(String),
 }
 
 /// How far a request got that has no complete response.
@@ -47,6 +50,11 @@ impl ApiError {
 
     pub fn unsent(message: String) -> Self {
         Self::Unreachable { message, stage: Stage::Unsent }
+    }
+
+    /// Turns the error of a request that had to come first into one for the request that was not sent.
+    pub(super) fn into_unsent(self) -> Self {
+        if let Self::NotImpersonated(_) = self { self } else { Self::unsent(self.to_string()) }
     }
 
     pub fn garbled(cause: impl std::fmt::Display) -> Self {
@@ -197,6 +205,7 @@ impl From<ApiError> for Failure {
             ApiError::Refused { status, .. } => status.code >= 500,
             ApiError::Unreachable { stage, .. } => *stage != Stage::Unsent,
             ApiError::Garbled(_) | ApiError::TooLarge(_) => true,
+            ApiError::NotImpersonated(_) => false,
         };
         let forbidden_in = match &error {
             ApiError::Refused { namespace, .. } if error.forbidden().is_some() => namespace.clone(),

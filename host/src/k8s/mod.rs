@@ -9,6 +9,7 @@ mod discovery;
 mod error;
 mod forbidden;
 mod identity;
+mod impersonation;
 mod list;
 mod logs;
 mod metadata;
@@ -33,6 +34,7 @@ use hyper::body::Incoming as Body;
 use serde::de::DeserializeOwned;
 use tower::BoxError;
 
+pub use self::apply_body::ApplyBody;
 use self::client::Client;
 pub use self::client::{Connection, NoKubeconfig};
 use self::discovery::Discovery;
@@ -41,6 +43,7 @@ pub use self::error::ApiError;
 use self::error::Stage;
 use self::forbidden::ForbiddenResponses;
 pub use self::identity::Identity;
+use self::impersonation::{AccountClients, Impersonation};
 pub use self::metadata::metadata_of;
 pub use self::namespace::NamespaceState;
 pub use self::schema::Declaration;
@@ -50,7 +53,7 @@ pub use self::url::{Url, check_segment};
 use self::warnings::LoggedWarnings;
 pub use self::warnings::{for_rule, warnings_in};
 pub use self::watch::WatchEvent;
-pub use self::write::{MANAGER_PREFIX, NO_RESOURCE_VERSION, ObjectRef, Writer};
+pub use self::write::{MANAGER_PREFIX, NO_RESOURCE_VERSION, ObjectRef, Writer, field_manager_of};
 use crate::util::text;
 
 const JSON: &str = "application/json";
@@ -60,7 +63,9 @@ const MAX_RESPONSE_BYTES: usize = 256 << 20;
 const MAX_ERROR_BYTES: usize = 16 << 20;
 
 pub struct Cluster {
-    client: Client,
+    client: Arc<Client>,
+    impersonation: Option<Impersonation>,
+    account_clients: AccountClients,
     /// How long the server may stay silent.
     timeout: Duration,
     discovery: Discovery,
@@ -113,18 +118,20 @@ impl Request {
 impl Cluster {
     /// Loads the kubeconfig and credentials. No request is sent yet.
     pub async fn connect(connection: Connection, timeout: Duration) -> anyhow::Result<Arc<Self>> {
-        Ok(Self::new(Client::new(connection).await?, timeout))
+        Ok(Self::new(Client::new(connection).await?.into(), timeout, None))
     }
 
-    /// Returns a client for the same cluster with a new connection pool, for use on another runtime. A connection
+    /// Returns the host's own client with a new connection pool, for use on another runtime. A connection
     /// belongs to the runtime that opened it.
     pub fn with_new_connections(&self) -> Arc<Self> {
-        Self::new(self.client.with_new_connections(), self.timeout)
+        Self::new(self.client.with_new_connections().into(), self.timeout, None)
     }
 
-    fn new(client: Client, timeout: Duration) -> Arc<Self> {
+    fn new(client: Arc<Client>, timeout: Duration, impersonation: Option<Impersonation>) -> Arc<Self> {
         Arc::new(Self {
             client,
+            impersonation,
+            account_clients: AccountClients::default(),
             timeout,
             discovery: Discovery::default(),
             known_fields: KnownFields::default(),
@@ -151,8 +158,13 @@ impl Cluster {
     }
 
     /// Returns the pod's namespace, or the kubeconfig context's.
-    pub fn default_namespace(&self) -> &str {
+    pub fn host_namespace(&self) -> &str {
         &self.client.server.namespace
+    }
+
+    /// Returns the namespace of the client's account, or else the host's.
+    pub fn default_namespace(&self) -> &str {
+        self.account().map_or(self.host_namespace(), |account| &account.namespace)
     }
 
     /// Sends a request and reads the whole response. A status other than 2xx is an error.
@@ -168,6 +180,14 @@ impl Cluster {
 
     /// Like [`Self::fetch`], but leaves the body of a successful response unread.
     async fn open(&self, request: Request) -> Result<Response<Body>, ApiError> {
+        if self.impersonation.is_some() {
+            // Boxed, since every request's future would otherwise have room for a second request.
+            Box::pin(self.check_impersonation()).await.map_err(ApiError::into_unsent)?;
+        }
+        self.open_unchecked(request).await
+    }
+
+    async fn open_unchecked(&self, request: Request) -> Result<Response<Body>, ApiError> {
         let mut response = match self.send(request.clone()).await {
             // A load balancer may close an idle connection just as it is used.
             Err(error) if error.connection_broke() && request.method == Method::GET => {
@@ -210,7 +230,7 @@ impl Cluster {
         };
         let request = request.map_err(|error| ApiError::refused(400, error.to_string()))?;
         let session = self.client.session().await.map_err(|error| ApiError::unsent(format!("{error:#}")))?;
-        self.with_timeout(session.send(request)).await
+        self.with_timeout(session.send(request, self.account())).await
     }
 
     async fn read_all(&self, mut body: Body, max_bytes: usize) -> Result<Bytes, ApiError> {

@@ -1,5 +1,7 @@
 //! Opens one watch connection and reads its events. Resuming and relisting are left to the caller.
 
+use std::time::Duration;
+
 use bytes::BytesMut;
 
 use super::selection::skimmer_of;
@@ -9,6 +11,8 @@ use crate::util::json::{Malformed, fields_of};
 
 /// Several times etcd's limit for one object, because JSON escaping can inflate an object.
 const MAX_LINE_BYTES: usize = 32 << 20;
+/// A watch is authorized only when it opens, so this bounds how long one outlasts its permission.
+const MAX_IMPERSONATED_WATCH: Duration = Duration::from_secs(50);
 
 #[derive(Debug)]
 pub enum WatchEvent {
@@ -44,7 +48,8 @@ impl Cluster {
     ) -> Result<WatchStream<'a>, ApiError> {
         // The server is asked to end the watch before the client's timeout, so a timeout means a dead connection.
         // The jitter keeps watches from reconnecting together.
-        let timeout_seconds = self.timeout.mul_f64(0.7 + fastrand::f64() / 7.0).as_secs().max(1);
+        let longest = if self.account().is_some() { self.timeout.min(MAX_IMPERSONATED_WATCH) } else { self.timeout };
+        let timeout_seconds = longest.mul_f64(0.7 + fastrand::f64() / 7.0).as_secs().max(1);
         let url = selection
             .url()
             .with("watch", "true")

@@ -14,11 +14,23 @@ use super::{ApiError, Cluster, Request, Url};
 use crate::model::contract::{PatchType, Propagation};
 use crate::model::kinds::Resource;
 use crate::model::object;
+use crate::util::digest;
 
 /// A rule's field manager is its name after this.
 pub const MANAGER_PREFIX: &str = "kreflex/";
 /// No object has this resource version, so an apply that names it can create an object but not change one.
 pub const NO_RESOURCE_VERSION: &str = "1";
+
+/// The API server's limit, which a long namespace and a long name together can pass.
+const MAX_MANAGER_BYTES: usize = 128;
+
+pub fn field_manager_of(rule: &str) -> String {
+    let manager = format!("{MANAGER_PREFIX}{rule}");
+    if manager.len() <= MAX_MANAGER_BYTES {
+        return manager;
+    }
+    format!("{manager:.111}_{:.16}", digest::id(&[rule]))
+}
 
 /// Names one object in the cluster.
 #[derive(Clone, Debug, PartialEq)]
@@ -59,7 +71,7 @@ pub struct Writer<'a> {
 
 impl<'a> Writer<'a> {
     pub fn new(cluster: &'a Cluster, rule: &str) -> Self {
-        Self { cluster, field_manager: format!("{MANAGER_PREFIX}{rule}"), is_dry_run: false }
+        Self { cluster, field_manager: field_manager_of(rule), is_dry_run: false }
     }
 
     /// Makes the server work out each write's result and store nothing.

@@ -75,8 +75,8 @@ pub trait ObjectReader: Send + Sync {
     /// The namespace for objects that name none, when the event has none either.
     fn default_namespace(&self) -> &str;
 
-    /// `None` unless this is a running host.
-    fn rule_config_maps(&self) -> Option<&RuleConfigMaps> {
+    /// `None` unless this is a running host, and `namespace` is its own.
+    fn rule_config_maps(&self, _namespace: &str) -> Option<&RuleConfigMaps> {
         None
     }
 

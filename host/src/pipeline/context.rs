@@ -81,15 +81,20 @@ impl EventContext {
         resolved
     }
 
-    /// Returns the namespace for an object of this kind: the one named, else the event's, else the host's.
+    /// Returns the namespace for an object of this kind: the one named, or else the default.
     pub fn namespace_for(&self, resource: &Resource, named: Option<&str>) -> Result<Option<String>, Failure> {
         if !resource.namespaced {
             return Ok(None);
         }
         let named = named.filter(|name| !name.is_empty());
-        let namespace = named.or(self.event.namespace()).unwrap_or(self.backend.objects.default_namespace());
+        let namespace = named.unwrap_or(self.default_namespace());
         check_segment("namespace", namespace).map_err(Failure::invalid)?;
         Ok(Some(namespace.to_owned()))
+    }
+
+    /// Returns the event's namespace, else that of the rule's account, else the host's.
+    pub fn default_namespace(&self) -> &str {
+        self.event.namespace().or(self.rule.namespace()).unwrap_or(self.backend.objects.default_namespace())
     }
 
     /// Returns the allow entries that cover `access`, and fails if there are none.
@@ -145,10 +150,9 @@ impl EventContext {
 
     /// Returns the host's rule ConfigMaps, if `access` may be for one and no allow entry has its exact name.
     fn guarding(&self, access: &AccessRequest) -> Option<&RuleConfigMaps> {
-        let config_maps = self.backend.objects.rule_config_maps()?;
+        let config_maps = self.backend.objects.rule_config_maps(access.namespace?)?;
         let is_config_map = access.resource.api_version == "v1" && access.resource.kind == "ConfigMap";
-        let is_in_own_namespace = access.namespace == Some(self.backend.objects.default_namespace());
-        let name = access.name.filter(|_| is_config_map && is_in_own_namespace)?;
+        let name = access.name.filter(|_| is_config_map)?;
         let names_it =
             |entry: &Allow| entry.is_for_builtin(access.resource) && entry.covers(access) && entry.names.lists(name);
         (!self.rule.allow.iter().any(names_it)).then_some(config_maps)

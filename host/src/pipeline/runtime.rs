@@ -18,7 +18,7 @@ use super::waiting::Seen;
 use crate::rule::cel::Expression;
 use crate::rule::rbac::PermissionGate;
 use crate::rule::{Rule, TriggerTable};
-use crate::store::{Batch, BufferedStore, StoreError, keys};
+use crate::store::{Batch, BufferedStore, StateUsage, StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::digest;
 use crate::util::keyed_semaphore::KeyedSemaphore;
@@ -35,8 +35,9 @@ pub struct RuleRuntime {
     pub journal: Arc<Journal>,
     pub permissions: PermissionGate,
     pub observer: RuleObserver,
-    /// Why one of the rule's `secretKeyRef`s cannot be used.
-    pub secret_error: Mutex<Option<String>>,
+    pub secret_check: Mutex<SecretCheck>,
+    /// Set for a Rule object.
+    pub state_usage: Option<StateUsage>,
     pub(super) timers: ThreadBound<Timers>,
     pub(super) dependencies: ThreadBound<Dependencies>,
     pub(super) version: RwLock<Version>,
@@ -51,6 +52,14 @@ pub struct RuleRuntime {
     version_changes: watch::Sender<()>,
     /// The readers that have a requeue in the journal which has not begun.
     waiting_requeues: ThreadBound<HashSet<String>>,
+}
+
+/// What the last look at the rule's `secretKeyRef`s has found.
+#[derive(Default)]
+pub struct SecretCheck {
+    /// Of the version that was checked.
+    pub fingerprint: String,
+    pub error: Option<String>,
 }
 
 /// The version of the rule that runs now.
@@ -97,7 +106,8 @@ impl RuleRuntime {
             journal,
             epoch,
             permissions: PermissionGate::default(),
-            secret_error: Mutex::default(),
+            secret_check: Mutex::default(),
+            state_usage: store.quota_of(&name).map(StateUsage::new),
             version: RwLock::new(Version { rule: None, key, needs_cleanup, has_outdated_sources: false }),
             version_changes: watch::Sender::default(),
             store: store.clone(),
@@ -121,7 +131,13 @@ impl RuleRuntime {
         let table_key = keys::triggers(&self.name);
         let mut table: TriggerTable = self.store.get_json(&table_key)?.unwrap_or_default();
         table.assign(&mut rule.triggers, &rule.fingerprint);
-        self.store.write(|batch| batch.put_json(table_key, &table));
+        self.store.write(|batch| {
+            batch.put_json(table_key, &table);
+            match &rule.account {
+                Some(account) => batch.put_json(keys::account(&self.name), account),
+                None => batch.delete(keys::account(&self.name)),
+            }
+        });
         let rule = Arc::new(rule);
         self.find_earlier_keys(&rule)?;
         self.journal.expect_success();

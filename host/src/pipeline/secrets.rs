@@ -7,6 +7,7 @@ use std::time::Duration;
 use k8s_openapi::ByteString;
 use k8s_openapi::api::core::v1::Secret;
 use parking_lot::Mutex;
+use serde_json::{Value, json};
 use tokio::time::Instant;
 
 use crate::k8s::{ApiError, Cluster, Request, Url};
@@ -66,6 +67,18 @@ impl SecretCache {
             found.insert(reference.clone(), value);
         }
         Ok(found)
+    }
+
+    /// Returns the Docker config in a Secret that `imagePullSecrets` names.
+    pub async fn docker_config(&self, name: &str) -> Result<Value, Failure> {
+        let values = self.secret(name, None).await?;
+        let parse = |key| serde_json::from_slice::<Value>(&values.get(key)?.0).ok();
+        parse(".dockerconfigjson").or_else(|| Some(json!({"auths": parse(".dockercfg")?}))).ok_or_else(|| {
+            Failure::unavailable(format!(
+                "the Secret {}/{name} has no Docker config; make it with `kubectl create secret docker-registry`",
+                self.namespace()
+            ))
+        })
     }
 
     fn namespace(&self) -> &str {

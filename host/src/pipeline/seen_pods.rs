@@ -29,12 +29,12 @@ impl SeenPods {
 /// has no `evict`. The event comes first, since the trigger ran because of that Pod.
 pub fn pin_evictions(context: &EventContext, outcome: &Outcome) -> Option<Outcome> {
     outcome.actions.iter().find(|action| matches!(action, Action::Evict(_)))?;
-    let EventContext { rule, event, backend, seen_pods } = context;
+    let EventContext { rule, event, seen_pods, .. } = context;
     for object in batch::objects_in(event).iter().chain(event.object.as_deref()) {
         seen_pods.add(rule, object);
     }
     let uids = seen_pods.0.lock();
-    let default_namespace = event.namespace().unwrap_or(backend.objects.default_namespace());
+    let default_namespace = context.default_namespace();
     let mut pinned = outcome.clone();
     for action in &mut pinned.actions {
         let Action::Evict(evict) = action else { continue };

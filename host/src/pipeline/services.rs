@@ -1,7 +1,7 @@
 //! What all rules of a running host share, and its direct reads of the cluster and the store.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -15,11 +15,14 @@ use super::query::Listing;
 use super::rule_config_maps::RuleConfigMaps;
 use super::secrets::SecretCache;
 use super::source::{ClusterBinding, Sources};
-use crate::k8s::{ApiError, Cluster, KindError, ObjectRef, Request, Selection, UnreadableObject, Url};
+use crate::k8s::{
+    ApiError, Cluster, KindError, ObjectRef, Request, Selection, UnreadableObject, Url, field_manager_of,
+};
 use crate::model::contract::{Http, HttpResponse, LogsQuery};
 use crate::model::event::Event;
 use crate::model::failure::Failure;
 use crate::model::kinds::Resource;
+use crate::model::names::RuleAccount;
 use crate::model::object::{Object, Redactor};
 use crate::rule::Endpoint;
 use crate::rule::FieldSelector;
@@ -40,26 +43,36 @@ impl LoadedRules {
     pub fn contains(&self, rule: &str) -> bool {
         self.here.contains(rule) || self.elsewhere.contains(rule)
     }
+
+    pub fn with_field_manager(&self, manager: &str) -> Option<&String> {
+        self.here.iter().chain(&self.elsewhere).find(|rule| field_manager_of(rule) == manager)
+    }
 }
 
+/// A host has one of these for its own requests, and one for each account that its rules act as; see [`Self::acting_as`].
+#[derive(Clone)]
 pub struct Services {
-    pub cluster: Arc<Cluster>,
     pub store: Arc<BufferedStore>,
     pub redactor: Redactor,
     pub binding: Arc<ClusterBinding>,
     pub sources: Arc<Sources>,
     pub tap: Arc<Tap>,
-    pub metrics: CustomMetrics,
-    pub loaded_rules: Mutex<LoadedRules>,
+    pub metrics: Arc<CustomMetrics>,
+    pub loaded_rules: Arc<Mutex<LoadedRules>>,
     /// The store ends with the process, as in `kreflex dev`.
     pub is_temporary: bool,
     rule_config_maps: Arc<RuleConfigMaps>,
-    pub(super) loops: LoopDetector,
-    pub(super) reviewer: Arc<Reviewer>,
-    pub secrets: Arc<SecretCache>,
-    pub(super) http: HttpCalls,
+    pub(super) loops: Arc<LoopDetector>,
     /// Tells an action that this process has begun from one that a crash interrupted.
     pub(super) process_id: String,
+    /// The services that are in use, by account.
+    by_account: Arc<Mutex<HashMap<RuleAccount, Weak<Self>>>>,
+    // No account shares the rest with another.
+    pub(super) account: Option<RuleAccount>,
+    pub cluster: Arc<Cluster>,
+    pub(super) reviewer: Arc<Reviewer>,
+    pub secrets: Arc<SecretCache>,
+    pub(super) http: Arc<HttpCalls>,
 }
 
 impl Services {
@@ -78,12 +91,14 @@ impl Services {
             sources: Sources::new(cluster.clone(), store.clone(), redactor.clone(), binding.clone()),
             reviewer: Reviewer::new(cluster.clone(), None),
             tap: Arc::default(),
-            metrics: CustomMetrics::default(),
-            loaded_rules: Mutex::default(),
-            loops: LoopDetector::default(),
-            http: HttpCalls::new(secrets.clone()),
+            metrics: Arc::default(),
+            loaded_rules: Arc::default(),
+            loops: Arc::default(),
+            http: Arc::new(HttpCalls::new(secrets.clone())),
             secrets,
             process_id: digest::nonce(),
+            by_account: Arc::default(),
+            account: None,
             cluster,
             store,
             redactor,
@@ -91,6 +106,28 @@ impl Services {
             is_temporary,
             rule_config_maps,
         }))
+    }
+
+    /// Returns the services for a rule with this account. Call this on the host's own, which are the result for `None`.
+    pub fn acting_as(self: &Arc<Self>, account: Option<&RuleAccount>) -> Arc<Self> {
+        let Some(account) = account else { return self.clone() };
+        let mut by_account = self.by_account.lock();
+        if let Some(services) = by_account.get(account).and_then(Weak::upgrade) {
+            return services;
+        }
+        let cluster = self.cluster.acting_as(Some(account));
+        let secrets = SecretCache::new(cluster.clone());
+        let services = Arc::new(Self {
+            account: Some(account.clone()),
+            reviewer: Reviewer::new(cluster.clone(), None),
+            http: Arc::new(HttpCalls::new(secrets.clone())),
+            secrets,
+            cluster,
+            ..Self::clone(self)
+        });
+        by_account.retain(|_, services| services.strong_count() > 0);
+        by_account.insert(account.clone(), Arc::downgrade(&services));
+        services
     }
 
     /// Tells loop detection and the read caches of a write that `event` has led to.
@@ -135,8 +172,8 @@ impl ObjectReader for Services {
         self.cluster.default_namespace()
     }
 
-    fn rule_config_maps(&self) -> Option<&RuleConfigMaps> {
-        Some(&self.rule_config_maps)
+    fn rule_config_maps(&self, namespace: &str) -> Option<&RuleConfigMaps> {
+        (namespace == self.cluster.host_namespace()).then_some(&self.rule_config_maps)
     }
 
     async fn get(&self, selection: &Selection, name: &str) -> Result<Option<Object>, Failure> {

@@ -118,7 +118,8 @@ impl TrackedReads {
                 return Ok(false);
             }
         }
-        let spec = InformerSpec::new(namespaces.clone(), &Globs::default(), &Globs::default());
+        let spec =
+            InformerSpec::new(self.services.account.clone(), namespaces.clone(), &Globs::default(), &Globs::default());
         let sink: Arc<dyn EventSink> = self.runtime.clone();
         let cache = self.services.sources.read_cache(&self.runtime.name, spec, &sink).await?;
         self.record(read_of(&cache, &namespaces, name, MadeBy::Query)?);
@@ -136,7 +137,7 @@ impl TrackedReads {
         let namespace = if entry.namespaces.exact().is_some() { selection.namespace.as_deref() } else { None };
         let secret_data = selection.secret_data.only_if(selection.resource.is_secret());
         let all = Selection { secret_data, ..Selection::all(selection.resource.clone(), namespace) };
-        let spec = InformerSpec::new(all, &entry.namespaces, &entry.names);
+        let spec = InformerSpec::new(self.services.account.clone(), all, &entry.namespaces, &entry.names);
         let sink: Arc<dyn EventSink> = self.runtime.clone();
         self.services.sources.read_cache(&self.runtime.name, spec, &sink).await
     }

@@ -35,6 +35,7 @@ const MAX_LARGE_ATTEMPTS: usize = 2;
 /// The delivery loop of one rule.
 pub struct Worker {
     runtime: Arc<RuleRuntime>,
+    /// The host's own.
     services: Arc<Services>,
     /// By lane.
     rate_limiters: ThreadBound<HashMap<u32, RateLimiter>>,
@@ -98,7 +99,9 @@ impl Worker {
     /// Returns the time at which another may be able to start.
     fn start_attempts(self: &Arc<Self>, attempts: &mut Attempts) -> Option<Millis> {
         let runtime = &self.runtime;
-        let rule = runtime.permissions.permitted_rule(runtime.rule(), &self.services.reviewer, self.is_dry_run)?;
+        let rule = runtime.rule();
+        let services = self.services.acting_as(rule.as_ref().and_then(|rule| rule.account.as_ref()));
+        let rule = runtime.permissions.permitted_rule(rule, &services.reviewer, self.is_dry_run)?;
         if rule.suspend {
             return None;
         }
@@ -158,10 +161,11 @@ impl Worker {
             return journal.queue.lock().done(position.key_hash, NextAttempt::WhenPermitted);
         }
         entry.event.attempt = progress.retry.failures + 1;
+        let services = self.services.acting_as(rule.account.as_ref());
         let mut attempt = Attempt::new(rule, entry, progress, &self.services.process_id);
 
         let observer = &self.runtime.observer;
-        let mut executor = LiveExecutor::new(&self.services, &self.runtime, &self.rate_limiters, position);
+        let mut executor = LiveExecutor::new(&services, &self.runtime, &self.rate_limiters, position);
         let end = if self.is_dry_run {
             evaluate(&mut attempt, &mut DryRunExecutor(&mut executor), observer).await
         } else {
@@ -211,7 +215,7 @@ impl Worker {
     /// own deletion looks, and the permission then never comes back.
     fn is_held(&self, entry: &Entry) -> bool {
         let namespace = entry.event.object.as_ref().and_then(|object| object.namespace());
-        !entry.is_gone() && namespace.is_some_and(|namespace| self.runtime.permissions.lacks_write_in(namespace))
+        !entry.is_gone() && namespace.is_some_and(|namespace| self.runtime.permissions.holds_events_in(namespace))
     }
 }
 

@@ -1,24 +1,34 @@
 //! A validated rule, as the pipeline runs it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use super::{
-    Allow, Delivery, Diagnostic, Endpoint, Readable, RuleError, SecretKeyRef, SecretValues, Source, Trigger, TriggerId,
-    TriggerKind, Verb, Watch, Webhook,
+    Allow, Delivery, Diagnostic, Endpoint, Readable, RuleError, SecretKeyRef, SecretValues, Source, Tenant, Trigger,
+    TriggerId, TriggerKind, Verb, Watch, Webhook,
 };
 use crate::model::event::Event;
 use crate::model::failure::Failure;
-use crate::plugin::{Export, Plugin};
+use crate::model::names::RuleAccount;
+use crate::plugin::{Export, Limits, Plugin};
 use crate::rule::cel::{Evaluator, Expression};
 use crate::util::memory::Account;
 
+#[derive(Clone)]
 pub struct Rule {
     pub name: Arc<str>,
     pub file: PathBuf,
     /// The line of the rule's name in `file`.
     pub line: usize,
+    /// `None` if the rule acts with the host's own permissions.
+    pub account: Option<RuleAccount>,
+    /// Set for a Rule object.
+    pub tenant: Option<Arc<Tenant>>,
+    pub pull_secrets: Vec<String>,
+    /// The ConfigMaps that its plugins are read from.
+    pub plugin_config_maps: BTreeSet<String>,
+    pub limits: Limits,
     pub sources: Vec<Source>,
     pub reconcile: bool,
     pub finalizer: bool,
@@ -32,7 +42,7 @@ pub struct Rule {
     pub key: Option<Arc<Expression>>,
     /// `delivery.dedupe.key`, compiled.
     pub dedupe_key: Option<Arc<Expression>>,
-    pub cel: Evaluator,
+    pub cel: Arc<Evaluator>,
     pub memory: Account,
     /// Changes when the rule's path, its text or one of its local plugins does.
     pub fingerprint: String,
@@ -40,6 +50,7 @@ pub struct Rule {
     pub warnings: Vec<String>,
 }
 
+#[derive(Clone)]
 pub enum Filter {
     Cel(Arc<Expression>),
     Plugin(PluginUse),
@@ -48,6 +59,7 @@ pub enum Filter {
 pub(super) const INLINE_PREFIX: &str = "script at line ";
 
 /// One filter or trigger that is a plugin.
+#[derive(Clone)]
 pub struct PluginUse {
     /// The path or OCI reference, as the rule writes it. For an inline script, [`INLINE_PREFIX`] and its line.
     pub path: String,
@@ -57,6 +69,7 @@ pub struct PluginUse {
     pub config: String,
     pub gets_old_object: bool,
     pub export: Export,
+    /// Within the rule's document.
     pub(super) line: usize,
     /// Set when the rule is loaded.
     pub(super) running: OnceLock<Arc<Plugin>>,
@@ -74,6 +87,16 @@ impl PluginUse {
 }
 
 impl Rule {
+    /// Returns the namespace of the rule's account, if the rule says which that is.
+    pub fn namespace(&self) -> Option<&str> {
+        self.account.as_ref()?.namespace.as_deref()
+    }
+
+    /// Whether its plugins are pulled with the host's own logins.
+    pub fn pulls_as_host(&self) -> bool {
+        self.tenant.is_none() && self.pull_secrets.is_empty()
+    }
+
     pub fn source(&self, name: &str) -> Option<&Source> {
         self.sources.iter().find(|source| *source.name == *name)
     }
@@ -114,7 +137,7 @@ impl Rule {
         self.webhooks().map(|webhook| webhook.path.as_str())
     }
 
-    fn webhooks(&self) -> impl Iterator<Item = &Webhook> {
+    pub(super) fn webhooks(&self) -> impl Iterator<Item = &Webhook> {
         self.sources.iter().filter_map(Source::webhook)
     }
 

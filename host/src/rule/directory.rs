@@ -8,6 +8,8 @@ use std::{fs, io};
 
 use bytes::Bytes;
 
+use super::{ConfigMapFiles, RuleError};
+use crate::model::names::RuleAccount;
 use crate::util::units::Size;
 
 const MAX_DEPTH: usize = 16;
@@ -28,9 +30,19 @@ pub trait RuleFiles {
     /// Whether `path`, which need not exist, is inside the tree once its links are followed.
     fn contains(&self, path: &Path) -> bool;
 
+    /// Why a script cannot import a file that is not inside the tree.
+    fn why_outside(&self) -> &'static str {
+        "it is outside the rules directory; move it in"
+    }
+
     /// `path` is one of the rule files, or a plugin's path joined to its rule file's directory. Fails if the
     /// file has more than `limit` bytes.
     fn read(&mut self, path: &Path, limit: usize) -> io::Result<Bytes>;
+
+    /// Returns a ConfigMap in the cluster as a rule with this `account` reads it, or `None` if there is no cluster to ask.
+    fn config_map(&mut self, _account: Option<&RuleAccount>, _name: &str) -> Option<Result<ConfigMapFiles, RuleError>> {
+        None
+    }
 }
 
 #[derive(Clone, PartialEq)]

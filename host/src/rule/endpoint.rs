@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::header::AUTHORIZATION;
@@ -10,11 +11,11 @@ use reqwest::Url;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::RuleError;
 use super::credentials::{Auth, Sign, Tls};
 use super::http_request::RESERVED_HEADERS;
 use super::setting::{Readable, SecretKeyRef, SecretValues, Setting};
 use super::yaml::not_null;
+use super::{RuleError, Tenant};
 use crate::util::text;
 use crate::util::tls::{Identity, Pem};
 use crate::util::units::Period;
@@ -51,6 +52,9 @@ pub struct Endpoint {
     /// The methods that a plugin's `http` query may use.
     #[serde(default = "default_query_methods")]
     pub query_methods: Vec<String>,
+    /// Set for a Rule object.
+    #[serde(skip)]
+    pub(super) tenant: Option<Arc<Tenant>>,
 }
 
 fn default_timeout() -> Period {
@@ -95,7 +99,7 @@ impl Endpoint {
     }
 
     /// Returns each setting with the name of its field.
-    fn settings(&self) -> Vec<(&'static str, &Setting)> {
+    pub(super) fn settings(&self) -> Vec<(&'static str, &Setting)> {
         let mut settings = vec![("url", &self.url)];
         settings.extend(self.headers.values().map(|value| ("headers", value)));
         settings.extend(self.body_fields.values().map(|value| ("bodyFields", value)));
@@ -177,6 +181,12 @@ impl Endpoint {
         Ok(url)
     }
 
+    /// Call this with each address just before it is used: one may come from a Secret, and the policy may have changed.
+    pub fn check_address(&self, field: &str, url: &Url) -> Result<(), RuleError> {
+        let policy = self.tenant.as_ref().and_then(|tenant| tenant.policy());
+        policy.map_or(Ok(()), |policy| policy.check_address(field, url))
+    }
+
     /// Returns the client's certificate, if there is one.
     pub fn identity(&self, secrets: &SecretValues) -> Result<Option<Identity>, RuleError> {
         let Some(Tls { cert: Some(certificate), key: Some(key), .. }) = &self.tls else { return Ok(None) };
@@ -192,7 +202,7 @@ impl Endpoint {
         self.settings().into_iter().filter_map(|(_, setting)| setting.secret())
     }
 
-    fn has_header(&self, name: &str) -> bool {
+    pub(super) fn has_header(&self, name: &str) -> bool {
         self.headers.keys().any(|own| own.eq_ignore_ascii_case(name))
     }
 

@@ -24,6 +24,12 @@ pub enum ErrorCode {
     Plugin,
     /// An environment variable or a file that a setting refers to has no value on this machine.
     UnavailableSetting,
+    /// The rule asks for more than its tenant may have.
+    Policy,
+    /// Something in the cluster that the rule needs is missing or forbidden. The rule loads by itself once that changes.
+    Awaited,
+    /// No error: something in the cluster that the rule needs is being read or written.
+    InProgress,
     /// A warning: a document or a field is ignored.
     Ignored,
     /// A test case cannot be run.

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use percent_encoding::percent_decode_str;
 use reqwest::Url;
 
 use super::{Endpoint, check_header, parse_method};
 use crate::model::contract::Http;
 use crate::model::failure::Failure;
-use crate::util::text;
+use crate::util::{text, url_path};
 
 const MAX_PATH_BYTES: usize = 8 << 10;
 /// Headers that steer a request, or that the host sets.
@@ -57,11 +56,7 @@ pub fn check_http<'a>(endpoints: &'a BTreeMap<String, Endpoint>, request: &Http)
 
 fn check_path(path: &str) -> Result<(), Failure> {
     let before_query = path.split('?').next().unwrap_or_default();
-    // Servers differ in how often they decode a path, and in what they take for a separator.
-    let decode = |text: &str| percent_decode_str(text).decode_utf8_lossy().into_owned();
-    let has_parent_segment =
-        decode(&decode(before_query)).split(['/', '\\', ';']).any(|segment| segment.trim() == "..");
-    if has_parent_segment
+    if url_path::has_parent_segment(before_query)
         || before_query.starts_with("//")
         || before_query.contains("://")
         || before_query.contains('\\')

@@ -4,15 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
 
+use super::plugin_config_maps;
+use super::yaml::Document;
 use super::{Diagnostic, ErrorCode, PluginUse, Rule, RuleError};
-use crate::plugin::oci::Reference;
-use crate::plugin::{Code, Limits, Plugin, PluginFile, Runtime, oci};
+use crate::plugin::oci::{Access, Reference};
+use crate::plugin::{Code, Plugin, PluginFile, Runtime, oci};
 use crate::util::panics;
 
 /// A rule whose text is valid and whose local plugins have been read, but not compiled.
+#[derive(Clone)]
 pub struct ParsedRule {
     pub(super) rule: Rule,
-    pub(super) limits: Limits,
+    pub(super) document: Arc<Document>,
     /// By path as the rule writes it. Plugins in a registry are absent until they are pulled.
     pub plugin_files: BTreeMap<String, PluginFile>,
 }
@@ -31,13 +34,17 @@ impl ParsedRule {
     }
 
     /// Fetches the plugins that are in a registry.
-    pub async fn pull(&mut self, runtime: &Runtime) -> Result<(), Diagnostic> {
+    pub async fn pull(&mut self, runtime: &Runtime, access: &Access) -> Result<(), Diagnostic> {
         for used in self.rule.plugins() {
             if self.plugin_files.contains_key(&used.path) {
                 continue;
             }
+            if plugin_config_maps::is_in_config_map(&used.path) {
+                let cause = "only `kreflex run` reads it from the cluster; put the ConfigMap's manifest beside the rule, or a file with the name of the key";
+                return Err(self.plugin_error(used, cause));
+            }
             let reference: Reference = used.path.parse().map_err(|cause| self.plugin_error(used, cause))?;
-            let pulled = panics::contain_future(oci::pull(&reference, runtime.cache_directory())).await;
+            let pulled = panics::contain_future(oci::pull(&reference, access, runtime.cache_directory())).await;
             let pulled = pulled.map_err(|panicked| self.plugin_error(used, panicked))?;
             let file = pulled.map_err(|cause| self.plugin_error(used, cause))?;
             self.plugin_files.insert(used.path.clone(), file);
@@ -57,9 +64,10 @@ impl ParsedRule {
         compiled
     }
 
-    /// Pulls, compiles and starts every plugin. If one fails, the whole rule does.
+    /// Compiles and starts every plugin, after pulling any that is missing with the user's own logins. If one fails, the
+    /// whole rule does.
     pub async fn load(mut self, runtime: &Arc<Runtime>) -> Result<Rule, Diagnostic> {
-        self.pull(runtime).await?;
+        self.pull(runtime, &Access::default()).await?;
         self.start_plugins(runtime).await?;
         Ok(self.rule)
     }
@@ -85,6 +93,6 @@ impl ParsedRule {
 
     fn plugin_error(&self, used: &PluginUse, cause: impl Display) -> Diagnostic {
         let error = RuleError::new(ErrorCode::Plugin, cause).context(used);
-        Diagnostic::at_line(&self.file, used.line, error).for_rule(&self.name)
+        self.document.diagnostic(used.line, error).for_rule(&self.name)
     }
 }

@@ -1,13 +1,15 @@
-//! Reads the plugin files that rules name, from plain files or from the parts of a pack.
+//! Reads the plugin files that rules name, from plain files, the parts of a pack, or ConfigMaps.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 
 use super::checked::INLINE_PREFIX;
+use super::plugin_config_maps::{self, ConfigMapReader, Manifests};
 use super::{ErrorCode, RuleDirectory, RuleError, RuleFiles};
+use crate::model::names::RuleAccount;
 use crate::plugin::oci::Reference;
 use crate::plugin::{MAX_PLUGIN_BYTES, PluginFile, Position, Script, is_script, oci};
 use crate::rule::pack::{Index, Packed};
@@ -21,11 +23,12 @@ pub(super) struct PluginFiles<'a> {
     indexes: HashMap<PathBuf, Result<Index, RuleError>>,
     /// By the directory that contains the parts.
     unpacked: HashMap<(PathBuf, Packed), Result<PluginFile, RuleError>>,
+    manifests: Option<Manifests>,
 }
 
 impl<'a> PluginFiles<'a> {
     pub fn new(tree: &'a mut dyn RuleFiles) -> Self {
-        Self { tree, read: HashMap::new(), indexes: HashMap::new(), unpacked: HashMap::new() }
+        Self { tree, read: HashMap::new(), indexes: HashMap::new(), unpacked: HashMap::new(), manifests: None }
     }
 
     /// `written` is the plugin's path as `rule_file` writes it. Returns `None` for a plugin in a registry,
@@ -42,6 +45,20 @@ impl<'a> PluginFiles<'a> {
         }
         let key = (directory.to_owned(), written.to_owned());
         self.read.entry(key).or_insert_with(|| read(self.tree, directory, written)).clone().map(Some)
+    }
+
+    /// `location` is `NAME/KEY`. Adds the ConfigMaps that the plugin is in to `names`. Returns `None` if there is no
+    /// cluster, and nothing stands in for the ConfigMap.
+    pub fn in_config_map(
+        &mut self,
+        rule_file: &Path,
+        location: &str,
+        account: Option<&RuleAccount>,
+        names: &mut BTreeSet<String>,
+    ) -> Result<Option<PluginFile>, RuleError> {
+        let (name, key) = plugin_config_maps::parse(location)?;
+        let mut reader = ConfigMapReader { tree: self.tree, manifests: &mut self.manifests, account, names };
+        Ok(reader.plugin(name, key)?.or_else(|| self.get(rule_file, key).ok()?))
     }
 
     /// `position` is `None` if the text does not stand in `rule_file` line by line.
@@ -117,7 +134,7 @@ fn read(tree: &mut dyn RuleFiles, directory: &Path, written: &str) -> Result<Plu
 /// The reason names no path, since it goes into packs.
 fn read_import(tree: &mut dyn RuleFiles, path: &Path) -> Result<Bytes, String> {
     if !tree.contains(path) {
-        return Err("it is outside the rules directory; move it in".into());
+        return Err(tree.why_outside().into());
     }
     tree.read(path, Script::MAX_BYTES).map_err(|error| match error.kind() {
         ErrorKind::NotFound => "there is no such file".into(),

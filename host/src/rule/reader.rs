@@ -1,6 +1,6 @@
 //! Validates one rule document and reads its plugin files, to make a [`ParsedRule`].
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -14,23 +14,40 @@ use super::spec::{API_VERSION, FilterSpec, LimitsSpec, RuleDocument, SourceSpec,
 use super::yaml::{Document, Located};
 use super::{
     Allow, Delivery, Diagnostic, Endpoint, ErrorCode, Filter, Literal, ParsedRule, PluginUse, Rule, RuleError,
-    Schedule, Source, SourceKind, Trigger, TriggerKind, TriggerTable, Watch, Webhook, combinations,
+    Schedule, Source, SourceKind, Tenant, Trigger, TriggerKind, TriggerTable, Watch, Webhook, combinations,
+    plugin_config_maps,
 };
 use crate::model::contract::EventType;
 use crate::model::kinds;
-use crate::model::names::{MAX_LABEL_BYTES, is_name};
-use crate::plugin::{Export, Limits, PluginFile};
+use crate::model::names::{MAX_LABEL_BYTES, RuleAccount, is_name};
+use crate::plugin::{Export, Limits, PluginFile, oci};
 use crate::util::digest;
 use crate::util::memory;
 
-/// Returns the rule in `document`, or the first error in it.
-pub(super) fn read_rule(document: &Document, files: &mut PluginFiles) -> Result<ParsedRule, Diagnostic> {
-    Reader { document, files, used_files: BTreeMap::new(), warnings: Vec::new() }.rule()
+/// Returns the rule in `document`, or the first error in it. A Rule object has a `tenant`.
+pub(super) fn read_rule(
+    document: &Document,
+    files: &mut PluginFiles,
+    tenant: Option<&Arc<Tenant>>,
+) -> Result<ParsedRule, Diagnostic> {
+    Reader {
+        document,
+        files,
+        tenant,
+        account: None,
+        used_files: BTreeMap::new(),
+        config_maps: BTreeSet::new(),
+        warnings: Vec::new(),
+    }
+    .rule()
 }
 
 struct Reader<'a, 'tree> {
     document: &'a Document,
     files: &'a mut PluginFiles<'tree>,
+    tenant: Option<&'a Arc<Tenant>>,
+    account: Option<RuleAccount>,
+    config_maps: BTreeSet<String>,
     /// The plugin files that the rule has named so far, by path as written.
     used_files: BTreeMap<String, PluginFile>,
     warnings: Vec<Diagnostic>,
@@ -38,7 +55,7 @@ struct Reader<'a, 'tree> {
 
 impl Reader<'_, '_> {
     fn rule(mut self) -> Result<ParsedRule, Diagnostic> {
-        let RuleDocument { api_version, kind, metadata, spec } = self.document.parse()?;
+        let RuleDocument { api_version, kind, metadata, spec, .. } = self.document.parse()?;
         self.require_value("apiVersion", &api_version, API_VERSION)?;
         self.require_value("kind", &kind, "Rule")?;
         let name = metadata.name;
@@ -51,6 +68,9 @@ impl Reader<'_, '_> {
         self.require_items("sources", &spec.sources, spec_line)?;
         self.require_items("triggers", &spec.triggers, spec_line)?;
 
+        self.account =
+            spec.account(metadata.namespace, self.tenant.is_some()).map_err(|error| self.locate(1, error))?;
+        let pull_secrets = spec.pull_secrets().map_err(|error| self.locate(spec_line, error))?;
         let endpoints = self.endpoints(spec.endpoints)?;
         let delivery = self.checked_or_default(spec.delivery, Delivery::check)?;
         let limits = self.checked_or_default(spec.limits, LimitsSpec::check)?;
@@ -68,6 +88,7 @@ impl Reader<'_, '_> {
                     let warning = RuleError::new(ErrorCode::Ignored, message).with_hint("add `finalizer: true`");
                     self.warnings.push(self.locate(spec_line, warning.at_word("Deleting")));
                 }
+                watch.account.clone_from(&self.account);
                 watch.widen_events(spec.reconcile, spec.finalizer);
                 self.warn_of_idle_fields(watch, spec_line);
             }
@@ -79,11 +100,19 @@ impl Reader<'_, '_> {
         // These ids serve offline runs. A host assigns them again, from the rule's earlier versions.
         TriggerTable::default().assign(&mut triggers, &fingerprint);
 
-        let memory = memory::new_account();
+        let memory = self.tenant.map_or_else(memory::new_account, |tenant| tenant.memory.clone());
         let mut rule = Rule {
-            name: name.value.into(),
+            name: match self.tenant {
+                Some(tenant) => format!("{}/{}", tenant.namespace, name.value).into(),
+                None => name.value.into(),
+            },
             file: self.document.file.clone(),
             line: self.document.file_line(name.line),
+            account: self.account.take(),
+            tenant: self.tenant.cloned(),
+            pull_secrets,
+            plugin_config_maps: std::mem::take(&mut self.config_maps),
+            limits: Limits { timeout: limits.timeout.0, memory: limits.memory.0.try_into().unwrap_or(usize::MAX) },
             sources,
             reconcile: spec.reconcile,
             finalizer: spec.finalizer,
@@ -95,7 +124,7 @@ impl Reader<'_, '_> {
             delivery,
             key,
             dedupe_key,
-            cel: Evaluator::new(limits.timeout.0, memory.clone()),
+            cel: Evaluator::new(limits.timeout.0, memory.clone()).into(),
             memory,
             fingerprint,
             warnings: Vec::new(),
@@ -103,8 +132,10 @@ impl Reader<'_, '_> {
         combinations::check(&rule).map_err(|error| self.locate(spec_line, error))?;
         self.warnings.extend(combinations::warning(&rule).map(|warning| self.locate(spec_line, warning)));
         rule.warnings = self.warnings.iter().map(Diagnostic::to_string).collect();
-        let limits = Limits { timeout: limits.timeout.0, memory: limits.memory.0.try_into().unwrap_or(usize::MAX) };
-        Ok(ParsedRule { rule, limits, plugin_files: self.used_files })
+        if let Some(tenant) = self.tenant {
+            tenant.confine(&mut rule).map_err(|error| self.locate(spec_line, error))?;
+        }
+        Ok(ParsedRule { rule, document: Arc::new(self.document.clone()), plugin_files: self.used_files })
     }
 
     /// Hashes the file's path, the document's text and the plugins' digests. The hash is stored, so its
@@ -160,6 +191,7 @@ impl Reader<'_, '_> {
     fn endpoints(&self, specs: BTreeMap<String, Located<Endpoint>>) -> Result<BTreeMap<String, Endpoint>, Diagnostic> {
         let mut endpoints = BTreeMap::new();
         for (name, Located { value: mut endpoint, line }) in specs {
+            endpoint.tenant = self.tenant.cloned();
             if let Err(error) = endpoint.prepare(self.directory()) {
                 return Err(self.locate(line, error.context(format!("endpoint `{name}`"))));
             }
@@ -332,12 +364,12 @@ impl Reader<'_, '_> {
             config: config.map_or_else(|| "{}".to_owned(), |config| config.to_string()),
             gets_old_object: true,
             export,
-            line: self.document.file_line(line),
+            line,
             running: OnceLock::new(),
         };
         let file = match &used.inline {
             Some(text) => self.files.inline(&self.document.file, text, self.document.position_of(text, line)).map(Some),
-            None => self.files.get(&self.document.file, &used.path),
+            None => self.plugin_at(&used.path),
         };
         if let Some(file) = file.map_err(|error| self.document.diagnostic(line, error.context(&used)))? {
             self.used_files.insert(used.path.clone(), file);
@@ -345,8 +377,23 @@ impl Reader<'_, '_> {
         Ok(used)
     }
 
+    fn plugin_at(&mut self, path: &str) -> Result<Option<PluginFile>, RuleError> {
+        let file = &self.document.file;
+        if let Some(location) = path.strip_prefix(plugin_config_maps::SCHEME) {
+            return self.files.in_config_map(file, location, self.account.as_ref(), &mut self.config_maps);
+        }
+        if self.tenant.is_some() && !oci::is_reference(path) {
+            return Err(RuleError::new(ErrorCode::Plugin, "a Rule object cannot read the host's files")
+                .with_hint("use `script`, oci:// or configmap://NAME/KEY, as `kreflex pack --custom-resources` does"));
+        }
+        self.files.get(file, path)
+    }
+
     /// A rule in JSON may have several scripts on one line.
     fn inline_name(&self, line: usize) -> String {
+        if let Some(field) = self.document.field_at(line) {
+            return format!("script in {field}");
+        }
         let name = format!("{INLINE_PREFIX}{}", self.document.file_line(line));
         if self.used_files.contains_key(&name) { format!("{name} ({})", self.used_files.len() + 1) } else { name }
     }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::Path;
+use std::sync::Arc;
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -30,9 +31,35 @@ pub struct Scan {
     pub warnings: Vec<String>,
     /// The shard that each rule's label asks for, by rule name. Invalid rules are included.
     pub shards: BTreeMap<String, Shard>,
+    pub resources: Resources,
     /// The instance whose rules are wanted. `None` takes the rules of all.
     instance: Option<Instance>,
     rules_of_other_instances: usize,
+}
+
+/// What a scan knows of the Rule objects in the cluster.
+#[derive(Default)]
+pub enum Resources {
+    #[default]
+    NotRun,
+    /// No list has completed yet, so none of them is known to be gone.
+    Unlisted,
+    /// By rule name. Each is also among the scan's rules or errors, unless it is terminating.
+    Listed(BTreeMap<Arc<str>, Revision>),
+}
+
+/// A Rule object as a scan has seen it.
+#[derive(Clone)]
+pub struct Revision {
+    pub uid: String,
+    pub generation: i64,
+    pub is_terminating: bool,
+    /// It has the host's finalizer.
+    pub has_finalizer: bool,
+    /// Its namespace has more Rules than the tenant policy allows, and this is one of the newest.
+    pub is_surplus: bool,
+    /// The tenant policy's `store`.
+    pub store_limit: u64,
 }
 
 /// Finds the rules of every instance.
@@ -89,6 +116,9 @@ impl Scan {
 
     /// Keeps the wanted rules and their errors, and the errors that name no rule.
     pub fn retain_rules(&mut self, is_wanted: impl Fn(&str) -> bool) {
+        if let Resources::Listed(revisions) = &mut self.resources {
+            revisions.retain(|rule, _| is_wanted(rule));
+        }
         self.rules.retain(|rule| is_wanted(&rule.name));
         self.errors.retain(|error| error.rule.as_deref().is_none_or(&is_wanted));
     }
@@ -173,7 +203,7 @@ impl Scan {
                 return;
             }
         };
-        match read_rule(document, plugins) {
+        match read_rule(document, plugins, None) {
             Ok(rule) => {
                 self.shards.insert(rule.name.to_string(), shard);
                 self.rules.push(rule);

@@ -10,12 +10,12 @@ use serde::Deserialize;
 
 use super::yaml::TextOr;
 use super::{ErrorCode, RuleError};
+use crate::model::names::is_dns_subdomain;
 use crate::model::object::is_secret_key;
 use crate::util::{text, text_file};
 
 /// As much as a Secret can have.
 const MAX_FILE_BYTES: u64 = 1 << 20;
-const MAX_NAME_BYTES: usize = 253;
 
 /// A string, `{env: NAME}`, `{file: PATH}` or `{secretKeyRef: {name, key}}`.
 #[derive(Clone, Deserialize, JsonSchema)]
@@ -34,7 +34,7 @@ struct Reference {
     env: Option<String>,
     /// A path, absolute or relative to the rule's file. The file is read on each use.
     file: Option<PathBuf>,
-    /// A key of a Secret in the host's namespace. A new value is used within seconds.
+    /// A key of a Secret in the namespace of the rule's service account, or else the host's. A new value is used within seconds.
     secret_key_ref: Option<SecretKeyRef>,
 }
 
@@ -66,10 +66,7 @@ impl TryFrom<TextOr<Reference>> for Setting {
 
 impl SecretKeyRef {
     fn check(&self) -> Result<(), String> {
-        let is_label = |label: &str| {
-            !label.is_empty() && label.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
-        };
-        if self.name.len() > MAX_NAME_BYTES || !self.name.split('.').all(is_label) {
+        if !is_dns_subdomain(&self.name) {
             return Err(format!(
                 "`{}` in `secretKeyRef` is not the name of a Secret; write it in lower case, with no namespace",
                 text::clip(&self.name, 100)
@@ -126,6 +123,11 @@ impl Setting {
             Self::File(_) => readable >= Readable::AlsoFiles,
             Self::Secret(_) => false,
         }
+    }
+
+    /// Whether the value is one of the host's own.
+    pub(super) fn is_local(&self) -> bool {
+        matches!(self, Self::Env(_) | Self::File(_))
     }
 
     pub(super) fn file(&self) -> Option<&PathBuf> {

@@ -5,12 +5,14 @@ use std::sync::Arc;
 use super::{Filter, Schedule, Watch, Webhook};
 use crate::model::contract::EventType;
 
+#[derive(Clone)]
 pub struct Source {
     pub name: Arc<str>,
     pub kind: SourceKind,
     pub filters: Vec<Filter>,
 }
 
+#[derive(Clone)]
 pub enum SourceKind {
     Watch(Box<Watch>),
     Schedule(Box<Schedule>),

@@ -1,6 +1,7 @@
 //! A rule as it is written. The doc comments here become the descriptions in the JSON schema.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use schemars::JsonSchema;
@@ -11,11 +12,18 @@ use super::schedule::ScheduleSpec;
 use super::webhook::WebhookSpec;
 use super::yaml::{Located, not_null, or_empty};
 use super::{Allow, Delivery, Endpoint, RuleError, Watch};
+use crate::model::kinds::Resource;
+use crate::model::names::{RuleAccount, is_dns_label, is_dns_subdomain};
 use crate::plugin::Limits;
 use crate::util::units::{Period, Size};
 
 pub const GROUP: &str = "kreflex.dev";
 pub const API_VERSION: &str = "kreflex.dev/v1";
+
+/// The custom resource.
+pub fn rule_resource() -> Arc<Resource> {
+    Resource::assume(API_VERSION, "Rule", true)
+}
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", deny_unknown_fields)]
@@ -27,10 +35,13 @@ pub struct RuleDocument {
     pub kind: Located<String>,
     pub metadata: Metadata,
     pub spec: Located<Spec>,
+    /// Set by the host on a Rule object, and ignored in a file.
+    #[serde(default, rename = "status")]
+    _status: Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Metadata {
     /// Identifies the rule. Its saved state is kept under this name.
     pub name: Located<String>,
@@ -38,13 +49,32 @@ pub struct Metadata {
     _labels: BTreeMap<String, String>,
     #[serde(default, deserialize_with = "or_empty", rename = "annotations")]
     _annotations: BTreeMap<String, String>,
-    /// Ignored; tools such as kustomize add it.
-    #[serde(default, rename = "namespace")]
-    _namespace: Option<String>,
+    /// The namespace of `serviceAccountName`. A rule in a file ignores it otherwise.
+    #[serde(default)]
+    pub namespace: Option<String>,
+    // These are ignored, so that a Rule object can be saved as a file.
+    #[serde(default, rename = "uid")]
+    _uid: Value,
+    #[serde(default, rename = "resourceVersion")]
+    _resource_version: Value,
+    #[serde(default, rename = "generation")]
+    _generation: Value,
+    #[serde(default, rename = "creationTimestamp")]
+    _creation_timestamp: Value,
+    #[serde(default, rename = "deletionTimestamp")]
+    _deletion_timestamp: Value,
+    #[serde(default, rename = "deletionGracePeriodSeconds")]
+    _deletion_grace_period_seconds: Value,
+    #[serde(default, rename = "finalizers")]
+    _finalizers: Value,
+    #[serde(default, rename = "ownerReferences")]
+    _owner_references: Value,
+    #[serde(default, rename = "managedFields")]
+    _managed_fields: Value,
 }
 
 #[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(rename_all = "camelCase", deny_unknown_fields)]
 pub struct Spec {
     /// Where the rule's events come from.
     pub sources: Vec<Located<SourceSpec>>,
@@ -72,6 +102,46 @@ pub struct Spec {
     /// Keeps the rule's events, and delivers none.
     #[serde(default)]
     pub suspend: bool,
+    /// The service account that all of the rule's requests impersonate. A Rule object defaults to `kreflex-rules` in its
+    /// namespace, and a rule in a file to the host's own permissions.
+    #[serde(default, deserialize_with = "not_null")]
+    pub service_account_name: Option<String>,
+    /// Secrets of the type kubernetes.io/dockerconfigjson, with the logins for `oci://` plugins.
+    #[serde(default, deserialize_with = "or_empty")]
+    pub image_pull_secrets: Vec<PullSecret>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct PullSecret {
+    /// The Secret's name.
+    pub name: String,
+}
+
+impl Spec {
+    /// `namespace` is that of the rule's metadata.
+    pub(super) fn account(&self, namespace: Option<String>, is_object: bool) -> Result<Option<RuleAccount>, RuleError> {
+        let default = is_object.then_some(RuleAccount::DEFAULT_NAME);
+        let Some(name) = self.service_account_name.as_deref().or(default) else { return Ok(None) };
+        if !is_dns_subdomain(name) {
+            let error = RuleError::is_not(name, "the name of a service account").at_word("serviceAccountName");
+            return Err(error.with_hint("write it in lower case, with no namespace"));
+        }
+        if let Some(namespace) = namespace.as_ref().filter(|namespace| !is_dns_label(namespace)) {
+            return Err(RuleError::is_not(namespace, "the name of a namespace").at_word("namespace"));
+        }
+        Ok(Some(RuleAccount { namespace, name: name.to_owned() }))
+    }
+
+    pub(super) fn pull_secrets(&self) -> Result<Vec<String>, RuleError> {
+        let check = |PullSecret { name }: &PullSecret| {
+            if is_dns_subdomain(name) {
+                return Ok(name.clone());
+            }
+            Err(RuleError::is_not(name, "the name of a Secret").with_hint("write it in lower case, with no namespace"))
+        };
+        self.image_pull_secrets.iter().map(check).collect()
+    }
 }
 
 /// Exactly one of `watch`, `schedule`, `webhook` and `startup`.
@@ -100,7 +170,7 @@ pub struct StartupSpec {}
 pub struct FilterSpec {
     /// CEL on `event`, `object` and `oldObject`.
     pub cel: Option<String>,
-    /// A script or a compiled plugin: a path relative to the rule's file, or an `oci://` reference.
+    /// A script or a compiled plugin: a path relative to the rule's file, an `oci://` reference, or `configmap://NAME/KEY`.
     pub plugin: Option<String>,
     /// A JavaScript module, written here.
     pub script: Option<String>,
@@ -122,7 +192,7 @@ pub struct TriggerSpec {
     /// Gives the trigger a queue of its own, so that it and the other triggers do not wait for each other's retries.
     #[serde(default)]
     pub independent: bool,
-    /// A script or a compiled plugin: a path relative to the rule's file, or an `oci://` reference.
+    /// A script or a compiled plugin: a path relative to the rule's file, an `oci://` reference, or `configmap://NAME/KEY`.
     pub plugin: Option<String>,
     /// A JavaScript module, written here.
     pub script: Option<String>,

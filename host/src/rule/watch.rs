@@ -10,6 +10,7 @@ use super::{FieldSelector, Globs, LabelSelector, RuleError};
 use crate::model::contract::EventType;
 use crate::model::event::{Event, never_has_object};
 use crate::model::kinds::{self, Resource};
+use crate::model::names::RuleAccount;
 use crate::model::object::{FieldPath, Object, SecretData};
 use crate::util::units::Period;
 
@@ -56,6 +57,9 @@ pub struct Watch {
     /// The rule has a finalizer and takes no `Added`, so objects must get the finalizer without an event.
     #[serde(skip)]
     pub adds_finalizer_alone: bool,
+    /// The rule's.
+    #[serde(skip)]
+    pub account: Option<RuleAccount>,
 }
 
 impl Watch {
@@ -132,7 +136,7 @@ impl Watch {
         }
     }
 
-    /// Whether both select the same objects of a kind.
+    /// Whether both select the same objects of a kind, as the same user.
     pub fn has_same_selectors(&self, other: &Self) -> bool {
         self.namespaces == other.namespaces
             && self.namespace_selector == other.namespace_selector
@@ -141,6 +145,7 @@ impl Watch {
             && self.names == other.names
             && self.metadata_only == other.metadata_only
             && self.secret_data == other.secret_data
+            && self.account == other.account
     }
 
     /// Whether the two differ in no more than the selectors that an event itself can be checked against.

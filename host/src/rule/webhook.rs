@@ -68,7 +68,7 @@ pub struct Webhook {
     pub path: String,
     pub proof: Proof,
     pub id_header: Option<String>,
-    secret: Setting,
+    pub(super) secret: Setting,
 }
 
 impl Webhook {

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use parking_lot::{Condvar, Mutex};
 use tokio::sync::watch;
 
+use super::quota::Quotas;
 use super::{Batch, Changes, Store, StoreError, keys};
 use crate::util::units::Size;
 
@@ -31,6 +32,7 @@ pub struct BufferedStore {
     /// At the last commit.
     pub(super) size: AtomicU64,
     pub(super) backlog_bytes: AtomicU64,
+    pub(super) quotas: Quotas,
     pub(super) unsaved: Mutex<Unsaved>,
     wake_writer: Condvar,
     health: watch::Sender<Health>,
@@ -78,6 +80,7 @@ impl BufferedStore {
             limit,
             size: AtomicU64::new(size),
             backlog_bytes: AtomicU64::new(0),
+            quotas: Quotas::default(),
             unsaved: Mutex::default(),
             wake_writer: Condvar::new(),
             health: watch::Sender::default(),

@@ -1,7 +1,10 @@
 //! The store's key layout. Changing a key or a record's shape takes a new format version and a migration. A new
 //! prefix, or a new field with a default, takes no migration.
 //!
-//! Records are JSON, followed in some cases by objects as text. Rule and source names contain no `/`.
+//! Records are JSON, followed in some cases by objects as text. Source names contain no `/`, and that of
+//! a rule is escaped.
+
+use std::borrow::Cow;
 
 use crate::util::digest;
 
@@ -38,6 +41,7 @@ per_rule_prefixes! {
     /// Each source's options and the kind that they resolved to.
     pub const SOURCES = "source/";
     pub const SUBSCRIPTIONS = "subscription/";
+    const ACCOUNTS = "account/";
     const HANDOVERS = "handover/";
     const TRIGGERS = "triggers/";
     pub(super) const JOURNALS = "journal/";
@@ -61,17 +65,35 @@ pub fn is_of_one_event(key: &str) -> bool {
     [JOURNALS, PROGRESS, OUTCOMES, DEAD_LETTERS].iter().any(|prefix| key.starts_with(prefix))
 }
 
+/// A rule's name as a part of a key. No rule has a `_`.
+fn escape(rule: &str) -> Cow<'_, str> {
+    if rule.contains('/') { rule.replace('/', "_").into() } else { rule.into() }
+}
+
+pub fn unescape(rule: &str) -> Cow<'_, str> {
+    if rule.contains('_') { rule.replace('_', "/").into() } else { rule.into() }
+}
+
 pub fn rule(rule: &str) -> String {
-    format!("{RULES}{rule}")
+    format!("{RULES}{}", escape(rule))
+}
+
+/// The account that a rule last acted as. The record lasts as long as the rule or its finalizers.
+pub fn account(rule: &str) -> String {
+    format!("{ACCOUNTS}{}", escape(rule))
 }
 
 pub fn source(rule: &str, source: &str) -> String {
-    format!("{SOURCES}{rule}/{source}")
+    format!("{SOURCES}{}/{source}", escape(rule))
+}
+
+pub fn subscriptions(rule: &str) -> String {
+    format!("{SUBSCRIPTIONS}{}/", escape(rule))
 }
 
 /// The progress of one source with one informer.
 pub fn subscription(rule: &str, source: &str, informer: &str) -> String {
-    format!("{SUBSCRIPTIONS}{rule}/{source}/{informer}")
+    format!("{SUBSCRIPTIONS}{}/{source}/{informer}", escape(rule))
 }
 
 /// The prefix of the objects as a rule's source last knew them: through other informers or selectors, or before it fell
@@ -81,12 +103,12 @@ pub fn handover(rule: &str, id: &str) -> String {
 }
 
 pub fn handovers(rule: &str) -> String {
-    format!("{HANDOVERS}{rule}/")
+    format!("{HANDOVERS}{}/", escape(rule))
 }
 
 /// The identities of a rule's triggers. The record lasts as long as the rule, its dead letters or its inventories.
 pub fn triggers(rule: &str) -> String {
-    format!("{TRIGGERS}{rule}")
+    format!("{TRIGGERS}{}", escape(rule))
 }
 
 /// An informer's cursor.
@@ -106,25 +128,30 @@ pub fn object(generation: &str, object_key: &str) -> String {
 
 /// The prefix of a rule's journal entries, which sort in order of arrival.
 pub fn journal(rule: &str) -> String {
-    format!("{JOURNALS}{rule}/")
+    format!("{JOURNALS}{}/", escape(rule))
 }
 
 /// The delivery progress of a journal entry.
 pub fn progress(rule: &str, number: u64) -> String {
-    format!("{PROGRESS}{rule}/{number:016x}")
+    format!("{PROGRESS}{}/{number:016x}", escape(rule))
 }
 
 /// The outcome that a journal entry's current trigger returned.
 pub fn outcome(rule: &str, number: u64) -> String {
-    format!("{OUTCOMES}{rule}/{number:016x}")
+    format!("{OUTCOMES}{}/{number:016x}", escape(rule))
+}
+
+/// The prefixes of a rule's pending events and dead letters.
+pub fn events(rule: &str) -> [String; 4] {
+    [JOURNALS, PROGRESS, OUTCOMES, DEAD_LETTERS].map(|prefix| format!("{prefix}{}/", escape(rule)))
 }
 
 pub fn dead_letter(rule: &str, id: &str) -> String {
-    format!("{DEAD_LETTERS}{rule}/{id}")
+    format!("{DEAD_LETTERS}{}/{id}", escape(rule))
 }
 
 pub fn rule_state(rule: &str, key: &str) -> String {
-    format!("{RULE_STATE}{rule}/{key}")
+    format!("{RULE_STATE}{}/{key}", escape(rule))
 }
 
 /// The name under which the ids of a rule's webhook calls are kept as rule state. No rule can have it, so they are out
@@ -138,12 +165,12 @@ pub fn webhook_ids_of(rule: &str) -> String {
 /// `version` for the version that last ran, `tied` for a rule that needs cleanups, or `rekeyed`.
 /// `pipeline::waiting` has the rest.
 pub fn rule_meta(rule: &str, rest: &str) -> String {
-    format!("{RULE_META}{rule}/{rest}")
+    format!("{RULE_META}{}/{rest}", escape(rule))
 }
 
 /// An object that may have the rule's finalizer. The record outlives the rule, until the finalizer is removed.
 pub fn finalizer(rule: &str, uid: &str) -> String {
-    format!("{FINALIZERS}{rule}/{uid}")
+    format!("{FINALIZERS}{}/{uid}", escape(rule))
 }
 
 /// An object that has the rule's finalizer and that no watch selects any more.
@@ -159,7 +186,7 @@ pub fn released(rule: &str, uid: &str) -> String {
 /// The prefix of one parent's inventories, each under a digest of its trigger and set. Like the children that they
 /// list, inventories outlive the rule.
 pub fn inventories(rule: &str, parent: &str) -> String {
-    format!("{INVENTORIES}{rule}/{parent}/")
+    format!("{INVENTORIES}{}/{parent}/", escape(rule))
 }
 
 /// An empty record, which says that an inventory of `parent` lists `child`.
@@ -168,12 +195,12 @@ pub fn child(rule: &str, child: &str, parent: &str) -> String {
 }
 
 pub fn children(rule: &str) -> String {
-    format!("{CHILDREN}{rule}/")
+    format!("{CHILDREN}{}/", escape(rule))
 }
 
 /// What is needed to look up an object that has inventories.
 pub fn parent(rule: &str, uid: &str) -> String {
-    format!("{PARENTS}{rule}/{uid}")
+    format!("{PARENTS}{}/{uid}", escape(rule))
 }
 
 pub fn trash(prefix: &str) -> String {
@@ -181,10 +208,10 @@ pub fn trash(prefix: &str) -> String {
 }
 
 /// Returns the rule that a record belongs to, or `None` for a record that rules share.
-pub fn rule_of(key: &str) -> Option<&str> {
+pub fn rule_of(key: &str) -> Option<Cow<'_, str>> {
     let rest = PER_RULE_PREFIXES.iter().find_map(|prefix| key.strip_prefix(prefix))?;
     // The `:` is that of `webhook_ids_of`.
-    rest.split(['/', ':']).next()
+    rest.split(['/', ':']).next().map(unescape)
 }
 
 /// Returns the informer that a subscription's or a read cache's record refers to.
@@ -224,8 +251,10 @@ mod tests {
             (children("r"), "child/r/"),
         ] {
             assert_eq!(key, stored);
-            assert_eq!(rule_of(&key), Some("r"), "{key}");
+            assert_eq!(rule_of(&key).as_deref(), Some("r"), "{key}");
         }
+        assert_eq!(rule_state(&webhook_ids_of("team/r"), "k"), "state/team_r:deliveries/k");
+        assert_eq!(rule_of(&dead_letter("team/r", "d")).as_deref(), Some("team/r"));
     }
 
     #[test]

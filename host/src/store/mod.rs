@@ -30,6 +30,7 @@ pub mod jetstream;
 pub mod keys;
 mod migration;
 pub mod nats;
+mod quota;
 mod reads;
 pub mod rule_state;
 mod scratch;
@@ -43,6 +44,7 @@ use serde::Serialize;
 
 pub use self::buffered::{BufferedStore, CommitSeq};
 pub use self::migration::{format_of, migrate};
+pub use self::quota::{Quota, StateUsage};
 pub use self::scratch::Scratch;
 pub use self::share::Backlog;
 pub use self::sqlite::Sqlite;

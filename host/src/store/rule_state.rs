@@ -3,11 +3,12 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Batch, BufferedStore, StoreError, keys};
+use super::{Batch, BufferedStore, StateUsage, StoreError, keys};
 use crate::model::contract::SetState;
+use crate::model::failure::Failure;
 use crate::util::clock::{self, Millis};
 use crate::util::json;
-use crate::util::units::Period;
+use crate::util::units::{Period, Size};
 
 const MAX_KEY_BYTES: usize = 1024;
 const MAX_VALUE_BYTES: usize = 256 << 10;
@@ -64,6 +65,31 @@ pub fn set(batch: &mut Batch, rule: &str, change: &SetState) {
         Some(record) => batch.put_json(key, &record),
         None => batch.delete(key),
     }
+}
+
+/// Counts `change` as if it were saved. Fails if the rule's tenant has no room for it.
+pub fn reserve(store: &BufferedStore, rule: &str, change: &SetState, usage: &StateUsage) -> Result<(), Failure> {
+    let key = keys::rule_state(rule, &change.key);
+    let old_bytes = store.get(&key)?.map_or(0, |record| key.len() + record.len());
+    let record = StateRecord::new(change, clock::wall_time());
+    let new_bytes = record.map_or(0, |record| key.len() + serde_json::json!(record).to_string().len());
+    if usage.try_resize(old_bytes as u64, new_bytes as u64) {
+        return Ok(());
+    }
+    Err(Failure::denied(format!(
+        "the rule state of this namespace's Rules is at the tenant policy's `store` of {}; give values a `ttl`, or have that raised",
+        Size(usage.quota.limit())
+    )))
+}
+
+pub async fn size_of(store: &BufferedStore, rule: &str) -> Result<u64, StoreError> {
+    let mut bytes = 0;
+    let add = |key: &str, value: &[u8], _: &mut Batch| {
+        bytes += (key.len() + value.len()) as u64;
+        Ok(())
+    };
+    store.rewrite(&keys::rule_state(rule, ""), true, add).await?;
+    Ok(bytes)
 }
 
 pub async fn drop_expired(store: &BufferedStore) -> Result<(), StoreError> {

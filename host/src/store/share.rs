@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::BufferedStore;
+use super::{BufferedStore, Quota};
 
 /// Counts records that delivery will remove, such as one rule's pending events.
 pub struct Backlog {
     store: Arc<BufferedStore>,
+    quota: Option<Arc<Quota>>,
     bytes: AtomicU64,
 }
 
@@ -21,26 +22,32 @@ impl Backlog {
     }
 
     pub fn add(&self, bytes: usize) {
-        self.bytes.fetch_add(bytes as u64, Relaxed);
-        self.store.backlog_bytes.fetch_add(bytes as u64, Relaxed);
+        for count in self.counts() {
+            count.fetch_add(bytes as u64, Relaxed);
+        }
     }
 
     pub fn subtract(&self, bytes: usize) {
         let bytes = self.bytes().min(bytes as u64);
-        self.bytes.fetch_sub(bytes, Relaxed);
-        self.store.backlog_bytes.fetch_sub(bytes, Relaxed);
+        for count in self.counts() {
+            count.fetch_sub(bytes, Relaxed);
+        }
+    }
+
+    fn counts(&self) -> impl Iterator<Item = &AtomicU64> {
+        [&self.bytes, &self.store.backlog_bytes].into_iter().chain(self.quota.iter().map(|quota| &quota.backlog_bytes))
     }
 }
 
 impl Drop for Backlog {
     fn drop(&mut self) {
-        self.store.backlog_bytes.fetch_sub(self.bytes(), Relaxed);
+        self.subtract(usize::MAX);
     }
 }
 
 impl BufferedStore {
-    pub fn backlog(self: &Arc<Self>) -> Backlog {
-        Backlog { store: self.clone(), bytes: AtomicU64::new(0) }
+    pub fn backlog(self: &Arc<Self>, quota: Option<Arc<Quota>>) -> Backlog {
+        Backlog { store: self.clone(), quota, bytes: AtomicU64::new(0) }
     }
 
     /// Returns how many bytes one rule's backlog may have now.

@@ -17,6 +17,7 @@ pub mod text;
 pub mod text_file;
 pub mod tls;
 pub mod units;
+pub mod url_path;
 
 /// How the host names itself in HTTP requests.
 pub const USER_AGENT: &str = concat!("kreflex/", env!("CARGO_PKG_VERSION"));

@@ -46,6 +46,7 @@ mod reload;
 mod replay;
 mod replicas;
 mod requeue;
+mod resources;
 mod restarts;
 mod retries;
 mod rule_files;

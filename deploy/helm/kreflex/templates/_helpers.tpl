@@ -63,3 +63,18 @@ metadata:
 rules:
 {{- end }}
 {{- end }}
+
+{{/* Takes the context, a name, and the built-in role to add to or "". Returns the start of a ClusterRole. */}}
+{{- define "kreflex.clusterRole" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ index . 1 | quote }}
+  labels:
+    {{- include "kreflex.labels" (first .) | nindent 4 }}
+    {{- with last . }}
+    rbac.authorization.k8s.io/aggregate-to-{{ . }}: "true"
+    {{- end }}
+rules:
+{{- end }}

@@ -1,5 +1,6 @@
-{{- if not (or .Values.rules.selector .Values.rules.mounted) }}
-{{- fail "the host would have no rules; set rules.selector or rules.mounted" }}
+{{- $hasResources := (.Values.customResources).enabled }}
+{{- if not (or .Values.rules.selector .Values.rules.mounted $hasResources) }}
+{{- fail "the host would have no rules; set rules.selector or rules.mounted, or customResources.enabled" }}
 {{- end }}
 {{- if and (gt (int .Values.replicas) 1) (not .Values.nats.url) }}
 {{- fail "state on a volume has one writer; set nats.url to run more replicas" }}
@@ -67,6 +68,11 @@ spec:
             {{- with .Values.rules.selector }}
             - {{ printf "--configmaps=%s" . | quote }}
             {{- end }}
+            {{- if $hasResources }}
+            - --custom-resources
+            - --tenant-policy
+            - /etc/kreflex/tenants/policy.yaml
+            {{- end }}
             - --listen=:8080
             {{- if .Values.webhooks.enabled }}
             - --webhook-listen=:8081
@@ -133,6 +139,11 @@ spec:
               mountPath: /etc/kreflex/rules
               readOnly: true
             {{- end }}
+            {{- if $hasResources }}
+            - name: tenants
+              mountPath: /etc/kreflex/tenants
+              readOnly: true
+            {{- end }}
             {{- range $name, $_ := $natsFiles }}
             - name: nats-{{ $name }}
               mountPath: /etc/kreflex/nats/{{ $name }}
@@ -159,6 +170,13 @@ spec:
               - configMap:
                   name: {{ quote . }}
               {{- end }}
+        {{- end }}
+        {{- if $hasResources }}
+        - name: tenants
+          projected:
+            sources:
+              - configMap:
+                  name: {{ printf "%s-tenants" (include "kreflex.name" .) | quote }}
         {{- end }}
         {{- range $name, $file := $natsFiles }}
         - name: nats-{{ $name }}

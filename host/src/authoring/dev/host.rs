@@ -13,7 +13,6 @@ use super::reporter::DevReporter;
 use super::server_dry_run::ServerDryRun;
 use crate::k8s::Cluster;
 use crate::model::event::Event;
-use crate::pipeline::backend::QueryBackend;
 use crate::plugin::Runtime;
 use crate::rule::{Readable, Rule, Scan};
 use crate::server::http::webhooks;
@@ -93,8 +92,7 @@ impl DevHost {
     }
 
     pub async fn replay(&self, rules: &[Arc<Rule>], events: Vec<Event>) {
-        replay::recent(rules, events, QueryBackend::new(&self.host.services).without_effects(), &self.reporter.server)
-            .await;
+        replay::recent(rules, events, &self.host.services, &self.reporter.server).await;
     }
 
     pub fn describe(&self) -> String {

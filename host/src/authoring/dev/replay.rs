@@ -13,6 +13,7 @@ use crate::authoring::terminal::{Lines, Style};
 use crate::model::event::Event;
 use crate::model::object::Object;
 use crate::pipeline::backend::QueryBackend;
+use crate::pipeline::services::Services;
 use crate::rule::Rule;
 use crate::util::bounded;
 use crate::util::output::print;
@@ -23,18 +24,19 @@ const MAX_REMEMBERED_OBJECTS: usize = 50_000;
 
 /// Queries see the cluster as it is now. Rule state starts empty: with the host's, a rule that
 /// remembers what it has done would have nothing to show the second time.
-pub async fn recent(rules: &[Arc<Rule>], events: Vec<Event>, backend: QueryBackend, server: &ServerDryRun) {
+pub async fn recent(rules: &[Arc<Rule>], events: Vec<Event>, services: &Arc<Services>, server: &ServerDryRun) {
     let state = Arc::<Fixtures>::default();
-    let mut evaluations = Vec::new();
+    let mut reports = Vec::new();
     for past in events {
         let Some(rule) = rules.iter().find(|rule| rule.name == past.rule) else { continue };
-        let mut timeline = Timeline::new(rule.clone(), backend.clone(), state.clone());
-        evaluations.extend(timeline.play(&past, None).await.unwrap_or_default());
+        let backend = QueryBackend::new(&services.acting_as(rule.account.as_ref())).without_effects();
+        let server = server.acting_as(rule.account.as_ref());
+        let mut timeline = Timeline::new(rule.clone(), backend, state.clone());
+        let mut evaluations = timeline.play(&past, None).await.unwrap_or_default();
         evaluations.extend(timeline.finish().await);
-    }
-    let mut reports = Vec::new();
-    for (event, evaluation) in evaluations {
-        reports.extend(report(event, evaluation, DiffBase::Cluster(server)).await);
+        for (event, evaluation) in evaluations {
+            reports.extend(report(event, evaluation, DiffBase::Cluster(&server)).await);
+        }
     }
     if !reports.is_empty() {
         print(Style::Dim.on(format!("Running {} again", count(reports.len(), "recent event"))));

@@ -74,10 +74,8 @@ impl PipelineObserver for DevReporter {
     }
 
     async fn planned(&self, context: &EventContext, outcome: &Outcome, steps: &[Step]) {
-        self.add(
-            &context.event,
-            preview::describe(&context.event, outcome, steps, DiffBase::Cluster(&self.server)).await,
-        );
+        let server = self.server.acting_as(context.rule.account.as_ref());
+        self.add(&context.event, preview::describe(&context.event, outcome, steps, DiffBase::Cluster(&server)).await);
     }
 
     /// A filtered event is run again after the next save, and the new filters may read its old object.

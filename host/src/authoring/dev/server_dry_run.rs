@@ -9,6 +9,7 @@ use serde_json::Value;
 use super::write::{Diff, Write};
 use crate::k8s::{ApiError, Cluster, ObjectRef, Request, Writer, warnings_in};
 use crate::model::contract::IfExists;
+use crate::model::names::RuleAccount;
 use crate::model::object::{Object, Redactor};
 use crate::pipeline::action::{Eviction, UID_DIFFERS};
 use crate::rule::rbac::Reviewer;
@@ -26,6 +27,12 @@ impl ServerDryRun {
     pub fn new(cluster: Arc<Cluster>) -> anyhow::Result<Self> {
         let redactor = Redactor::new(&Redactor::random_key()?);
         Ok(Self { reviewer: Reviewer::new(cluster.clone(), None), cluster, redactor })
+    }
+
+    /// Returns the same for a rule with this account. Call this on the user's own.
+    pub fn acting_as(&self, account: Option<&RuleAccount>) -> Self {
+        let cluster = self.cluster.acting_as(account);
+        Self { reviewer: Reviewer::new(cluster.clone(), None), cluster, redactor: self.redactor.clone() }
     }
 
     /// Returns `None` where it is not safe to ask.

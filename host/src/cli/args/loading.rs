@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::model::names::Instance;
 use crate::plugin::Runtime;
 use crate::rule;
-use crate::rule::{Diagnostic, Rule, RuleDirectory};
+use crate::rule::{Diagnostic, Rule, RuleDirectory, Scan, pack};
 use crate::server::control;
 
 #[derive(Clone, clap::Args)]
@@ -48,9 +48,27 @@ pub struct Loaded {
     pub warnings: Vec<String>,
 }
 
-/// Loads the rules of `instance`, or of every instance if it is `None`.
-pub async fn load_for(instance: Option<&Instance>, directory: &Path, runtime: &Arc<Runtime>) -> anyhow::Result<Loaded> {
-    let scan = rule::scan_for(instance, &mut RuleDirectory::open(directory)?);
+/// Scans the rules of `instance`, or of every instance if it is `None`. With a `tenant`, each is read as the Rule object
+/// that `pack --custom-resources` would make of it in that namespace.
+pub fn scan_for(instance: Option<&Instance>, tenant: Option<&str>, directory: &Path) -> anyhow::Result<Scan> {
+    let mut scan = rule::scan_for(instance, &mut RuleDirectory::open(directory)?);
+    let Some(namespace) = tenant else { return Ok(scan) };
+    for rule in std::mem::take(&mut scan.rules) {
+        match pack::as_resource(&rule, None).and_then(|packed| packed.read(namespace, &rule)) {
+            Ok(read) => scan.rules.push(read),
+            Err(error) => scan.errors.push(error),
+        }
+    }
+    Ok(scan)
+}
+
+pub async fn load_for(
+    instance: Option<&Instance>,
+    tenant: Option<&str>,
+    directory: &Path,
+    runtime: &Arc<Runtime>,
+) -> anyhow::Result<Loaded> {
+    let scan = scan_for(instance, tenant, directory)?;
     scan.require_rules(directory)?;
     let mut loaded = Loaded { rules: Vec::new(), errors: scan.errors, warnings: scan.warnings };
     for parsed in scan.rules {

@@ -3,21 +3,24 @@
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
+use clap::builder::BoolishValueParser;
 use tokio::task::JoinSet;
 
 use crate::k8s::Cluster;
 use crate::model::names::Instance;
 use crate::pipeline::rule_config_maps::RuleConfigMaps;
 use crate::rule::{LabelSelector, RuleDirectory};
+use crate::server::http::Monitored;
 use crate::server::reload::configmaps::ConfigMapWatcher;
-use crate::server::reload::{RuleSources, Scans, configmaps};
+use crate::server::reload::{PluginConfigMaps, ResourceScanner, RuleSources, Scans, configmaps};
+use crate::server::resources::{RuleObjects, keep_status_current};
 use crate::server::supervisor::Loader;
 use crate::server::{default_state, reload};
 
 #[derive(clap::Args)]
 pub struct RuleSourceArgs {
-    /// The directory of rules and plugins. With --configmaps it may be empty or left out
-    #[arg(required_unless_present = "configmaps")]
+    /// The directory of rules and plugins. With --configmaps or --custom-resources it may be empty or left out
+    #[arg(required_unless_present_any = ["configmaps", "custom_resources"])]
     dir: Option<PathBuf>,
     /// Also run the rules in those ConfigMaps of the host's namespace that match, such as kreflex.dev/rules=true
     #[arg(long, env = "KREFLEX_CONFIGMAPS", value_name = "SELECTOR", value_parser = parse_selector, conflicts_with = "events")]
@@ -25,8 +28,16 @@ pub struct RuleSourceArgs {
     /// The ConfigMaps that are mounted as the directory, which rules may not touch [default: any that looks like one]
     #[arg(long, env = "KREFLEX_MOUNTED_CONFIGMAPS", value_name = "NAMES", value_delimiter = ',', requires = "dir")]
     mounted_configmaps: Vec<String>,
+    /// Also run the Rule objects of all namespaces, each as a service account in its own
+    #[arg(long, env = "KREFLEX_CUSTOM_RESOURCES", value_parser = BoolishValueParser::new(), conflicts_with = "events")]
+    custom_resources: bool,
+    /// The endpoints, registries and limits that each namespace's Rule objects may have [default: no endpoints or registries]
+    #[arg(long, env = "KREFLEX_TENANT_POLICY", value_name = "FILE", requires = "custom_resources")]
+    tenant_policy: Option<PathBuf>,
     #[arg(skip)]
     rule_config_maps: OnceLock<Arc<RuleConfigMaps>>,
+    #[arg(skip)]
+    plugin_config_maps: Arc<PluginConfigMaps>,
     /// Take only the rules labelled kreflex.dev/instance=ID [default: only those without that label]
     #[arg(long, env = "KREFLEX_INSTANCE_ID", value_name = "ID")]
     instance_id: Option<Instance>,
@@ -61,16 +72,21 @@ impl RuleSourceArgs {
             configmaps: None,
             instance: Some(self.instance()),
             rule_config_maps: self.rule_config_maps(),
+            plugin_config_maps: self.plugin_config_maps.clone(),
+            resources: None,
         }
     }
 
     /// Checks the directory, so that an error is reported before connecting to the cluster. Starts
-    /// watching and returns the scans, unless ConfigMaps have to be read first.
+    /// watching and returns the scans, unless the cluster has to be read first.
     pub fn open(&self) -> anyhow::Result<Option<Scans>> {
         if let Some(dir) = &self.dir {
             reload::refuse_sub_paths(dir)?;
         }
-        if self.configmaps.is_some() {
+        if let Some(file) = &self.tenant_policy {
+            reload::refuse_sub_paths(file)?;
+        }
+        if self.configmaps.is_some() || self.custom_resources {
             if let Some(dir) = &self.dir {
                 RuleDirectory::open(dir)?;
             }
@@ -82,15 +98,28 @@ impl RuleSourceArgs {
     }
 
     /// Returns the sources once any ConfigMaps have been listed in full, however long that takes.
-    /// Adds the tasks that keep the ConfigMaps up to date to `tasks`.
-    pub async fn follow(
+    /// Adds the tasks that keep them and the Rule objects up to date to `tasks`.
+    pub async fn follow<P: Loader + Monitored + 'static>(
         &self,
         cluster: &Arc<Cluster>,
-        host: Arc<dyn Loader>,
+        host: Arc<P>,
         dry_run: bool,
         tasks: &mut JoinSet<()>,
     ) -> anyhow::Result<RuleSources> {
         let mut sources = self.local_sources();
+        self.plugin_config_maps.connect(cluster.clone());
+        if self.custom_resources {
+            let objects = RuleObjects::new(self.instance());
+            sources.resources =
+                Some(ResourceScanner::new(objects.clone(), self.tenant_policy.clone(), dry_run)?.into());
+            let mut changes = objects.changes();
+            tasks.spawn(objects.clone().follow(cluster.clone()));
+            // The other rules start even if this first list fails.
+            changes.changed().await?;
+            if !dry_run {
+                tasks.spawn(keep_status_current(cluster.clone(), objects, host.clone()));
+            }
+        }
         if let Some(selector) = &self.configmaps {
             let follower = ConfigMapWatcher::new(cluster.clone(), host.clone(), selector, self.rule_config_maps());
             let mut snapshots = follower.snapshots();
@@ -114,6 +143,10 @@ impl RuleSourceArgs {
         let mut selection = String::new();
         if let Some(selector) = &self.configmaps {
             selection += &format!("\n{}/{selector}", cluster.default_namespace());
+        }
+        // A directory keeps its state when the flag is added.
+        if self.custom_resources && self.dir.is_none() && self.configmaps.is_none() {
+            selection += "\ncustom resources";
         }
         if self.instance() != Instance::default() {
             selection += &format!("\n{}", self.instance().as_str());

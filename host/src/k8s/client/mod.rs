@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::future::BoxFuture;
-use http::{Request, Response, StatusCode};
+use http::{HeaderMap, HeaderValue, Request, Response, StatusCode};
 use http_body_util::Full;
 use hyper::body::Incoming;
 use parking_lot::Mutex;
@@ -22,6 +22,7 @@ use tower::{BoxError, ServiceBuilder, ServiceExt};
 use self::credentials::{CredentialSource, Credentials};
 pub use self::kubeconfig::{Connection, NoKubeconfig, Server};
 use self::pool::Pool;
+use crate::model::names::ServiceAccount;
 
 pub struct Client {
     pub server: Arc<Server>,
@@ -74,8 +75,14 @@ impl Client {
 }
 
 impl Session {
-    pub async fn send(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, BoxError> {
-        let response = self.start(request).await?;
+    /// With an `account`, the request impersonates that.
+    pub async fn send(
+        &self,
+        request: Request<Full<Bytes>>,
+        account: Option<&ServiceAccount>,
+    ) -> Result<Response<Incoming>, BoxError> {
+        let user = account.map(|account| HeaderValue::try_from(account.to_string())).transpose()?;
+        let response = self.start(request, user).await?;
         if response.status() == StatusCode::UNAUTHORIZED {
             self.credentials.mark_refused();
         }
@@ -83,7 +90,11 @@ impl Session {
     }
 
     /// The future is boxed because the compiler cannot tell that the layers' own is `Send` inside an `async fn`.
-    fn start(&self, request: Request<Full<Bytes>>) -> BoxFuture<'static, Result<Response<Incoming>, BoxError>> {
+    fn start(
+        &self,
+        request: Request<Full<Bytes>>,
+        user: Option<HeaderValue>,
+    ) -> BoxFuture<'static, Result<Response<Incoming>, BoxError>> {
         let Credentials { base_url, authorization, headers, .. } = &*self.credentials;
         let pool = self.pool.clone();
         let service = ServiceBuilder::new()
@@ -91,7 +102,21 @@ impl Session {
             .option_layer(authorization.as_ref())
             .layer(headers)
             .map_err(BoxError::from)
-            .service_fn(move |request| pool.request(request));
+            .service_fn(move |mut request: Request<_>| {
+                if let Some(user) = &user {
+                    impersonate(request.headers_mut(), user.clone());
+                }
+                pool.request(request)
+            });
         Box::pin(service.oneshot(request))
     }
+}
+
+/// Replaces any user and groups that the kubeconfig impersonates, as `kubectl --as` does.
+fn impersonate(headers: &mut HeaderMap, user: HeaderValue) {
+    let earlier: Vec<_> = headers.keys().filter(|name| name.as_str().starts_with("impersonate-")).cloned().collect();
+    for name in earlier {
+        headers.remove(name);
+    }
+    headers.insert("impersonate-user", user);
 }

@@ -1,8 +1,10 @@
 //! The names that users choose, and Kubernetes' rules for names.
 
+mod account;
 mod instance;
 mod shard;
 
+pub use self::account::{RuleAccount, ServiceAccount};
 pub use self::instance::{Instance, LABEL as INSTANCE_LABEL};
 pub use self::shard::{LABEL as SHARD_LABEL, Shard};
 
@@ -13,6 +15,11 @@ const MAX_SUBDOMAIN_BYTES: usize = 253;
 /// Whether `name` is valid for a rule, whose name goes into field managers, labels and store keys.
 pub fn is_name(name: &str) -> bool {
     name.len() <= MAX_LABEL_BYTES && is_word(name, is_lower_case_or_digit, "-.")
+}
+
+/// Returns the namespace of a Rule object, whose rule is called `NAMESPACE/NAME`, or `None` for a rule from a file.
+pub fn tenant_of(rule: &str) -> Option<&str> {
+    rule.split_once('/').map(|(namespace, _)| namespace)
 }
 
 /// Whether `name` is valid for a namespace.

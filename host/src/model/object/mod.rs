@@ -244,7 +244,10 @@ impl fmt::Display for Object {
 
 /// Returns the name of a rule's finalizer.
 pub fn finalizer_of(rule: &str) -> String {
-    format!("kreflex.dev/{rule}")
+    match rule.split_once('/') {
+        Some((namespace, name)) => format!("{namespace}.kreflex.dev/{name}"),
+        None => format!("kreflex.dev/{rule}"),
+    }
 }
 
 /// Identifies one write to an object, for loop detection. `resource_version` is `None` for a deletion.

@@ -1,19 +1,13 @@
 //! The `metric` action, and the Prometheus series that it makes. They are kept in memory only.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 
 use parking_lot::Mutex;
-use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::metrics::histogram::Histogram;
 
 use crate::model::contract::{Metric, MetricKind};
 use crate::model::event::{Event, log_event};
+use crate::model::names::tenant_of;
 use crate::util::text;
 
 /// Keeps a plugin from passing its numbers off as the host's or another program's.
@@ -23,7 +17,7 @@ const MAX_LABELS: usize = 10;
 const MAX_NAME_BYTES: usize = 100;
 const MAX_LABEL_VALUE_BYTES: usize = 256;
 const RESERVED_LABELS: [&str; 3] = ["rule", "le", "quantile"];
-const BUCKETS: [f64; 15] = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5];
+pub const BUCKETS: [f64; 15] = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 3e4, 1e5];
 
 pub fn check_metric(metric: &Metric) -> Result<(), String> {
     check_name("metric", &metric.name)?;
@@ -63,25 +57,29 @@ pub struct CustomMetrics(Mutex<Table>);
 
 #[derive(Default)]
 struct Table {
-    /// By the name that Prometheus sees.
-    families: BTreeMap<String, Family>,
+    /// By tenant, so that none can take a name from another. Rules from files are under `None`.
+    families: HashMap<Option<String>, Families>,
     usage: HashMap<Arc<str>, Usage>,
 }
 
+/// By the name that Prometheus sees.
+type Families = BTreeMap<String, Family>;
+
 #[derive(Clone)]
-struct Family {
-    kind: MetricKind,
+pub struct Family {
+    pub kind: MetricKind,
     /// By rule and labels.
-    series: BTreeMap<(Arc<str>, Labels), Series>,
+    pub series: BTreeMap<(Arc<str>, Labels), Series>,
 }
 
 type Labels = Vec<(String, String)>;
 
-#[derive(Clone)]
-enum Series {
-    Counter(Counter<f64, AtomicU64>),
-    Gauge(Gauge<f64, AtomicU64>),
-    Histogram(Histogram),
+#[derive(Clone, Default)]
+pub struct Series {
+    /// For a histogram, the sum.
+    pub value: f64,
+    /// For a histogram, the count of each of the [`BUCKETS`] and of what is past them.
+    pub counts: Vec<u64>,
 }
 
 #[derive(Default)]
@@ -95,13 +93,14 @@ impl CustomMetrics {
     pub fn update(&self, event: &Event, metric: &Metric) {
         let mut table = self.0.lock();
         match table.series_for(&event.rule, metric) {
-            Ok(Series::Counter(counter)) => {
-                counter.inc_by(metric.value);
+            Ok(series) if metric.kind == MetricKind::Gauge => series.value = metric.value,
+            Ok(series) => {
+                series.value += metric.value;
+                if metric.kind == MetricKind::Histogram {
+                    series.counts.resize(BUCKETS.len() + 1, 0);
+                    series.counts[BUCKETS.partition_point(|bound| *bound < metric.value)] += 1;
+                }
             }
-            Ok(Series::Gauge(gauge)) => {
-                gauge.set(metric.value);
-            }
-            Ok(Series::Histogram(histogram)) => histogram.observe(metric.value),
             Err(cause) => {
                 let usage = table.usage.entry(event.rule.clone()).or_default();
                 usage.dropped += 1;
@@ -126,46 +125,23 @@ impl CustomMetrics {
     pub fn forget(&self, rule: &str) {
         let mut table = self.0.lock();
         table.usage.remove(rule);
-        table.families.retain(|_, family| {
-            family.series.retain(|(owner, _), _| **owner != *rule);
-            !family.series.is_empty()
+        table.families.retain(|_, families| {
+            families.retain(|_, family| {
+                family.series.retain(|(owner, _), _| **owner != *rule);
+                !family.series.is_empty()
+            });
+            !families.is_empty()
         });
     }
 
-    /// Writes the series of the rules that are `shown`. Of two kinds under one name, the first is kept.
-    pub fn encode(all: &[&Self], encoder: &mut DescriptorEncoder, shown: impl Fn(&str) -> bool) -> fmt::Result {
-        let mut families = BTreeMap::<String, Family>::new();
-        for (name, Family { kind, series }) in all.iter().flat_map(|metrics| metrics.0.lock().families.clone()) {
-            let family = families.entry(name).or_insert(Family { kind, series: BTreeMap::new() });
-            if family.kind == kind {
-                family.series.extend(series);
-            }
-        }
-        for (name, family) in &families {
-            // The encoder adds a counter's suffix itself.
-            let (name, type_) = match family.kind {
-                MetricKind::Counter => (name.strip_suffix("_total").unwrap_or(name), MetricType::Counter),
-                MetricKind::Gauge => (name.as_str(), MetricType::Gauge),
-                MetricKind::Histogram => (name.as_str(), MetricType::Histogram),
-            };
-            let mut encoder = encoder.encode_descriptor(name, "Set by the metric action.", None, type_)?;
-            for ((rule, labels), series) in family.series.iter().filter(|((rule, _), _)| shown(rule)) {
-                let labels = labels.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-                let labels: Vec<_> = [("rule", &**rule)].into_iter().chain(labels).collect();
-                let encoder = encoder.encode_family(&labels)?;
-                match series {
-                    Series::Counter(counter) => counter.encode(encoder)?,
-                    Series::Gauge(gauge) => gauge.encode(encoder)?,
-                    Series::Histogram(histogram) => histogram.encode(encoder)?,
-                }
-            }
-        }
-        Ok(())
+    /// Returns each family with its name, which families of different tenants may share.
+    pub fn families(&self) -> Vec<(String, Family)> {
+        self.0.lock().families.values().flatten().map(|(name, family)| (name.clone(), family.clone())).collect()
     }
 }
 
 impl Table {
-    fn series_for(&mut self, rule: &Arc<str>, metric: &Metric) -> Result<&Series, String> {
+    fn series_for(&mut self, rule: &Arc<str>, metric: &Metric) -> Result<&mut Series, String> {
         let kind = metric.kind;
         let mut name = format!("{PREFIX}{}", metric.name);
         if kind == MetricKind::Counter && !metric.name.ends_with("_total") {
@@ -174,9 +150,12 @@ impl Table {
         // To Prometheus an empty label is no label.
         let labels = metric.labels.iter().filter(|(_, value)| !value.is_empty());
         let key = (rule.clone(), labels.map(|(name, value)| (name.clone(), value.clone())).collect());
-        let family = self.families.get(&name).filter(|family| family.kind == kind);
+
+        let families = self.families.entry(tenant_of(rule).map(str::to_owned)).or_default();
+        let family = families.get(&name).filter(|family| family.kind == kind);
         if !family.is_some_and(|family| family.series.contains_key(&key)) {
-            if family.is_none() && self.is_taken(&name, kind) {
+            let has = |name: &str, kind| families.get(name).is_some_and(|family| family.kind == kind);
+            if family.is_none() && clashes(&name, kind, has) {
                 return Err("a metric of another kind uses that name; rename one of them".to_owned());
             }
             let usage = self.usage.entry(rule.clone()).or_default();
@@ -185,23 +164,20 @@ impl Table {
             }
             usage.series += 1;
         }
-        let family = self.families.entry(name).or_insert_with(|| Family { kind, series: BTreeMap::new() });
-        Ok(family.series.entry(key).or_insert_with(|| match kind {
-            MetricKind::Counter => Series::Counter(Counter::default()),
-            MetricKind::Gauge => Series::Gauge(Gauge::default()),
-            MetricKind::Histogram => Series::Histogram(Histogram::new(BUCKETS)),
-        }))
+        let family = families.entry(name).or_insert_with(|| Family { kind, series: BTreeMap::new() });
+        Ok(family.series.entry(key).or_default())
     }
+}
 
-    /// Prometheus refuses a whole scrape that has one name twice. A histogram also uses the names of its parts.
-    fn is_taken(&self, name: &str, kind: MetricKind) -> bool {
-        let is_histogram = |name| self.families.get(name).is_some_and(|other| other.kind == MetricKind::Histogram);
-        self.families.contains_key(name)
-            || ["_bucket", "_sum", "_count"].iter().any(|part| {
-                name.strip_suffix(part).is_some_and(is_histogram)
-                    || (kind == MetricKind::Histogram && self.families.contains_key(&format!("{name}{part}")))
-            })
-    }
+/// Whether a family shares a name with one of another kind, of those that a page `has`. Prometheus refuses a whole
+/// scrape that declares one name twice. A histogram also uses the names of its parts.
+pub fn clashes(name: &str, kind: MetricKind, has: impl Fn(&str, MetricKind) -> bool) -> bool {
+    const KINDS: [MetricKind; 3] = [MetricKind::Counter, MetricKind::Gauge, MetricKind::Histogram];
+    KINDS.iter().any(|other| *other != kind && has(name, *other))
+        || ["_bucket", "_sum", "_count"].iter().any(|part| {
+            name.strip_suffix(part).is_some_and(|name| has(name, MetricKind::Histogram))
+                || (kind == MetricKind::Histogram && KINDS.iter().any(|other| has(&format!("{name}{part}"), *other)))
+        })
 }
 
 #[cfg(test)]
@@ -243,7 +219,7 @@ mod tests {
         metrics.update(&from("modest"), &nth(0));
         assert_eq!((metrics.dropped("greedy"), metrics.dropped("modest")), (3, 0));
         metrics.forget("greedy");
-        assert_eq!(metrics.0.lock().families["kreflex_custom_n_total"].series.len(), 1);
+        assert_eq!(metrics.families()[0].1.series.len(), 1);
     }
 
     #[test]

@@ -12,7 +12,7 @@ mod finalizer;
 mod http;
 mod kube_event;
 mod kubernetes;
-mod metric;
+pub mod metric;
 mod own;
 mod plan;
 mod secrets;

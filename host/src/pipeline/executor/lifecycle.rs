@@ -267,7 +267,7 @@ impl Lifecycle<'_> {
         let mut is_terminating = object.is_terminating();
         if !is_terminating && let Some(resource) = services.cluster.served_version(&origin.resource).await? {
             let all = Selection { metadata_only: true, ..Selection::all(resource, origin.namespace.as_deref()) };
-            let spec = InformerSpec::new(all, &Globs::default(), &Globs::default());
+            let spec = InformerSpec::new(rule.account.clone(), all, &Globs::default(), &Globs::default());
             let sink: Arc<dyn EventSink> = runtime.clone();
             // A cache that is failing goes on trying, and then reports every object.
             if let Ok(cache) = services.sources.read_cache(&rule.name, spec, &sink).await {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::lifecycle::{Lifecycle, fetch, is_out_of_reach};
 use super::{Executor, own};
-use crate::model::contract::{EventType, Outcome};
+use crate::model::contract::{EventType, Outcome, SetState};
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
@@ -71,6 +71,11 @@ impl<'a> LiveExecutor<'a> {
 
     fn backend(&self, reads: &Arc<TrackedReads>) -> QueryBackend {
         QueryBackend { read_caches: Some(reads.clone()), ..QueryBackend::new(self.services) }
+    }
+
+    fn reserve_state(&self, change: &SetState) -> Result<(), Failure> {
+        let Some(usage) = &self.runtime.state_usage else { return Ok(()) };
+        rule_state::reserve(&self.services.store, &self.runtime.name, change, usage)
     }
 
     fn add_to_batch(&self, attempt: &Attempt, write: Write, batch: &mut Batch) -> Result<(), StoreError> {
@@ -349,6 +354,7 @@ impl Executor for LiveExecutor<'_> {
             Operation::Http(request) => {
                 let response = services.http.act(attempt.rule(), request, &step.key).await?;
                 state = super::state_for_response(request, &response)?;
+                state.iter().try_for_each(|change| self.reserve_state(change))?;
                 Done::default()
             }
             // The rest log for themselves, or not at all.
@@ -365,7 +371,7 @@ impl Executor for LiveExecutor<'_> {
                 return Ok(Effects::default());
             }
             // The state machine writes rule state once all of the outcome's actions are done.
-            Operation::SetState(_) => return Ok(Effects::default()),
+            Operation::SetState(change) => return self.reserve_state(change).map(|()| Effects::default()),
         };
         if let Some(written) = &written {
             services.record_write(event, written)?;

@@ -50,7 +50,7 @@ impl Journal {
     pub fn open(rule: Arc<str>, store: Arc<BufferedStore>, thread: &PipelineThread) -> Result<Arc<Self>, StoreError> {
         let mut queue = Queue::default();
         let mut next_number = 0;
-        let usage = Usage::new(&store);
+        let usage = Usage::new(&store, &rule);
         store.for_each_record(&keys::journal(&rule), true, |key, record| {
             usage.pending.add(record.len());
             let position = store.decoded(key, Position::parse(key))?;

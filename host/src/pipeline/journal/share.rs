@@ -8,11 +8,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use parking_lot::Mutex;
 
 use super::{Journal, Position};
-use crate::store::{Backlog, BufferedStore};
+use crate::store::{Backlog, BufferedStore, Quota};
 
 pub(super) struct Usage {
     pub pending: Backlog,
     pub dead: Backlog,
+    quota: Option<Arc<Quota>>,
     /// The sizes of the entries that have been loaded, by number, so that removing one takes no read.
     sizes: Mutex<HashMap<u64, usize>>,
     /// An event has become a dead letter while the rule was past its share, and nothing has been changed since.
@@ -20,10 +21,12 @@ pub(super) struct Usage {
 }
 
 impl Usage {
-    pub fn new(store: &Arc<BufferedStore>) -> Self {
+    pub fn new(store: &Arc<BufferedStore>, rule: &str) -> Self {
+        let quota = store.quota_of(rule);
         Self {
-            pending: store.backlog(),
-            dead: store.backlog(),
+            pending: store.backlog(quota.clone()),
+            dead: store.backlog(quota.clone()),
+            quota,
             sizes: Mutex::default(),
             is_failing: AtomicBool::new(false),
         }
@@ -40,14 +43,19 @@ impl Journal {
     }
 
     pub fn is_within_share(&self) -> bool {
-        self.stored_bytes() <= self.store.share()
+        self.stored_bytes() <= self.share()
+    }
+
+    fn share(&self) -> u64 {
+        let of_tenant = self.usage.quota.as_ref().map_or(u64::MAX, |quota| quota.share(self.stored_bytes()));
+        self.store.share().min(of_tenant)
     }
 
     /// Whether to queue events that can wait elsewhere. A rule whose dead letters alone fill its share still takes
     /// them, a few at a time, for as long as they succeed.
     pub fn takes_more(&self) -> bool {
         self.is_within_share()
-            || (self.usage.pending.bytes() <= self.store.share() / 8 && !self.usage.is_failing.load(Relaxed))
+            || (self.usage.pending.bytes() <= self.share() / 8 && !self.usage.is_failing.load(Relaxed))
     }
 
     /// Call this when something has changed that may make events succeed.

@@ -14,6 +14,7 @@ use super::registry::SourceId;
 use super::stored::StoredInformer;
 use super::subscription::Subscription;
 use super::{Change, Context, EventSink, Health, InformerSpec};
+use crate::k8s::Cluster;
 use crate::model::object::Object;
 use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock::Millis;
@@ -29,6 +30,8 @@ pub struct Informer {
     pub id: String,
     pub spec: InformerSpec,
     pub context: Arc<Context>,
+    /// Acts as the spec's account.
+    pub cluster: Arc<Cluster>,
     pub state: Mutex<State>,
 }
 
@@ -118,7 +121,13 @@ impl Informer {
             checksums: Checksums::default(),
             namespaces,
         };
-        Ok(Arc::new(Self { id, spec, context, state: Mutex::new(state) }))
+        Ok(Arc::new(Self {
+            cluster: context.host.acting_as(spec.account.as_ref()),
+            id,
+            spec,
+            context,
+            state: Mutex::new(state),
+        }))
     }
 
     /// Returns the names in an informer of Namespaces, or `None` while it is not synced.
@@ -273,7 +282,7 @@ impl Informer {
         let state = self.state.lock();
         for warning in warnings {
             for rule in state.rules() {
-                self.context.cluster.log_warning(rule, warning);
+                self.cluster.log_warning(rule, warning);
             }
         }
     }

@@ -206,7 +206,7 @@ impl ListWatch {
 
     /// Returns the server's latest resource version, or an error if that shows a restore.
     async fn check_latest_resource_version(&self) -> Result<u64, ListWatchError> {
-        let latest = self.informer.context.cluster.latest_resource_version(&self.informer.spec.selection).await?;
+        let latest = self.informer.cluster.latest_resource_version(&self.informer.spec.selection).await?;
         self.check_not_restored(latest)?;
         Ok(latest)
     }
@@ -227,7 +227,7 @@ impl ListWatch {
         let mut listed = ListedKeys::default();
         let mut resource_version = None;
         let mut is_restored = false;
-        let mut pager = context.cluster.list(&spec.selection, &context.redactor);
+        let mut pager = self.informer.cluster.list(&spec.selection, &context.redactor);
         while let Some(page) = pager.next_page().await? {
             if page.resource_version.is_empty() {
                 return Err(ApiError::garbled("a list has no resourceVersion").into());
@@ -299,7 +299,7 @@ impl ListWatch {
         let informer = self.informer.clone();
         let Informer { context, spec, .. } = &*informer;
         let cursor = informer.stored().cursor.unwrap_or_default();
-        let mut stream = context.cluster.watch(&spec.selection, &cursor, &context.redactor).await?;
+        let mut stream = informer.cluster.watch(&spec.selection, &cursor, &context.redactor).await?;
         informer.log_warnings(&stream.warnings);
         let opened_at = Instant::now();
         let mut received = 0usize;

@@ -151,7 +151,8 @@ pub enum Health {
 
 /// What all informers share.
 struct Context {
-    cluster: Arc<Cluster>,
+    /// The host's own client. An informer has one that acts as its rules.
+    host: Arc<Cluster>,
     store: Arc<BufferedStore>,
     redactor: Redactor,
     binding: Arc<ClusterBinding>,

@@ -39,7 +39,7 @@ async fn list_names(informer: &Informer) -> Result<Option<ListedKeys>, ApiError>
     }
     let selection = Selection { metadata_only: true, ..(*spec.selection).clone() };
     let mut listed = ListedKeys::default();
-    let mut pager = context.cluster.list(&selection, &context.redactor);
+    let mut pager = informer.cluster.list(&selection, &context.redactor);
     while let Some(page) = pager.next_page().await? {
         informer.record_contact();
         for item in page.items {

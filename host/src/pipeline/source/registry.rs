@@ -89,7 +89,8 @@ impl WatchSource {
 
 impl Registry {
     pub fn sources_of(&self, rule: &str) -> impl Iterator<Item = (&SourceId, &WatchSource)> {
-        self.sources.iter().filter(move |(id, _)| *id.rule == *rule)
+        let first = SourceId { rule: rule.into(), name: "".into() };
+        self.sources.range(first..).take_while(move |(id, _)| *id.rule == *rule)
     }
 
     pub fn informers(&self) -> impl Iterator<Item = &Arc<Informer>> {
@@ -127,7 +128,7 @@ impl Sources {
         binding: Arc<ClusterBinding>,
     ) -> Arc<Self> {
         let context = Arc::new(Context {
-            cluster,
+            host: cluster,
             store,
             redactor,
             binding,

@@ -14,7 +14,7 @@ use crate::store::{Batch, StoreError};
 impl Sources {
     /// Resolves a source's kind at the start, and again whenever the cluster stops serving it.
     pub(super) async fn keep_resolved(self: Arc<Self>, id: SourceId) {
-        let Context { cluster, binding, changes, lists, .. } = &*self.context;
+        let Context { host, binding, changes, lists, .. } = &*self.context;
         let mut changes = changes.subscribe();
         let mut failures = 0;
         loop {
@@ -24,6 +24,7 @@ impl Sources {
                 let _ = changes.changed().await;
                 continue;
             };
+            let cluster = host.acting_as(source.watch.account.as_ref());
             if let Some(resource) = &source.resource {
                 cluster.forget(&resource.api_version);
             }

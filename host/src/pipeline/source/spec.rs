@@ -11,6 +11,7 @@ use serde_json::json;
 
 use crate::k8s::Selection;
 use crate::model::kinds::Resource;
+use crate::model::names::RuleAccount;
 use crate::model::object::Object;
 use crate::rule::{Globs, Watch};
 use crate::util::digest;
@@ -22,6 +23,9 @@ pub struct InformerSpec {
     /// Set if the informer keeps Secret values, so that it stores no Secret that the rule did not ask for.
     #[serde(rename = "only")]
     filter: Option<NameFilter>,
+    /// Whom the informer impersonates. Rules that act as different users share nothing.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub account: Option<RuleAccount>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -46,10 +50,10 @@ impl From<NameFilter> for (Globs, Globs) {
 impl InformerSpec {
     /// `namespaces` and `names` count only if the selection keeps Secret values. Other informers store every object,
     /// so that more sources can share them.
-    pub fn new(selection: Selection, namespaces: &Globs, names: &Globs) -> Self {
+    pub fn new(account: Option<RuleAccount>, selection: Selection, namespaces: &Globs, names: &Globs) -> Self {
         let namespaces = if selection.namespace.is_some() { Globs::default() } else { namespaces.clone() };
         let filter = selection.secret_data.keeps_any().then(|| NameFilter { namespaces, names: names.clone() });
-        Self { selection: Arc::new(selection), filter }
+        Self { selection: Arc::new(selection), filter, account }
     }
 
     /// Returns all the informers that a watch needs.
@@ -68,7 +72,7 @@ impl InformerSpec {
                 secret_data: watch.secret_data.only_if(resource.is_secret() && !watch.metadata_only),
                 ..Selection::all(resource.clone(), namespace)
             };
-            Self::new(selection, &watch.namespaces, &watch.names)
+            Self::new(watch.account.clone(), selection, &watch.namespaces, &watch.names)
         };
         match watch.namespaces.exact() {
             Some(namespaces) if resource.namespaced => {
@@ -88,7 +92,7 @@ impl InformerSpec {
             metadata_only: true,
             ..Selection::all(Resource::assume("v1", "Namespace", false), None)
         };
-        Some(Self { selection: Arc::new(selection), filter: None })
+        Some(Self { selection: Arc::new(selection), filter: None, account: watch.account.clone() })
     }
 
     /// Whether the informer stores this object of its selection.
@@ -119,7 +123,10 @@ impl InformerSpec {
                 "secretData": selection.secret_data,
             },
         });
-        digest::id(&[&fields.to_string()])
+        match &self.account {
+            Some(RuleAccount { namespace, name }) => digest::id(&[&json!([fields, namespace, name]).to_string()]),
+            None => digest::id(&[&fields.to_string()]),
+        }
     }
 }
 

@@ -12,6 +12,7 @@ use crate::k8s::Identity;
 use crate::model::contract::EventType;
 use crate::model::event::ResyncReason;
 use crate::model::kinds::Resource;
+use crate::model::names::RuleAccount;
 use crate::model::object::SecretData;
 use crate::rule::{Rule, Watch};
 use crate::util::clock::Millis;
@@ -119,12 +120,14 @@ struct StoredWatch {
     secret_data: SecretData,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     adds_finalizer_alone: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    account: Option<RuleAccount>,
 }
 
 impl StoredWatch {
     fn of(watch: &Watch) -> serde_json::Result<Self> {
         let written = serde_json::from_value(serde_json::to_value(watch)?)?;
-        Ok(Self { adds_finalizer_alone: watch.adds_finalizer_alone, ..written })
+        Ok(Self { adds_finalizer_alone: watch.adds_finalizer_alone, account: watch.account.clone(), ..written })
     }
 }
 
@@ -140,8 +143,9 @@ pub fn selection_digest(rule: &Rule) -> String {
 
 fn deserialize_watch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Watch, D::Error> {
     let mut stored = StoredWatch::deserialize(deserializer)?;
-    // The user's schema has no such field.
+    // The user's schema has no such fields.
     let adds_finalizer_alone = std::mem::take(&mut stored.adds_finalizer_alone);
+    let account = stored.account.take();
     let mut fields = serde_json::to_value(stored).map_err(de::Error::custom)?;
     // Nor does it take an empty list of names.
     if let Some(fields) = fields.as_object_mut() {
@@ -149,6 +153,7 @@ fn deserialize_watch<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Watch
     }
     let mut watch: Watch = serde_json::from_value(fields).map_err(de::Error::custom)?;
     watch.adds_finalizer_alone = adds_finalizer_alone;
+    watch.account = account;
     Ok(watch)
 }
 

@@ -10,7 +10,7 @@ use reqwest::{Client, RequestBuilder, Url};
 use serde::Deserialize;
 
 use super::reference::is_loopback;
-use super::{Reference, login_file};
+use super::{Logins, Reference, login_file};
 
 /// A `WWW-Authenticate` challenge.
 pub enum Challenge {
@@ -41,6 +41,8 @@ pub enum Login {
     Found(DockerCredential),
     /// There is no login, for the given reason. This is not yet an error, as a public plugin needs none.
     Missing(&'static str),
+    /// The same for a rule that does not use the host's logins.
+    NotInSecrets,
 }
 
 impl Login {
@@ -57,10 +59,16 @@ impl Login {
         }
     }
 
+    pub fn find_in(logins: &Logins, reference: &Reference) -> Self {
+        let config = serde_json::json!({"auths": logins.auths});
+        login_file::find_in(config, reference).map_or(Self::NotInSecrets, Self::Found)
+    }
+
     /// Returns what to tell the user when the registry refuses this login.
     pub fn advice(&self, host: &str) -> String {
         match self {
             Self::Found(_) => format!("check the name, and that the login for {host} is valid and has permission"),
+            Self::NotInSecrets => format!("list a Secret with a login for {host} in `imagePullSecrets`"),
             Self::Missing(reason) => {
                 format!(
                     "{reason}, so run `docker login {host}`, or point DOCKER_CONFIG at a directory with a config.json"

@@ -37,7 +37,7 @@ fn paths() -> impl Iterator<Item = PathBuf> {
 }
 
 /// `docker_credential` looks only at hosts, so it is given the best entry alone, under the registry's name.
-fn find_in(config: Value, reference: &Reference) -> Result<DockerCredential, CredentialRetrievalError> {
+pub fn find_in(config: Value, reference: &Reference) -> Result<DockerCredential, CredentialRetrievalError> {
     let Value::Object(mut config) = config else { return Err(NoCredentialConfigured) };
     let entries = config.get("auths").and_then(Value::as_object).into_iter().flatten();
     let best =

@@ -3,6 +3,7 @@
 //! The `oci-client` crate is not used. As of 0.18 it reads a manifest of any size into memory, which lets a
 //! registry exhaust the host's, and it cannot log in with the identity tokens that Docker's config may contain.
 
+mod access;
 mod artifact;
 mod auth;
 mod cache;
@@ -14,6 +15,7 @@ use std::path::Path;
 
 use bytes::Bytes;
 
+pub use self::access::{Access, Logins, Repositories};
 pub use self::artifact::Artifact;
 use self::cache::Cache;
 pub use self::reference::{Reference, is_reference};
@@ -47,14 +49,14 @@ fn digest_of(bytes: &[u8]) -> String {
 ///
 /// A cached plugin that is pinned by digest needs no registry. A tag is always resolved again, but while the
 /// registry is unavailable the plugin that the tag last resolved to is used.
-pub async fn pull(reference: &Reference, cache: Option<&Path>) -> Result<PluginFile, String> {
-    let cache = Cache::new(cache);
+pub async fn pull(reference: &Reference, access: &Access, cache: Option<&Path>) -> Result<PluginFile, String> {
+    let cache = Cache::new(cache, access.logins.as_ref().map(Logins::cache_scope));
     if reference.digest.is_some()
         && let Some(plugin) = cache.plugin(reference).await
     {
         return Ok(plugin);
     }
-    match download(reference, &cache).await {
+    match download(reference, access, &cache).await {
         Ok(plugin) => Ok(plugin),
         Err(Error::Refused(cause)) => Err(cause),
         Err(Error::Unavailable(cause)) => {
@@ -65,15 +67,15 @@ pub async fn pull(reference: &Reference, cache: Option<&Path>) -> Result<PluginF
     }
 }
 
-async fn download(reference: &Reference, cache: &Cache) -> Result<PluginFile, Error> {
-    let mut registry = Registry::connect(reference, Intent::Pull).await?;
+async fn download(reference: &Reference, access: &Access, cache: &Cache) -> Result<PluginFile, Error> {
+    let mut registry = Registry::connect(reference, access.clone(), Intent::Pull).await?;
     let mut manifest = registry.manifest(reference.digest_or_tag()).await?;
     for _ in 0..MAX_INDEX_DEPTH {
         let Some(digest) = artifact::wasm_manifest(&manifest)? else { break };
         manifest = registry.manifest(&digest).await?;
     }
     let layer = artifact::wasm_layer(&manifest)?;
-    let plugin = match cache.layer(&layer.digest).await {
+    let plugin = match cache.layer_for(reference, &layer.digest).await {
         Some(plugin) => plugin,
         None => PluginFile::new(registry.blob(&layer).await?),
     };
@@ -83,7 +85,7 @@ async fn download(reference: &Reference, cache: &Cache) -> Result<PluginFile, Er
 
 /// Uploads `artifact`, and returns the reference pinned to its digest.
 pub async fn push(reference: &Reference, artifact: Artifact) -> anyhow::Result<Reference> {
-    let mut registry = Registry::connect(reference, Intent::Push).await?;
+    let mut registry = Registry::connect(reference, Access::default(), Intent::Push).await?;
     for blob in artifact.blobs {
         registry.put_blob(blob).await?;
     }

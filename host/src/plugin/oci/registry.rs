@@ -7,16 +7,19 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{ACCEPT, AUTHORIZATION, CONTENT_LENGTH, CONTENT_TYPE, LOCATION};
 use http::{Method, StatusCode};
+use reqwest::redirect::Policy;
 use reqwest::{Client, RequestBuilder, Response, Url};
 use serde_json::Value;
 
 use super::artifact::{Layer, MANIFEST_TYPE};
 use super::auth::{Challenge, Login};
 use super::reference::{is_digest, is_loopback};
-use super::{Error, Reference, auth, digest_of};
+use super::{Access, Error, Reference, auth, digest_of};
 use crate::util::text;
 
 const MAX_DOCUMENT_BYTES: usize = 4 << 20;
+const MAX_REDIRECTS: usize = 10;
+const NOT_LISTED: &str = "which the tenant policy's `registries` do not list";
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const READ_TIMEOUT: Duration = Duration::from_secs(30);
 const TRANSFER_TIMEOUT: Duration = Duration::from_secs(600);
@@ -32,6 +35,7 @@ pub enum Intent {
 
 pub struct Registry<'a> {
     reference: &'a Reference,
+    access: Access,
     intent: Intent,
     client: Client,
     root: Url,
@@ -41,7 +45,7 @@ pub struct Registry<'a> {
 }
 
 impl<'a> Registry<'a> {
-    pub async fn connect(reference: &'a Reference, intent: Intent) -> Result<Self, Error> {
+    pub async fn connect(reference: &'a Reference, access: Access, intent: Intent) -> Result<Self, Error> {
         let mut root =
             Url::parse(&format!("https://{}/v2/", reference.api_host())).map_err(|error| error.to_string())?;
         let mut builder = Client::builder()
@@ -55,7 +59,10 @@ impl<'a> Registry<'a> {
         if is_loopback(&root) {
             builder = builder.no_proxy();
         }
-        let client = builder.build().map_err(|error| format!("cannot set up TLS: {}", text::causes(&error)))?;
+        let client = builder
+            .redirect(redirects_for(reference, &access))
+            .build()
+            .map_err(|error| format!("cannot set up TLS: {}", text::causes(&error)))?;
         // As with Docker, a registry on loopback may use plain HTTP. One that uses TLS closes the connection or
         // responds with 400.
         let plain = Url::parse(&format!("http://{}/v2/", reference.api_host())).map_err(|error| error.to_string())?;
@@ -63,7 +70,7 @@ impl<'a> Registry<'a> {
         if is_loopback(&root) && client.get(plain.clone()).send().await.is_ok_and(is_understood) {
             root = plain;
         }
-        Ok(Self { reference, intent, client, root, login: None, authorization: None })
+        Ok(Self { reference, access, intent, client, root, login: None, authorization: None })
     }
 
     pub async fn manifest(&mut self, digest_or_tag: &str) -> Result<Bytes, Error> {
@@ -144,9 +151,10 @@ impl<'a> Registry<'a> {
 
     /// Returns the `Authorization` header that satisfies `challenge`, if there is one.
     async fn authorize(&mut self, challenge: Challenge) -> Result<Option<String>, Error> {
-        let login = match self.login.take() {
-            Some(login) => login,
-            None => tokio::time::timeout(READ_TIMEOUT, Login::find(self.reference))
+        let login = match (self.login.take(), &self.access.logins) {
+            (Some(login), _) => login,
+            (None, Some(logins)) => Login::find_in(logins, self.reference),
+            (None, None) => tokio::time::timeout(READ_TIMEOUT, Login::find(self.reference))
                 .await
                 .unwrap_or(Login::Missing("the Docker config's credential helper did not respond")),
         };
@@ -156,6 +164,9 @@ impl<'a> Registry<'a> {
         };
         if !auth::may_send_login(&realm, &self.root) {
             return Err(format!("the token service of {} does not use HTTPS", self.reference.host).into());
+        }
+        if !self.access.may_reach(&realm, &self.root, self.reference) {
+            return Err(format!("its token service is at {}, {NOT_LISTED}", host_of(&realm)).into());
         }
         let actions = if self.intent == Intent::Push { "pull,push" } else { "pull" };
         let scope = format!("repository:{}:{actions}", self.reference.name);
@@ -197,12 +208,36 @@ impl<'a> Registry<'a> {
 
     /// The message leaves out the URL, because a redirect's target may contain a signature.
     fn unavailable(&self, error: reqwest::Error) -> Error {
+        if error.is_redirect() {
+            return Error::Refused(text::causes(&error.without_url()));
+        }
         Error::Unavailable(format!(
             "cannot reach the registry {}: {}",
             self.reference.host,
             text::causes(&error.without_url())
         ))
     }
+}
+
+fn redirects_for(reference: &Reference, access: &Access) -> Policy {
+    let (reference, access) = (reference.clone(), access.clone());
+    Policy::custom(move |attempt| {
+        // The first request of a chain may have been for a token, so the registry is named by the reference.
+        let root = Url::parse(&format!("{}://{}", attempt.url().scheme(), reference.api_host()));
+        if !root.is_ok_and(|root| access.may_reach(attempt.url(), &root, &reference)) {
+            let message = format!("the registry redirects to an address at {}, {NOT_LISTED}", host_of(attempt.url()));
+            attempt.error(message)
+        } else if attempt.previous().len() > MAX_REDIRECTS {
+            attempt.error("too many redirects")
+        } else {
+            attempt.follow()
+        }
+    })
+}
+
+fn host_of(url: &Url) -> String {
+    let host = url.host_str().unwrap_or_default();
+    url.port().map_or_else(|| host.to_owned(), |port| format!("{host}:{port}"))
 }
 
 fn verify(what: &str, content: &[u8], expected: &str) -> Result<(), String> {

@@ -74,8 +74,7 @@ impl Index {
 impl Packed {
     /// Compresses and splits `file`. Returns its index entry, and each part's name and contents.
     pub fn split(pack: &str, file: &PluginFile) -> io::Result<(Self, Vec<(String, Bytes)>)> {
-        let level = if file.bytes.len() <= MAX_BEST_COMPRESSION_BYTES { 19 } else { 12 };
-        let stream = Bytes::from(zstd::bulk::compress(&file.bytes, level)?);
+        let stream = compress(&file.bytes)?;
         let name = |part| format!("{pack}_{}{PART_SUFFIX}", &digest::sha256(part)[..20]);
         let parts: Vec<_> =
             stream.chunks(MAX_CONFIGMAP_BYTES).map(|part| (name(part), stream.slice_ref(part))).collect();
@@ -109,6 +108,11 @@ impl Packed {
         }
         Ok(file)
     }
+}
+
+pub(super) fn compress(bytes: &[u8]) -> io::Result<Bytes> {
+    let level = if bytes.len() <= MAX_BEST_COMPRESSION_BYTES { 19 } else { 12 };
+    Ok(zstd::bulk::compress(bytes, level)?.into())
 }
 
 fn pack_error(message: impl std::fmt::Display) -> RuleError {

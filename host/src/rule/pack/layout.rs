@@ -25,7 +25,7 @@ pub struct RuleFile {
 /// All rules go into the ConfigMap named `pack`, so that they change together and none is left in a ConfigMap
 /// that a later pack no longer has. That ConfigMap comes last, so that it is applied after the parts.
 pub fn lay_out(pack: &str, files: &BTreeMap<String, RuleFile>) -> anyhow::Result<Vec<ConfigMap>> {
-    let mut rules_map = ConfigMap::new(pack, pack.to_owned());
+    let mut rules_map = ConfigMap::of_rules(pack, pack.to_owned());
     let mut packed: BTreeMap<&str, Packed> = BTreeMap::new();
     let mut parts: Vec<(String, Bytes)> = Vec::new();
     let mut contents = String::new();
@@ -61,7 +61,7 @@ pub fn lay_out(pack: &str, files: &BTreeMap<String, RuleFile>) -> anyhow::Result
                 map.files.insert(key, part);
             }
             None => {
-                let mut map = ConfigMap::new(pack, format!("{pack}.part-{}", maps.len()));
+                let mut map = ConfigMap::of_rules(pack, format!("{pack}.part-{}", maps.len()));
                 map.files.insert(key, part);
                 maps.push(map);
             }

@@ -15,13 +15,18 @@ const MAX_CLIENT_SIDE_APPLY_BYTES: usize = 250 << 10;
 /// One ConfigMap of a pack. Its keys contain nothing that needs escaping in YAML.
 pub struct ConfigMap {
     pub name: String,
-    pack: String,
+    pub(super) labels: Vec<(&'static str, String)>,
     pub(super) files: BTreeMap<String, Bytes>,
 }
 
 impl ConfigMap {
-    pub(super) fn new(pack: &str, name: String) -> Self {
-        Self { name, pack: pack.to_owned(), files: BTreeMap::new() }
+    pub(super) fn new(name: String, labels: Vec<(&'static str, String)>) -> Self {
+        Self { name, labels, files: BTreeMap::new() }
+    }
+
+    /// One that `run --configmaps` is to select.
+    pub(super) fn of_rules(pack: &str, name: String) -> Self {
+        Self::new(name, vec![("kreflex.dev/pack", pack.to_owned()), ("kreflex.dev/rules", "true".to_owned())])
     }
 
     pub fn size(&self) -> usize {
@@ -42,7 +47,10 @@ impl ConfigMap {
         if let Some(namespace) = namespace {
             yaml += &format!("  namespace: {}\n", json!(namespace));
         }
-        yaml += &format!("  labels:\n    kreflex.dev/pack: {}\n    kreflex.dev/rules: \"true\"\n", json!(self.pack));
+        if !self.labels.is_empty() {
+            yaml += "  labels:\n";
+        }
+        yaml.extend(self.labels.iter().map(|(label, value)| format!("    {label}: {}\n", json!(value))));
         let mut data = String::new();
         let mut binary = String::new();
         for (key, bytes) in &self.files {

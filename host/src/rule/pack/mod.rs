@@ -8,11 +8,13 @@ mod contents;
 mod index;
 mod layout;
 mod manifest;
+mod resources;
 
 pub use self::contents::PackContents;
 pub use self::index::{Index, Packed, is_part};
 pub use self::layout::{RuleFile, lay_out};
 pub use self::manifest::ConfigMap;
+pub use self::resources::as_resource;
 
 /// Whether a file of this name is one that a pack has besides its rule files.
 pub fn is_pack_file(name: &str) -> bool {

@@ -2,8 +2,8 @@
 //! A permission that is missing in one namespace pauses only what needs that namespace.
 //!
 //! Each version of a rule is reviewed when it loads, and again after a 403 on a resource that it needs.
-//! Reviews are polled only while a permission is missing or the last review failed. A failed review pauses
-//! nothing, since the API server still authorizes each request.
+//! Reviews are polled only while a permission is missing or the last review failed, and for a rule with an account of
+//! its own, which has to stop when a permission is revoked. A failed review pauses nothing, since the API server still authorizes each request.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -32,6 +32,8 @@ const POLL_INTERVAL: Duration = Duration::from_secs(3);
 /// Each missing permission costs a request, so a rule that lacks many is polled less often.
 const POLL_DELAY_PER_PERMISSION: Duration = Duration::from_millis(50);
 const MAX_POLL_INTERVAL: Duration = Duration::from_secs(15);
+/// How often the permissions of a rule's account are reviewed, and how old a review that is reused may then be.
+const ACCOUNT_REVIEW_INTERVAL: Duration = Duration::from_secs(20);
 const REVIEW_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Default, PartialEq)]
@@ -104,13 +106,19 @@ impl PermissionGate {
             *current = Some(self.start_reviews(rule.clone(), reviewer, reads_only));
         }
         let status = self.shared.status.borrow();
-        let may_deliver = status.state == PermissionState::Granted
-            || status.missing().is_some_and(|missing| !missing.is_cluster_wide);
+        let may_deliver =
+            status.state == PermissionState::Granted || status.missing().is_some_and(|missing| !missing.stops_rule);
         (status.reviewed_at.is_some() && may_deliver).then_some(rule)
     }
 
-    pub fn lacks_write_in(&self, namespace: &str) -> bool {
-        self.shared.status.borrow().missing().is_some_and(|missing| missing.unwritable_namespaces.contains(namespace))
+    /// Whether [`Self::state`] is about this version.
+    pub fn has_reviewed(&self, rule: &Arc<Rule>) -> bool {
+        let is_current = self.current.lock().as_ref().is_some_and(|version| Arc::ptr_eq(&version.rule, rule));
+        is_current && self.shared.status.borrow().reviewed_at.is_some()
+    }
+
+    pub fn holds_events_in(&self, namespace: &str) -> bool {
+        self.shared.status.borrow().missing().is_some_and(|missing| missing.held_namespaces.contains(namespace))
     }
 
     /// Returns whether the missing permissions have changed since the last call.
@@ -180,8 +188,7 @@ impl ReviewStatus {
     /// Whether a missing permission may be the cause of `failure`.
     fn explains(&self, failure: &Failure) -> bool {
         self.missing().is_some_and(|missing| {
-            missing.is_cluster_wide
-                || failure.forbidden_in.as_ref().is_some_and(|name| missing.namespaces.contains(name))
+            missing.stops_rule || failure.forbidden_in.as_ref().is_some_and(|name| missing.namespaces.contains(name))
         })
     }
 
@@ -215,6 +222,13 @@ impl ReviewTask {
             let began = Instant::now();
             let concluded = match tokio::time::timeout(REVIEW_TIMEOUT, self.review(began)).await {
                 Ok(Ok(state)) => Some(state),
+                Ok(Err(ApiError::NotImpersonated(message))) => {
+                    Some(PermissionState::Missing(Arc::new(MissingPermissions::ungrantable(message))))
+                }
+                // The host has just lost the right to impersonate, and the next review says so.
+                Ok(Err(error)) if error.forbidden() == Some(("", "serviceaccounts")) => {
+                    Some(PermissionState::Missing(Arc::new(MissingPermissions::ungrantable(error.to_string()))))
+                }
                 // The API server forbids access reviews or does not serve them, so polling would not help.
                 Ok(Err(error)) if matches!(error.code(), Some(403..=405)) => {
                     if !has_warned {
@@ -230,8 +244,13 @@ impl ReviewTask {
             tokio::time::sleep(MIN_REVIEW_INTERVAL).await;
             if must_poll {
                 let _ = tokio::time::timeout(self.poll_interval(), self.shared.recheck.notified()).await;
+            } else if self.rule.account.is_some() {
+                let _ = tokio::time::timeout(ACCOUNT_REVIEW_INTERVAL, self.wait_until_stale()).await;
             } else {
                 self.wait_until_stale().await;
+            }
+            if self.rule.account.is_some() {
+                self.allowed_since = self.allowed_since.max(ago(ACCOUNT_REVIEW_INTERVAL));
             }
         }
     }
@@ -257,6 +276,7 @@ impl ReviewTask {
     }
 
     async fn review(&mut self, began: Instant) -> Result<PermissionState, ApiError> {
+        self.reviewer.cluster.check_impersonation().await?;
         let mut kinds = Kinds::new();
         let mut has_unresolved_kinds = false;
         let mut connection_error = None;
@@ -305,7 +325,13 @@ impl ReviewTask {
         } else {
             let subject = self.reviewer.subject(self.allowed_since).await;
             let mut report = MissingPermissions::new(&self.rule.name, subject.as_ref(), &required, &missing);
-            if report.manifest.is_some() {
+            if let Some(account) = self.reviewer.cluster.account() {
+                report.hold_all_of(account);
+            }
+            if let Some(tenant) = &self.rule.tenant {
+                report.message +=
+                    &format!("; `kreflex rbac FILE --tenant {}` prints the roles to grant", tenant.namespace);
+            } else if report.manifest.is_some() {
                 report.message += "; apply the manifest that the log and `kreflex status` show";
             }
             if plugin_records_events && !missing.is_subset(&required_by(&self.rule, &kinds, namespace)) {

@@ -9,6 +9,7 @@ use serde_saphyr::{DoubleQuoted, FlowSeq};
 
 use super::permission::Permission;
 use super::{Permissions, Subject};
+use crate::model::names::ServiceAccount;
 
 const GROUP: &str = "rbac.authorization.k8s.io";
 const API_VERSION: &str = "rbac.authorization.k8s.io/v1";
@@ -85,6 +86,18 @@ pub fn manifest(permissions: &Permissions, subject: &Subject, name: &str) -> any
         }
     }
     Ok(yaml)
+}
+
+pub fn account_manifest(account: &ServiceAccount) -> anyhow::Result<String> {
+    let document = Document {
+        api_version: "v1",
+        kind: "ServiceAccount",
+        metadata: Metadata { name: quoted(&account.name), namespace: Some(quoted(&account.namespace)) },
+        rules: Vec::new(),
+        role_ref: None,
+        subjects: Vec::new(),
+    };
+    Ok(format!("---\n{}", serde_saphyr::to_string(&document)?))
 }
 
 fn reference(subject: &Subject) -> Reference {

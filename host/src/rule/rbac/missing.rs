@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::required::watched_kind;
 use super::{Kinds, Permissions, Subject, manifest};
 use crate::model::kinds::Resource;
+use crate::model::names::ServiceAccount;
 use crate::model::object::finalizer_of;
 use crate::rule::Rule;
 use crate::util::text;
@@ -17,12 +18,12 @@ pub struct MissingPermissions {
     pub message: String,
     /// Roles and bindings that grant the permissions. `None` if the subject is unknown.
     pub manifest: Option<String>,
-    /// One of them is not confined to a namespace.
-    pub(super) is_cluster_wide: bool,
+    /// The whole rule waits, as when one of them is not confined to a namespace.
+    pub(super) stops_rule: bool,
     /// The namespaces in which any is missing.
     pub(super) namespaces: BTreeSet<String>,
-    /// The namespaces in which a permission to write is missing.
-    pub(super) unwritable_namespaces: BTreeSet<String>,
+    /// The namespaces whose events wait, as when a permission to write is missing there.
+    pub(super) held_namespaces: BTreeSet<String>,
 }
 
 impl MissingPermissions {
@@ -31,10 +32,16 @@ impl MissingPermissions {
         Self {
             message,
             manifest: None,
-            is_cluster_wide: true,
+            stops_rule: true,
             namespaces: BTreeSet::new(),
-            unwritable_namespaces: BTreeSet::new(),
+            held_namespaces: BTreeSet::new(),
         }
+    }
+
+    /// For a rule that acts as `account`, whose permissions are revoked to stop it.
+    pub(super) fn hold_all_of(&mut self, account: &ServiceAccount) {
+        self.stops_rule |= self.namespaces.contains(&account.namespace);
+        self.held_namespaces.clone_from(&self.namespaces);
     }
 
     pub fn new(rule: &str, subject: Option<&Subject>, required: &Permissions, missing: &Permissions) -> Self {
@@ -47,8 +54,9 @@ impl MissingPermissions {
         let lacks_any_in =
             |namespace: &Option<String>| missing.iter().any(|permission| permission.namespace == *namespace);
         let granted = required.iter().filter(|permission| lacks_any_in(&permission.namespace)).cloned().collect();
-        let manifest =
-            subject.and_then(|subject| manifest(&granted, subject, &format!("{}:{rule}", subject.role_name())).ok());
+        let manifest = subject.and_then(|subject| {
+            manifest(&granted, subject, &format!("{}:{}", subject.role_name(), rule.replace('/', ":"))).ok()
+        });
         if manifest.is_none() {
             message += "; `kreflex rbac` prints the roles to grant";
         }
@@ -56,9 +64,9 @@ impl MissingPermissions {
         Self {
             message,
             manifest,
-            is_cluster_wide: lacks_any_in(&None),
+            stops_rule: lacks_any_in(&None),
             namespaces: missing.iter().filter_map(|permission| permission.namespace.clone()).collect(),
-            unwritable_namespaces: writes.filter_map(|permission| permission.namespace.clone()).collect(),
+            held_namespaces: writes.filter_map(|permission| permission.namespace.clone()).collect(),
         }
     }
 }

@@ -12,12 +12,13 @@ mod review;
 mod subject;
 
 pub use self::gate::{PermissionGate, PermissionState};
-pub use self::manifest::manifest;
+pub use self::manifest::{account_manifest, manifest};
 pub use self::missing::MissingPermissions;
 pub use self::permission::{Permissions, minimize};
 use self::required::required_with_events;
 pub use self::required::{
-    Kinds, check_scopes, for_config_maps, for_leases, kinds_of, required_by, unexpressed_exclusions,
+    Kinds, check_scopes, for_config_maps, for_custom_resources, for_impersonation, for_leases, for_plugin_watches,
+    kinds_of, required_by, unexpressed_exclusions,
 };
 pub use self::review::Reviewer;
-pub use self::subject::{ServiceAccount, Subject};
+pub use self::subject::Subject;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::permission::{Permissions, ResourceScope, minimize};
 use crate::model::kinds::Resource;
-use crate::rule::{Allow, Literal, Rule, RuleError, Trigger, TriggerKind, Verb, Watch};
+use crate::rule::{Allow, Literal, Rule, RuleError, Trigger, TriggerKind, Verb, Watch, rule_resource};
 
 const LIST_AND_WATCH: &[&str] = &["list", "watch"];
 
@@ -53,18 +53,19 @@ pub fn check_scopes(rule: &Rule, kinds: &Kinds) -> Result<(), RuleError> {
     Ok(())
 }
 
-/// Returns the least permissions with which `rule` can do all that its text shows. Its `secretKeyRef`s are in `namespace`.
+/// Returns the least permissions with which `rule` can do all that its text shows. Its Secrets and the ConfigMaps
+/// of its plugins are in `namespace`.
 pub fn required_by(rule: &Rule, kinds: &Kinds, namespace: &str) -> Permissions {
     if literals(rule).any(Literal::records_event) {
         return required_with_events(rule, kinds, namespace);
     }
-    minimize(&(&for_watches_and_allow_entries(rule, kinds) | &for_secrets(rule, namespace)))
+    minimize(&(&for_watches_and_allow_entries(rule, kinds) | &for_references(rule, namespace)))
 }
 
 /// Like [`required_by`], with the permission to create Events on the watched objects. A rule's text does not
 /// show whether its plugins return `kubeEvent`.
 pub(super) fn required_with_events(rule: &Rule, kinds: &Kinds, namespace: &str) -> Permissions {
-    let mut permissions = &for_watches_and_allow_entries(rule, kinds) | &for_secrets(rule, namespace);
+    let mut permissions = &for_watches_and_allow_entries(rule, kinds) | &for_references(rule, namespace);
     for watched in rule.watches().filter_map(|watch| watched_by(watch, kinds)) {
         // The Events of cluster-scoped objects are created in `default`.
         let namespaces = if watched.resource.namespaced { watched.namespaces } else { Some(vec!["default".into()]) };
@@ -73,9 +74,20 @@ pub(super) fn required_with_events(rule: &Rule, kinds: &Kinds, namespace: &str) 
     minimize(&permissions)
 }
 
-fn for_secrets(rule: &Rule, namespace: &str) -> Permissions {
-    let names = rule.secrets().map(|reference| reference.name.clone()).collect();
-    ResourceScope::core("Secret", Some(vec![namespace.to_owned()])).named(Some(names)).permissions(&["get"])
+fn for_references(rule: &Rule, namespace: &str) -> Permissions {
+    let names = rule.secrets().map(|reference| &reference.name).chain(&rule.pull_secrets).cloned().collect();
+    let secrets = ResourceScope::core("Secret", Some(vec![namespace.to_owned()])).named(Some(names));
+    &secrets.permissions(&["get"]) | &plugin_config_maps(rule, namespace).permissions(&["get"])
+}
+
+fn plugin_config_maps(rule: &Rule, namespace: &str) -> ResourceScope {
+    let names = rule.plugin_config_maps.iter().cloned().collect();
+    ResourceScope::core("ConfigMap", Some(vec![namespace.to_owned()])).named(Some(names))
+}
+
+/// Returns what lets a change to a plugin's ConfigMap load at once. Without it the ConfigMap is polled.
+pub fn for_plugin_watches(rule: &Rule, namespace: &str) -> Permissions {
+    plugin_config_maps(rule, namespace).permissions(&["watch"])
 }
 
 fn for_watches_and_allow_entries(rule: &Rule, kinds: &Kinds) -> Permissions {
@@ -135,6 +147,25 @@ pub fn unexpressed_exclusions(rule: &Rule, kinds: &Kinds) -> BTreeSet<String> {
 pub fn for_config_maps(namespace: &str) -> Permissions {
     let here = |kind| ResourceScope::core(kind, Some(vec![namespace.to_owned()]));
     &here("ConfigMap").permissions(LIST_AND_WATCH) | &here("Event").permissions(&["create"])
+}
+
+/// Returns what `run --custom-resources` needs, other than to impersonate.
+pub fn for_custom_resources() -> Permissions {
+    let rules = ResourceScope::new(rule_resource(), None);
+    let status = ResourceScope { subresource: "status".to_owned(), ..rules.clone() };
+    let namespaces = ResourceScope::new(Resource::assume("v1", "Namespace", false), None);
+    let all = [
+        rules.permissions(&["get", "list", "watch", "patch"]),
+        status.permissions(&["patch"]),
+        namespaces.permissions(&["get"]),
+    ];
+    all.into_iter().flatten().collect()
+}
+
+/// Returns what a host needs to act as the accounts with this name, in one namespace or in all.
+pub fn for_impersonation(name: &str, namespace: Option<&str>) -> Permissions {
+    let accounts = ResourceScope::core("ServiceAccount", namespace.map(|namespace| vec![namespace.to_owned()]));
+    accounts.named(Some(vec![name.to_owned()])).permissions(&["impersonate"])
 }
 
 /// Returns what replicas need in their own namespace. Any rule's label can add a shard, so the

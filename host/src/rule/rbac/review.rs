@@ -17,9 +17,10 @@ use serde::de::DeserializeOwned;
 use tokio::sync::Semaphore;
 
 use super::permission::Permission;
-use super::{Permissions, ServiceAccount, Subject};
+use super::{Permissions, Subject};
 use crate::k8s::{ApiError, Cluster, Request, Url};
 use crate::model::kinds::Resource;
+use crate::model::names::ServiceAccount;
 use crate::util::bounded;
 
 const MAX_CONCURRENT_REVIEWS: usize = 8;
@@ -120,7 +121,7 @@ impl Reviewer {
     /// Returns whose permissions are reviewed. A cached response is reused if it is from `since` or later.
     /// Returns `None` if the API server does not serve SelfSubjectReview, as before Kubernetes 1.28.
     pub async fn subject(&self, since: Instant) -> Option<Subject> {
-        if let Some(account) = &self.account {
+        if let Some(account) = self.account.as_ref().or(self.cluster.account()) {
             return Some(Subject::Account(account.clone()));
         }
         let mut slot = self.own_subject.lock().await;
@@ -170,7 +171,7 @@ impl Reviewer {
         let status = match &self.account {
             Some(account) => {
                 let spec = SubjectAccessReviewSpec {
-                    user: Some(Subject::Account(account.clone()).to_string()),
+                    user: Some(account.to_string()),
                     groups: Some(account.groups()),
                     resource_attributes,
                     ..Default::default()

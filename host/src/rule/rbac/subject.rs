@@ -1,38 +1,8 @@
 //! RBAC subjects: the service accounts and users that permissions are granted to.
 
 use std::fmt;
-use std::str::FromStr;
 
-use crate::model::names::{is_dns_label, is_dns_subdomain};
-
-const ACCOUNT_PREFIX: &str = "system:serviceaccount:";
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ServiceAccount {
-    pub namespace: String,
-    pub name: String,
-}
-
-impl ServiceAccount {
-    /// Returns the groups that the API server puts the account in.
-    pub(super) fn groups(&self) -> Vec<String> {
-        let of_namespace = format!("system:serviceaccounts:{}", self.namespace);
-        vec!["system:serviceaccounts".into(), of_namespace, "system:authenticated".into()]
-    }
-}
-
-impl FromStr for ServiceAccount {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        match text.strip_prefix(ACCOUNT_PREFIX).unwrap_or(text).split_once(':') {
-            Some((namespace, name)) if is_dns_label(namespace) && is_dns_subdomain(name) => {
-                Ok(Self { namespace: namespace.into(), name: name.into() })
-            }
-            _ => Err("write the account's namespace and name in lower case, such as kreflex:host"),
-        }
-    }
-}
+use crate::model::names::ServiceAccount;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Subject {
@@ -42,7 +12,7 @@ pub enum Subject {
 
 impl Subject {
     pub(super) fn from_user_name(name: &str) -> Self {
-        if name.starts_with(ACCOUNT_PREFIX)
+        if name.starts_with(ServiceAccount::USER_PREFIX)
             && let Ok(account) = name.parse()
         {
             return Self::Account(account);
@@ -65,7 +35,7 @@ impl Subject {
 impl fmt::Display for Subject {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Account(ServiceAccount { namespace, name }) => write!(f, "{ACCOUNT_PREFIX}{namespace}:{name}"),
+            Self::Account(account) => account.fmt(f),
             Self::User(name) => f.write_str(name),
         }
     }

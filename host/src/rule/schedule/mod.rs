@@ -21,6 +21,7 @@ pub struct ScheduleSpec {
     time_zone: Option<String>,
 }
 
+#[derive(Clone)]
 pub struct Schedule {
     times: Times,
     zone: TimeZone,
@@ -28,6 +29,7 @@ pub struct Schedule {
     pub text: String,
 }
 
+#[derive(Clone)]
 enum Times {
     Cron(Box<Cron>),
     /// Counted from the last run, or from when the rule first had this schedule.

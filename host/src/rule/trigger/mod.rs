@@ -17,6 +17,7 @@ use crate::util::digest;
 /// How many of a trigger's values are remembered, to compare it with a later version's triggers.
 const MAX_SAMPLED_VALUES: usize = 64;
 
+#[derive(Clone)]
 pub struct Trigger {
     pub kind: TriggerKind,
     pub when: Option<Arc<Expression>>,
@@ -25,6 +26,7 @@ pub struct Trigger {
     description: Description,
 }
 
+#[derive(Clone)]
 pub enum TriggerKind {
     Actions(Arc<[Literal]>),
     Plugin(PluginUse),

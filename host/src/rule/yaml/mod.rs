@@ -2,6 +2,7 @@
 
 mod errors;
 mod fields;
+mod generated;
 
 use std::path::{Path, PathBuf};
 
@@ -17,6 +18,8 @@ pub struct Document {
     pub file: PathBuf,
     pub text: String,
     lines_before: usize,
+    /// The text was made from an object, so its lines mean nothing to the rule's author.
+    is_generated: bool,
 }
 
 /// Splits `text` at its `---` lines and leaves out empty documents.
@@ -24,7 +27,8 @@ pub struct Document {
 /// The parser stops at the first error in a stream, so splitting first keeps an error in one document from
 /// hiding the others. YAML allows the marker at the start of a line nowhere else, not even inside a string.
 pub fn documents(file: &Path, text: &str) -> Vec<Document> {
-    let start_document = |lines_before| Document { file: file.to_owned(), text: String::new(), lines_before };
+    let start_document =
+        |lines_before| Document { file: file.to_owned(), text: String::new(), lines_before, is_generated: false };
     let text = text.replace("\r\n", "\n");
     let mut documents = Vec::new();
     let mut current = start_document(0);
@@ -72,12 +76,21 @@ impl Document {
     }
 
     pub fn diagnostic(&self, line: usize, error: RuleError) -> Diagnostic {
-        Diagnostic::at_line(&self.file, self.file_line(line), error)
+        if !self.is_generated {
+            return Diagnostic::at_line(&self.file, self.file_line(line), error);
+        }
+        match self.field_at(line).filter(|field| !field.is_empty()) {
+            Some(field) => Diagnostic::in_file(&self.file, error.context(field)),
+            None => Diagnostic::in_file(&self.file, error),
+        }
     }
 
     /// Returns where a string stands in the file, if its lines are there as they are, as in a `|` block. The search
     /// starts at the line `from`, and goes on from the top, where an alias has its anchor.
     pub fn position_of(&self, value: &str, from: usize) -> Option<Position> {
+        if self.is_generated {
+            return None;
+        }
         let lines: Vec<_> = self.text.lines().collect();
         let wanted: Vec<_> = value.lines().collect();
         let (blank, first) = wanted.iter().enumerate().find(|(_, line)| !line.trim().is_empty())?;
@@ -97,4 +110,10 @@ impl Document {
         let found = lines.find(|(line, _)| !line.trim_start().starts_with('#') && line.contains(word));
         found.map_or(from, |(_, number)| number)
     }
+}
+
+/// Writes a document that kubectl reads back as `object`. Its YAML 1.1 takes many plain words for numbers and booleans.
+pub fn manifest(object: &serde_json::Value) -> anyhow::Result<String> {
+    let options = serde_saphyr::ser_options! { quote_all: true };
+    Ok(format!("---\n{}", serde_saphyr::to_string_with_options(object, options)?))
 }

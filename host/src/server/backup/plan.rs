@@ -103,16 +103,16 @@ impl Plan {
                     Some(label) if is_sharded => label.parse().unwrap_or_default(),
                     _ => Shard::default(),
                 };
-                let name = &key[keys::RULES.len()..];
-                rules.insert(name.to_owned(), shard);
-                source_by_rule.insert(name.to_owned(), index);
+                let name = keys::unescape(&key[keys::RULES.len()..]).into_owned();
+                rules.insert(name.clone(), shard);
+                source_by_rule.insert(name, index);
                 Ok(())
             })?;
         }
         let mut routes = vec![Routes::new(); sources.len()];
         for (index, source) in sources.iter().enumerate() {
             for_each_record(source, "", |key, _| {
-                if let Some(rule) = keys::rule_of(key)
+                if let Some(rule) = keys::rule_of(key).as_deref()
                     && !routes[index].contains_key(rule)
                 {
                     let shard = rules.get(rule).cloned().unwrap_or_default();
@@ -160,7 +160,7 @@ impl ShardPlan {
                     }
                     return Ok(());
                 };
-                let Some(route) = routes.get(rule) else { return Ok(()) };
+                let Some(route) = routes.get(&*rule) else { return Ok(()) };
                 if route.only_dead_letters && !key.starts_with(keys::DEAD_LETTERS) {
                     return Ok(());
                 }

@@ -81,7 +81,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
     let chosen = choose(store, choice).await?;
     // A dead letter that is shown should be durable, but a full disk must not hide it.
     let _ = tokio::time::timeout(FLUSH_TIMEOUT, store.wait_until_saved(store.stage(Batch::default()))).await;
-    let rule_of = |key: &str| key.split('/').nth(1).unwrap_or_default().to_owned();
+    let rule_of = |key: &str| keys::rule_of(key).unwrap_or_default().into_owned();
     if task == Task::Retry
         && let Some(key) = chosen.iter().find(|key| host.rule_runtime(&rule_of(key)).is_none())
     {
@@ -133,7 +133,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
 
 fn load(store: &BufferedStore, key: &str) -> anyhow::Result<Option<DeadLetter>> {
     let undecodable =
-        |record: &[u8]| DeadLetter::undecodable(keys::rule_of(key).unwrap_or_default(), id_in(key), record);
+        |record: &[u8]| DeadLetter::undecodable(&keys::rule_of(key).unwrap_or_default(), id_in(key), record);
     Ok(store.get(key)?.map(|record| records::decode_dead_letter(&record).unwrap_or_else(|| undecodable(&record))))
 }
 

@@ -14,7 +14,6 @@ use prometheus_client::metrics::histogram::Histogram;
 use prometheus_client::registry::Registry;
 
 use super::{Membership, Monitored};
-use crate::pipeline::action::CustomMetrics;
 use crate::pipeline::observer::RuleCounters;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::server::supervisor::{RuleMetrics, State};
@@ -57,7 +56,7 @@ impl Collector for Scrape {
         // A broken file is listed by every shard, and once for each of its unnamed documents.
         rule_metrics.sort_by(|a, b| a.status.name.cmp(&b.status.name));
         rule_metrics.dedup_by(|a, b| a.status.name == b.status.name);
-        let custom: Vec<_> = hosts.iter().map(|host| &host.services.metrics).collect();
+        let custom: Vec<_> = hosts.iter().map(|host| &*host.services.metrics).collect();
         let is_blocked = hosts.iter().any(|host| host.services.store.is_paused());
         let runtimes: Vec<_> = rule_metrics.iter().filter_map(|rule| rule.runtime.as_deref()).collect();
         let mut page = Page(encoder);
@@ -82,7 +81,7 @@ impl Collector for Scrape {
             ConstCounter::new(custom.iter().map(|metrics| metrics.dropped(&runtime.name)).sum::<u64>())
         })?;
         let shown: HashSet<_> = runtimes.iter().map(|runtime| &*runtime.name).collect();
-        CustomMetrics::encode(&custom, &mut page.0, |rule| shown.contains(rule))
+        super::custom_metrics::encode(&custom, &mut page.0, |rule| shown.contains(rule))
     }
 }
 

@@ -1,6 +1,7 @@
 //! The host's HTTP listeners: the read-only routes, and webhooks.
 
 mod connections;
+mod custom_metrics;
 mod metrics;
 mod monitored;
 mod routes;

@@ -36,7 +36,7 @@ impl Monitored for Host {
     }
 
     fn starting(&self) -> Vec<String> {
-        Host::status(self).rules.into_iter().filter(|rule| rule.starting).map(|rule| rule.name).collect()
+        self.starting_rules()
     }
 
     fn hosts(self: Arc<Self>) -> Vec<Arc<Host>> {

@@ -6,17 +6,23 @@
 pub mod configmaps;
 mod mounts;
 mod notifications;
+mod plugin_config_maps;
+mod resources;
 mod sources;
 mod unfinished;
 
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, watch};
 
 pub use self::mounts::refuse_sub_paths;
 use self::notifications::{Notifications, Wakeup};
+use self::plugin_config_maps::Followed;
+pub use self::plugin_config_maps::PluginConfigMaps;
+pub use self::resources::ResourceScanner;
 pub use self::sources::RuleSources;
 use crate::rule::{RuleDirectory, RuleFiles, Scan, Unreadable};
 use crate::util::fingerprint::Fingerprint;
@@ -37,15 +43,17 @@ pub struct Scans {
 pub fn watch_all(sources: RuleSources) -> anyhow::Result<Scans> {
     let notifications = Notifications::new();
     let directory = sources.open_directory()?;
-    if let Some(mut snapshots) = sources.configmaps.clone() {
-        let wake = notifications.waker();
-        tokio::spawn(async move {
-            while snapshots.changed().await.is_ok() {
-                wake();
-            }
-        });
-    }
-    let mut watcher = Watcher { sources, notifications, requested_files: BTreeSet::new(), last_scan: None };
+    let changes = sources.changes();
+    sources.configmaps.iter().for_each(|snapshots| wake_on_change(snapshots.clone(), &notifications));
+    changes.iter().for_each(|changes| wake_on_change(changes.clone(), &notifications));
+    let mut watcher = Watcher {
+        sources,
+        changes,
+        notifications,
+        requested_files: BTreeSet::new(),
+        _followed: Vec::new(),
+        last_scan: None,
+    };
     watcher.update_watches(&directory);
     watcher.notifications.find_earlier_writers();
     let first = watcher.scan(directory).scan;
@@ -54,8 +62,21 @@ pub fn watch_all(sources: RuleSources) -> anyhow::Result<Scans> {
     Ok(Scans { first, later })
 }
 
+fn wake_on_change<T: Send + Sync + 'static>(mut changes: watch::Receiver<T>, notifications: &Notifications) {
+    let wake = notifications.waker();
+    tokio::spawn(async move {
+        while changes.changed().await.is_ok() {
+            wake();
+        }
+    });
+}
+
 struct Watcher {
     sources: RuleSources,
+    /// See [`RuleSources::changes`].
+    changes: Vec<watch::Receiver<()>>,
+    /// Keeps the ConfigMaps that the last scan read up to date.
+    _followed: Vec<Arc<Followed>>,
     notifications: Notifications,
     /// The files that the last scan read or looked for.
     requested_files: BTreeSet<PathBuf>,
@@ -110,6 +131,7 @@ impl Watcher {
             || last.fingerprint != self.fingerprint(directory)
             || last.unreadable != directory.unreadable
             || self.sources.configmaps_have_changed()
+            || self.changes.iter().any(|changes| changes.has_changed().unwrap_or(false))
             || last.unfinished_files != self.notifications.unfinished_files()
     }
 
@@ -121,7 +143,9 @@ impl Watcher {
         self.update_watches(&directory);
         let before = self.fingerprint(&directory);
         directory.unfinished_files = self.notifications.unfinished_files();
-        let scan = self.sources.scan(&mut directory);
+        self.changes.iter_mut().for_each(watch::Receiver::mark_unchanged);
+        let (scan, followed) = self.sources.scan(&mut directory);
+        self._followed = followed;
         let is_consistent = before == self.fingerprint(&directory) && !self.notifications.is_write_in_progress();
         self.requested_files = std::mem::take(&mut directory.requested_files);
         self.update_watches(&directory);

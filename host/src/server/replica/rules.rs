@@ -9,6 +9,7 @@ use tokio::sync::watch;
 
 use super::{ChangeSignal, Replica};
 use crate::model::names::Shard;
+use crate::plugin::oci::Access;
 use crate::plugin::{Code, Runtime};
 use crate::rule::{Diagnostic, ParsedRule, Scan};
 use crate::server::reload::Scans;
@@ -118,9 +119,9 @@ impl KnownRules {
         // A pull from a registry can take any time, so readiness and leader election do not wait for pulls.
         self.state.lock().is_compiled = true;
         self.changes.notify();
-        for rule in rules.iter_mut().filter(|rule| rule.needs_pull()) {
+        for rule in rules.iter_mut().filter(|rule| rule.needs_pull() && rule.pulls_as_host()) {
             // The shard's leader pulls too, and it reports and retries a failure.
-            let _ = rule.pull(runtime).await;
+            let _ = rule.pull(runtime, &Access::default()).await;
             compiled.extend(rule.compile(runtime).await);
         }
         self.state.lock()._compiled = compiled;

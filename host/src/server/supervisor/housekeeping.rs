@@ -1,11 +1,14 @@
 //! Background work that belongs to no running rule.
 
+use std::collections::{BTreeMap, HashMap};
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::rule_set::RuleSet;
+use crate::k8s::NamespaceState;
 use crate::model::failure::Failure;
+use crate::model::names::{RuleAccount, tenant_of};
 use crate::pipeline::action;
 use crate::pipeline::journal::{Entry, records};
 use crate::pipeline::services::Services;
@@ -16,7 +19,7 @@ const GARBAGE_INTERVAL: Duration = Duration::from_secs(30);
 /// Looking for expired rule state reads all of it, so only one round in this many does.
 const ROUNDS_PER_EXPIRY: u64 = 20;
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
-const MAX_RETRY_DELAY: Duration = Duration::from_secs(300);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(30);
 
 /// Deletes the objects of informers that have ended, and rule state that has expired.
 pub async fn collect_garbage(store: &BufferedStore) -> Result<Infallible, StoreError> {
@@ -35,28 +38,29 @@ pub async fn collect_garbage(store: &BufferedStore) -> Result<Infallible, StoreE
 }
 
 /// Removes the finalizers of stopped and removed rules from their objects, and retries until that has worked.
-pub async fn remove_orphaned_finalizers(services: &Services, rules: &RuleSet) -> Result<Infallible, StoreError> {
-    services.binding.confirmed().await;
-    let mut failures = 0;
+pub async fn remove_orphaned_finalizers(services: &Arc<Services>, rules: &RuleSet) -> Result<Infallible, StoreError> {
+    let mut rounds = 0;
     loop {
-        let Some((rule, failure)) = remove_each(services, rules).await? else {
-            failures = 0;
-            rules.removals.notified().await;
-            continue;
-        };
-        if failures == 0 {
+        let failures = remove_each(services, rules).await?;
+        rounds = if failures.is_empty() { 0 } else { rounds + 1 };
+        let earlier = std::mem::replace(&mut rules.lock().release_failures, failures.clone());
+        for (rule, failure) in failures.iter().filter(|(rule, _)| !earlier.contains_key(*rule)) {
             tracing::warn!(%rule, "cannot release the removed rule's finalizers yet ({failure}); `kreflex release` does it with your own permissions");
         }
-        failures += 1;
-        tokio::time::sleep(clock::backoff(failures, FIRST_RETRY_DELAY, MAX_RETRY_DELAY)).await;
+        rules.load_changes.send_replace(());
+        tokio::select! {
+            () = rules.removals.notified() => {}
+            () = tokio::time::sleep(clock::backoff(rounds.max(1), FIRST_RETRY_DELAY, MAX_RETRY_DELAY)), if rounds > 0 => {}
+        }
     }
 }
 
-/// Goes through the finalizer records once. Returns the last failure, with its rule's name.
-pub async fn remove_each(services: &Services, rules: &RuleSet) -> Result<Option<(Arc<str>, Failure)>, StoreError> {
-    let store = &services.store;
+/// Goes through the finalizer records once. Returns the last failure of each rule that has any.
+pub async fn remove_each(host: &Arc<Services>, rules: &RuleSet) -> Result<BTreeMap<Arc<str>, Failure>, StoreError> {
+    let store = &host.store;
     let mut after = String::new();
-    let mut last_failure = None;
+    let mut failures = BTreeMap::<Arc<str>, Failure>::new();
+    let mut accounts = HashMap::<Option<RuleAccount>, _>::new();
     while let Some((key, record)) = store.page(keys::FINALIZERS, &after, 1, true)?.pop() {
         let entry = store.decoded(&key, records::decode_entry(&record))?;
         let rule = &entry.event.rule;
@@ -65,7 +69,12 @@ pub async fn remove_each(services: &Services, rules: &RuleSet) -> Result<Option<
             after = format!("{}{}", keys::finalizer(rule, ""), char::MAX);
             continue;
         }
-        match remove_one(services, &entry).await {
+        // No running rule may be left to check which cluster this is.
+        host.binding.confirm().await;
+        // A tenant never acts as the host, even if the record has been lost.
+        let account = store.get_json(&keys::account(rule))?.or(tenant_of(rule).map(RuleAccount::default_of));
+        let services = accounts.entry(account).or_insert_with_key(|account| host.acting_as(account.as_ref()));
+        match remove_one(services, host, &entry).await {
             Ok(()) => {
                 store.write(|batch| match (rules.unstopped(rule), rules.runtime(rule)) {
                     // The rule has come back meanwhile, and its cleanup adds the finalizer again.
@@ -77,16 +86,24 @@ pub async fn remove_each(services: &Services, rules: &RuleSet) -> Result<Option<
                     (None, None) => batch.delete(key.clone()),
                 });
             }
-            Err(failure) => last_failure = Some((rule.clone(), failure)),
+            Err(failure) => drop(failures.insert(rule.clone(), failure)),
         }
         after = key;
     }
-    Ok(last_failure)
+    Ok(failures)
 }
 
-async fn remove_one(services: &Services, entry: &Entry) -> Result<(), Failure> {
+/// `services` act as the rule.
+async fn remove_one(services: &Services, host: &Services, entry: &Entry) -> Result<(), Failure> {
     let (Some(object), Some(origin)) = (&entry.event.object, &entry.origin) else { return Ok(()) };
-    let Some(current) = services.cluster.look_up(origin, object, &services.redactor).await? else { return Ok(()) };
+    let current = match services.cluster.look_up(origin, object, &services.redactor).await {
+        // The rule's account may have gone with the namespace, and cannot tell.
+        Err(failure) if host.cluster.namespace_state(failure.forbidden_in.as_deref()).await == NamespaceState::Gone => {
+            None
+        }
+        current => current?,
+    };
+    let Some(current) = current else { return Ok(()) };
     services.store.verify_writer().await;
     action::remove_finalizer(&services.cluster, origin, &current, &entry.event.rule).await
 }

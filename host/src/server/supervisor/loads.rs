@@ -6,9 +6,12 @@ use std::time::Duration;
 
 use tokio::task::{AbortHandle, Id, JoinSet};
 
+use crate::model::failure::Failure;
+use crate::pipeline::services::Services;
 use crate::pipeline::source::Loading;
 use crate::plugin::Runtime;
-use crate::rule::{Diagnostic, ParsedRule, Rule, SourceKind};
+use crate::plugin::oci::{Access, Logins};
+use crate::rule::{Diagnostic, ErrorCode, ParsedRule, Rule, RuleError, SourceKind};
 use crate::util::clock;
 
 const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
@@ -29,6 +32,7 @@ struct Pulled {
 
 pub struct Loads {
     runtime: Arc<Runtime>,
+    services: Arc<Services>,
     compiles: JoinSet<Loaded>,
     /// Each compile's rule, with whether it has a schedule.
     compiling: HashMap<Id, (Arc<str>, bool)>,
@@ -38,9 +42,10 @@ pub struct Loads {
 }
 
 impl Loads {
-    pub fn new(runtime: Arc<Runtime>) -> Self {
+    pub fn new(runtime: Arc<Runtime>, services: Arc<Services>) -> Self {
         Self {
             runtime,
+            services,
             compiles: JoinSet::new(),
             compiling: HashMap::new(),
             pulls: JoinSet::new(),
@@ -110,13 +115,37 @@ impl Loads {
     fn pull(&mut self, mut parsed: ParsedRule, failures: u32) {
         let name = parsed.name.clone();
         let runtime = self.runtime.clone();
+        let services = self.services.acting_as(parsed.account.as_ref());
         let pull = self.pulls.spawn(async move {
             if failures > 0 {
                 tokio::time::sleep(clock::backoff(failures, FIRST_RETRY_DELAY, MAX_RETRY_DELAY)).await;
             }
-            let error = parsed.pull(&runtime).await.err();
+            let error = match access_of(&parsed, &services).await {
+                Ok(access) => parsed.pull(&runtime, &access).await.err(),
+                Err(failure) => {
+                    let error = RuleError::new(ErrorCode::Awaited, failure).context("`imagePullSecrets`");
+                    Some(Diagnostic::in_file(&parsed.file, error).for_rule(&parsed.name))
+                }
+            };
             Pulled { parsed, failures, error }
         });
         self.wanted_pulls.insert(name, pull);
     }
+}
+
+/// `services` act as the rule.
+async fn access_of(rule: &Rule, services: &Services) -> Result<Access, Failure> {
+    if rule.pulls_as_host() {
+        return Ok(Access::default());
+    }
+    let mut configs = Vec::new();
+    for name in &rule.pull_secrets {
+        configs.push(services.secrets.docker_config(name).await?);
+    }
+    let owner = services.cluster.account().map(ToString::to_string).unwrap_or_default();
+    let policy = rule.tenant.as_ref().and_then(|tenant| tenant.policy());
+    Ok(Access {
+        logins: Some(Logins::new(owner, &configs)),
+        registries: policy.map(|policy| policy.registries.clone()),
+    })
 }

@@ -3,6 +3,7 @@
 mod housekeeping;
 mod loads;
 mod removal;
+mod resources;
 mod results;
 mod rule_set;
 mod rule_tasks;
@@ -12,18 +13,20 @@ mod webhooks;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::anyhow;
 use tokio::sync::{mpsc, watch};
 
 pub use self::removal::{forget_in, no_state};
+pub use self::resources::{Release, ResourceReport};
 pub use self::results::{LoadOutcome, LoadResult, Loader};
 use self::rule_set::RuleSet;
-pub use self::status::{RemovedRule, RuleMetrics, RuleStatus, State, Status};
+pub use self::status::{PluginStatus, RemovedRule, RuleMetrics, RuleStatus, State, Status};
 use self::webhooks::WebhookIntake;
 use super::http::webhooks::{WebhookCall, WebhookReceiver, WebhookResponse};
 use crate::k8s::Cluster;
+use crate::model::names::tenant_of;
 use crate::model::object::Redactor;
 use crate::pipeline::observer::PipelineObserver;
 use crate::pipeline::rule_config_maps::RuleConfigMaps;
@@ -37,6 +40,7 @@ use crate::store::{BufferedStore, HALF_IMPORTED, keys};
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a host with a temporary store then takes to remove its finalizers.
 const RELEASE_TIMEOUT: Duration = Duration::from_secs(60);
+const TENANT_START_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone)]
 pub struct Options {
@@ -61,6 +65,7 @@ pub struct Host {
     plugins: Arc<Runtime>,
     rules: RuleSet,
     webhooks: WebhookIntake,
+    opened_at: Instant,
 }
 
 impl Host {
@@ -82,7 +87,13 @@ impl Host {
             options.is_temporary,
         )?;
         let rules = RuleSet::restore(services.clone(), options)?;
-        Ok(Arc::new(Self { webhooks: WebhookIntake::new(services.clone()), services, plugins, rules }))
+        Ok(Arc::new(Self {
+            webhooks: WebhookIntake::new(services.clone()),
+            services,
+            plugins,
+            rules,
+            opened_at: Instant::now(),
+        }))
     }
 
     /// Runs until `stop` or a fatal error, and then saves what it can.
@@ -122,7 +133,7 @@ impl Host {
     async fn release_finalizers(&self) -> anyhow::Result<()> {
         let released = tokio::time::timeout(RELEASE_TIMEOUT, housekeeping::remove_each(&self.services, &self.rules));
         let cause = match released.await {
-            Ok(result) => result?.map(|(rule, failure)| format!("rule `{rule}`: {failure}")),
+            Ok(result) => result?.pop_last().map(|(rule, failure)| format!("rule `{rule}`: {failure}")),
             Err(_) => Some("it takes too long".to_owned()),
         };
         cause.map_or(Ok(()), |cause| {
@@ -146,6 +157,18 @@ impl Host {
 
     pub fn status(&self) -> Status {
         status::of_host(&self.rules.lock(), &self.services, self.rules.forget_after())
+    }
+
+    /// Returns the rules that keep the host from being ready. A Rule object does so only just after the start, since no
+    /// tenant may take the host out of its Service.
+    pub fn starting_rules(&self) -> Vec<String> {
+        let has_just_started = self.opened_at.elapsed() < TENANT_START_TIMEOUT;
+        let starting = self.status().rules.into_iter().filter(|rule| rule.starting).map(|rule| rule.name);
+        starting.filter(|name| has_just_started || tenant_of(name).is_none()).collect()
+    }
+
+    pub fn resource_reports(&self) -> Vec<ResourceReport> {
+        resources::reports(&self.rules.lock(), &self.services)
     }
 
     /// Covers the same rules as `status`.
@@ -182,7 +205,7 @@ impl Loader for Host {
     }
 
     fn has_load_errors(&self) -> bool {
-        self.rules.lock().slots.values().any(|slot| slot.error.is_some())
+        self.rules.lock().slots.values().any(|slot| slot.error.is_some() && slot.record().uid.is_none())
     }
 
     fn set_configmaps_error(&self, error: Option<String>) {

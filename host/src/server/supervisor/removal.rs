@@ -20,9 +20,18 @@ pub(super) async fn delete_state(
     journal: &Arc<Journal>,
 ) -> Result<usize, StoreError> {
     journal.drain().await?;
+    delete_records(store, rule, journal.dead_letters() > 0).await?;
+    Ok(journal.dead_letters())
+}
+
+pub(super) async fn delete_records(
+    store: &BufferedStore,
+    rule: &str,
+    has_dead_letters: bool,
+) -> Result<(), StoreError> {
     for prefix in [
         keys::source(rule, ""),
-        format!("{}{rule}/", keys::SUBSCRIPTIONS),
+        keys::subscriptions(rule),
         keys::handovers(rule),
         keys::rule_meta(rule, ""),
         keys::rule_state(rule, ""),
@@ -30,11 +39,22 @@ pub(super) async fn delete_state(
     ] {
         store.clear(&prefix).await?;
     }
-    if journal.dead_letters() == 0 && store.page(&keys::children(rule), "", 1, false)?.is_empty() {
+    if !has_dead_letters && store.page(&keys::children(rule), "", 1, false)?.is_empty() {
         store.write(|batch| batch.delete(keys::triggers(rule)));
     }
+    if store.page(&keys::finalizer(rule, ""), "", 1, false)?.is_empty() {
+        store.write(|batch| batch.delete(keys::account(rule)));
+    }
     store.write(|batch| batch.delete(keys::rule(rule)));
-    Ok(journal.dead_letters())
+    Ok(())
+}
+
+/// Deletes a rule's pending events and dead letters. Its journal is of no more use afterwards.
+pub(super) async fn discard_events(store: &BufferedStore, rule: &str) -> Result<(), StoreError> {
+    for prefix in keys::events(rule) {
+        store.clear(&prefix).await?;
+    }
+    Ok(())
 }
 
 /// Forgets a removed rule in a store that no host has open. Returns the number of its dead letters.
@@ -53,7 +73,7 @@ pub async fn forget_in(store: &Arc<BufferedStore>, rule: &str) -> anyhow::Result
     let mut of_others = BTreeSet::new();
     for prefix in [keys::SUBSCRIPTIONS, keys::RULE_META] {
         let collect = |key: &str, _: &[u8], _: &mut _| {
-            let informers = if keys::rule_of(key) == Some(rule) { &mut own } else { &mut of_others };
+            let informers = if keys::rule_of(key).as_deref() == Some(rule) { &mut own } else { &mut of_others };
             informers.extend(keys::informer_of(key).map(str::to_owned));
             Ok(())
         };

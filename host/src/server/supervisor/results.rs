@@ -52,6 +52,7 @@ impl LoadResult {
     /// Returns `None` for a rule that is loading or has vanished.
     pub(super) fn of_slot(slot: &Slot) -> Option<Self> {
         let outcome = match (&slot.error, slot.runtime.rule()) {
+            _ if slot.in_progress.is_some() => return None,
             (Some(error), running) => {
                 LoadOutcome::Failed { error: error.to_string(), has_earlier_version: running.is_some() }
             }

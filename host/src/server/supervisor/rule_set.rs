@@ -15,13 +15,16 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::loads::{Loaded, Loads};
 use super::slot::{RuleRecord, Slot};
 use super::{Options, removal, rule_tasks};
+use crate::model::failure::Failure;
+use crate::model::names::tenant_of;
+use crate::pipeline::journal::Journal;
 use crate::pipeline::observer::RuleObserver;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::{LoadedRules, Services};
 use crate::pipeline::worker::Worker;
 use crate::plugin::Runtime;
 use crate::rule::cel::Expression;
-use crate::rule::{Diagnostic, ParsedRule, Readable, Rule, Scan};
+use crate::rule::{Diagnostic, ParsedRule, Readable, Resources, Rule, Scan, tenant};
 use crate::store::{StoreError, keys};
 use crate::util::clock::{self, Millis};
 use crate::util::units::Period;
@@ -35,7 +38,7 @@ pub struct RuleSet {
     pub load_changes: watch::Sender<()>,
     /// Signals that a rule has been stopped or removed.
     pub removals: Notify,
-    services: Arc<Services>,
+    pub(super) services: Arc<Services>,
     options: Options,
     rules: Mutex<Rules>,
     /// Keeps a scan from bringing a rule back while its state is being deleted.
@@ -52,6 +55,10 @@ pub struct Rules {
     pub is_scanned: bool,
     /// Why the rules in ConfigMaps may be out of date.
     pub configmaps_error: Option<String>,
+    /// As of the last scan.
+    pub resources: Resources,
+    /// Why the finalizers of stopped and removed rules could not be released, by rule.
+    pub release_failures: BTreeMap<Arc<str>, Failure>,
     /// The last scan's warnings, so that each is logged once.
     warnings: Vec<String>,
 }
@@ -69,7 +76,7 @@ impl RuleSet {
             workers: TaskTracker::new(),
         };
         for (name, record) in set.services.store.all_json(keys::RULES)? {
-            let slot = set.open_slot(name.into(), record)?;
+            let slot = set.open_slot(keys::unescape(&name).into(), record)?;
             if !slot.record().is_stopped {
                 set.services.sources.restore(&slot.runtime.name, &slot.sink())?;
             }
@@ -109,8 +116,9 @@ impl RuleSet {
         mut scans: mpsc::Receiver<Scan>,
         plugins: Arc<Runtime>,
     ) -> Result<(), StoreError> {
-        let mut loads = Loads::new(plugins);
+        let mut loads = Loads::new(plugins, self.services.clone());
         let changing = self.changing.lock().await;
+        self.remove_deleted(&first.resources).await?;
         self.apply_scan(first, &mut loads)?;
         drop(changing);
         self.lock().is_scanned = true;
@@ -122,6 +130,7 @@ impl RuleSet {
             tokio::select! {
                 Some(scan) = scans.recv() => {
                     let _changing = self.changing.lock().await;
+                    self.remove_deleted(&scan.resources).await?;
                     self.apply_scan(scan, &mut loads)?;
                 }
                 loaded = loads.next() => self.apply_version(loaded)?,
@@ -137,6 +146,10 @@ impl RuleSet {
     fn apply_scan(&self, scan: Scan, loads: &mut Loads) -> Result<(), StoreError> {
         let mut rules = self.lock();
         let mut present: HashSet<Arc<str>> = HashSet::new();
+        if let Resources::Unlisted = scan.resources {
+            present.extend(rules.slots.keys().filter(|name| tenant_of(name).is_some()).cloned());
+        }
+        self.apply_revisions(&mut rules, scan.resources)?;
         for parsed in scan.rules {
             present.insert(parsed.name.clone());
             let slot = self.slot_for(&mut rules, &parsed.name, &parsed.file)?;
@@ -165,7 +178,8 @@ impl RuleSet {
                 continue;
             }
             // A rule that is missing from a file which no longer parses is broken, not gone.
-            match unnamed_errors.iter().chain(&scan.unreadable_files).find(|error| slot.came_from(&error.file)) {
+            let is_its_file = |error: &&Diagnostic| tenant_of(name).is_none() && slot.came_from(&error.file);
+            match unnamed_errors.iter().chain(&scan.unreadable_files).find(is_its_file) {
                 Some(error) => {
                     attributed.push(error.clone());
                     slot.reject(error.clone());
@@ -182,7 +196,27 @@ impl RuleSet {
         Ok(())
     }
 
+    fn apply_revisions(&self, rules: &mut Rules, resources: Resources) -> Result<(), StoreError> {
+        let revisions = if let Resources::Listed(revisions) = &resources { Some(revisions) } else { None };
+        for (name, revision) in revisions.into_iter().flatten() {
+            if !revision.is_terminating {
+                let slot = self.slot_for(rules, name, &tenant::file_of(name))?;
+                slot.update_record(|record| record.uid = Some(revision.uid.clone()));
+                slot.runtime.state_usage.iter().for_each(|usage| usage.quota.set_limit(revision.store_limit));
+                slot.enforce_policy(revision.is_surplus);
+            } else if let Some(slot) = rules.slots.get_mut(name).filter(|slot| !slot.record().is_stopped) {
+                tracing::info!(rule = %name, "the Rule is being deleted, so it stops and its finalizers are released");
+                slot.vanish();
+                slot.stop()?;
+                self.removals.notify_one();
+            }
+        }
+        rules.resources = resources;
+        Ok(())
+    }
+
     fn load_if_changed(&self, slot: &mut Slot, parsed: ParsedRule, loads: &mut Loads) {
+        slot.in_progress = None;
         if !self.options.dry_run
             && let Some(error) = parsed.unusable_endpoints(Readable::AlsoVariables).next()
         {
@@ -191,6 +225,7 @@ impl RuleSet {
         if slot.wanted.as_ref() != Some(&parsed.fingerprint) {
             slot.wanted = Some(parsed.fingerprint.clone());
             slot.wanted_paths = parsed.webhook_paths().map(str::to_owned).collect();
+            slot.is_load_pending = true;
             loads.start(parsed);
         }
     }
@@ -198,10 +233,7 @@ impl RuleSet {
     fn mark_vanished(&self, slot: &mut Slot) {
         let kept_for = Period(self.options.forget_after);
         tracing::info!(rule = %slot.runtime.name, "rule has vanished and no longer acts; its state is kept for {kept_for}");
-        slot.runtime.deactivate();
-        slot.wanted = None;
-        slot.error = None;
-        slot.update_record(|record| record.vanished = Some(clock::now()));
+        slot.vanish();
     }
 
     /// Returns the slot of a rule that a scan has found in `file`, and opens one if the rule is new.
@@ -245,6 +277,7 @@ impl RuleSet {
         let Some(slot) = rules.slots.get_mut(&name).filter(|slot| slot.wanted.as_ref() == Some(&fingerprint)) else {
             return Ok(());
         };
+        slot.is_load_pending = false;
         let rule = match rule {
             Ok(rule) => rule,
             Err(error) => {
@@ -257,6 +290,9 @@ impl RuleSet {
             slot.runtime.observer.counters.reloads.inc();
         }
         slot.error = None;
+        if self.services.store.get_json(&keys::account(&name))? != rule.account {
+            self.services.sources.drop_read_caches(&name)?;
+        }
         let rule = slot.runtime.activate(rule)?;
         slot.update_record(|record| {
             record.key.clone_from(&rule.delivery.key);
@@ -328,20 +364,23 @@ impl RuleSet {
     }
 
     async fn remove(&self, name: &Arc<str>) -> Result<usize, StoreError> {
-        let Services { store, sources, metrics, .. } = &*self.services;
-        let Some(slot) = self.lock().slots.remove(name) else {
-            return Ok(0);
-        };
-        sources.configure(name, &[], &slot.sink())?;
-        sources.drop_read_caches(name)?;
-        let journal = slot.runtime.journal.clone();
-        // This ends the rule's tasks.
-        drop(slot);
-        metrics.forget(name);
-        self.removals.notify_one();
-        let dead_letters = removal::delete_state(store, name, &journal).await?;
+        let Some(journal) = self.close(name).await? else { return Ok(0) };
+        let dead_letters = removal::delete_state(&self.services.store, name, &journal).await?;
         tracing::info!(rule = %name, "rule removed");
         Ok(dead_letters)
+    }
+
+    /// Takes a rule out of the host, and returns its journal. The caller deletes its records.
+    pub(super) async fn close(&self, name: &Arc<str>) -> Result<Option<Arc<Journal>>, StoreError> {
+        let Services { sources, metrics, .. } = &*self.services;
+        let Some(slot) = self.lock().slots.remove(name) else { return Ok(None) };
+        sources.configure(name, &[], &slot.sink())?;
+        let journal = slot.runtime.journal.clone();
+        slot.close().await;
+        sources.drop_read_caches(name)?;
+        metrics.forget(name);
+        self.removals.notify_one();
+        Ok(Some(journal))
     }
 }
 

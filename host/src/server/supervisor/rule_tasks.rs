@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::data::Data;
 use crate::pipeline::journal::records;
-use crate::pipeline::runtime::RuleRuntime;
+use crate::pipeline::runtime::{RuleRuntime, SecretCheck};
 use crate::pipeline::services::Services;
 use crate::pipeline::source::{self, EventSink};
 use crate::pipeline::waiting;
 use crate::rule::{Rule, SourceKind};
-use crate::store::{Batch, StoreError, keys};
+use crate::store::{Batch, StoreError, keys, rule_state};
 use crate::util::digest;
 
 const SECRET_CHECK_INTERVAL: Duration = Duration::from_secs(60);
@@ -45,6 +45,8 @@ pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
         if adopt_version(&runtime, &rule, &services).await.is_err() {
             return;
         }
+        // This also keeps the account's caches for as long as the version runs.
+        let services = services.acting_as(rule.account.as_ref());
         let sink: Arc<dyn EventSink> = runtime.clone();
         let mut schedules = Vec::new();
         for source in &rule.sources {
@@ -65,7 +67,7 @@ pub async fn run(runtime: Arc<RuleRuntime>, services: Arc<Services>) {
         tokio::select! {
             _ = version_changes.changed() => {}
             Err(_) = try_join_all(schedules) => return,
-            Err(_) = maintain(&rule, &services) => return,
+            Err(_) = maintain(&runtime, &rule, &services) => return,
             never = check_secrets(&runtime, &rule, &services) => match never {},
         }
     }
@@ -78,7 +80,8 @@ async fn check_secrets(runtime: &RuleRuntime, rule: &Rule, services: &Services) 
             Ok(values) => rule.check_secrets(&values).err().map(|error| error.to_string()),
             Err(failure) => Some(failure.message),
         };
-        let last = std::mem::replace(&mut *runtime.secret_error.lock(), error.clone());
+        let check = SecretCheck { fingerprint: rule.fingerprint.clone(), error: error.clone() };
+        let last = std::mem::replace(&mut *runtime.secret_check.lock(), check).error;
         if let Some(error) = error.as_ref().filter(|_| error != last) {
             tracing::warn!(rule = %rule.name, "{error}");
         }
@@ -89,12 +92,16 @@ async fn check_secrets(runtime: &RuleRuntime, rule: &Rule, services: &Services) 
     }
 }
 
-async fn maintain(rule: &Rule, services: &Services) -> Result<Infallible, StoreError> {
+async fn maintain(runtime: &RuleRuntime, rule: &Rule, services: &Services) -> Result<Infallible, StoreError> {
     // Informers check which cluster this is when they connect. A rule that has none must check here.
     if rule.watches().next().is_none() {
         services.binding.confirm().await;
     }
     loop {
+        // Values expire without being counted, so the count is taken again.
+        if let Some(usage) = &runtime.state_usage {
+            usage.set(rule_state::size_of(&services.store, &rule.name).await?);
+        }
         tokio::time::sleep(IDLE_CACHE_CHECK_INTERVAL).await;
         services.sources.drop_idle_read_caches(&rule.name)?;
     }

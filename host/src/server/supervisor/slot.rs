@@ -10,9 +10,9 @@ use crate::model::names::Shard;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::source::EventSink;
-use crate::rule::Diagnostic;
+use crate::rule::{Diagnostic, ErrorCode};
 use crate::store::{StoreError, keys};
-use crate::util::clock::Millis;
+use crate::util::clock::{self, Millis};
 
 pub struct Slot {
     pub runtime: Arc<RuleRuntime>,
@@ -22,11 +22,15 @@ pub struct Slot {
     pub wanted_paths: Vec<String>,
     /// Why the latest version does not run.
     pub error: Option<Diagnostic>,
+    /// What the latest version is waiting for before it can even be read.
+    pub in_progress: Option<Diagnostic>,
+    /// The `wanted` version has neither loaded nor failed yet.
+    pub is_load_pending: bool,
     /// The running version waits for the saved watches; see [`Self::configure_sources`].
     pub is_catching_up: bool,
     record: RuleRecord,
     services: Arc<Services>,
-    _tasks: [AbortOnDropHandle<()>; 2],
+    tasks: [AbortOnDropHandle<()>; 2],
 }
 
 /// What the store has of a rule.
@@ -46,6 +50,9 @@ pub struct RuleRecord {
     /// The shard that its label asks for, which is where an import puts it.
     #[serde(default)]
     pub shard: Shard,
+    /// The UID of its Rule object.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub uid: Option<String>,
 }
 
 impl Slot {
@@ -61,10 +68,12 @@ impl Slot {
             wanted: None,
             wanted_paths: Vec::new(),
             error: None,
+            in_progress: None,
+            is_load_pending: false,
             is_catching_up: false,
             record,
             services,
-            _tasks: tasks,
+            tasks,
         }
     }
 
@@ -94,9 +103,42 @@ impl Slot {
         self.wanted.is_some() && self.error.is_none() && self.runtime.rule().is_none()
     }
 
+    /// Whether `error`, or the version that runs, is the result of the latest version.
+    pub fn is_settled(&self) -> bool {
+        self.in_progress.is_none() && !self.is_load_pending
+    }
+
+    pub fn starting_message(&self) -> String {
+        self.in_progress.as_ref().map_or("starting".to_owned(), ToString::to_string)
+    }
+
+    /// Ends the rule's tasks.
+    pub async fn close(self) {
+        for task in self.tasks {
+            task.abort();
+            let _ = task.await;
+        }
+    }
+
+    /// Stops the running version if the tenant policy no longer allows it. A version that is merely broken leaves the
+    /// last good one running, but that must not keep a restriction from applying.
+    pub fn enforce_policy(&mut self, is_surplus: bool) {
+        let Some(rule) = self.runtime.rule() else { return };
+        if is_surplus || rule.tenant.as_ref().is_some_and(|tenant| tenant.check_policy(&rule).is_err()) {
+            tracing::warn!(rule = %rule.name, "the tenant policy no longer allows the version that was running");
+            self.runtime.deactivate();
+            self.wanted = None;
+        }
+    }
+
     /// Records that the latest version is invalid, so that no load is wanted.
     pub fn reject(&mut self, error: Diagnostic) {
+        if error.code == ErrorCode::InProgress {
+            return self.in_progress = Some(error);
+        }
         self.wanted = None;
+        self.in_progress = None;
+        self.is_load_pending = false;
         self.set_error(error);
     }
 
@@ -126,6 +168,16 @@ impl Slot {
             sources.configure(&rule.name, &rule.named_watches(), &self.sink())?;
         }
         Ok(())
+    }
+
+    /// Stops the rule's deliveries, and keeps its state.
+    pub fn vanish(&mut self) {
+        self.runtime.deactivate();
+        self.wanted = None;
+        self.error = None;
+        self.in_progress = None;
+        self.is_load_pending = false;
+        self.update_record(|record| record.vanished = Some(clock::now()));
     }
 
     /// Stops the watches of a rule that has vanished.

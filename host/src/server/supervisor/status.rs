@@ -3,16 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::rule_set::Rules;
 use super::slot::Slot;
-use crate::model::names::Shard;
+use crate::model::names::{Shard, tenant_of};
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::pipeline::source::{Health, PAST_SHARE};
 use crate::rule::rbac::PermissionState;
-use crate::rule::{Diagnostic, Rule};
+use crate::rule::{Diagnostic, ErrorCode, Rule};
 use crate::util::{clock, is_default};
 
 #[derive(Default, Serialize, Deserialize)]
@@ -36,7 +37,7 @@ pub struct RemovedRule {
     pub dead_letters: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub enum State {
     Running,
     Waiting,
@@ -94,7 +95,7 @@ impl RuleStatus {
     }
 
     pub fn of_unnamed(error: &Diagnostic) -> Self {
-        Self::bare(error.file.display().to_string(), State::Failed, error.to_string())
+        Self::bare(error.file.display().to_string(), state_for(error), error.to_string())
     }
 
     /// Stands for the rules in ConfigMaps while they cannot be read. No rule can have its name.
@@ -107,9 +108,11 @@ impl RuleStatus {
     }
 }
 
-#[derive(PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct PluginStatus {
+    /// As the rule writes it.
     pub path: String,
+    /// The digest of its file.
     pub sha256: String,
 }
 
@@ -142,11 +145,15 @@ fn of_removed(slot: &Slot, forget_after: Duration) -> Option<RemovedRule> {
     })
 }
 
-fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
+pub(super) fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
     let runtime = &slot.runtime;
     let rule = runtime.rule();
     let mut manifest = None;
     let health = match (services.store.intake_error(), runtime.permissions.state()) {
+        // The cause may name the host's files or its NATS server.
+        (Some(_), _) if tenant_of(&runtime.name).is_some() => {
+            Health::Waiting("the host cannot save events now; its log says why".to_owned())
+        }
         (Some(error), _) => Health::Waiting(error),
         _ if rule.is_none() => Health::Starting,
         (None, PermissionState::Unknown) => health_of_sources(slot, services).max(Health::Starting),
@@ -159,15 +166,15 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
     };
     let starting = health == Health::Starting && slot.error.is_none();
     let (mut state, mut message) = match (&slot.error, health) {
-        (Some(error), _) if rule.is_none() => (State::Failed, error.to_string()),
+        (Some(error), _) if rule.is_none() => (state_for(error), error.to_string()),
         (Some(error), Health::Waiting(cause)) => (State::Degraded, format!("{error}; also, {cause}")),
         (Some(error), _) => (State::Degraded, error.to_string()),
         (None, Health::Waiting(cause)) => (State::Waiting, cause),
-        (None, Health::Starting) => (State::Waiting, "starting".to_owned()),
+        (None, Health::Starting) => (State::Waiting, slot.starting_message()),
         (None, Health::Ready) => (State::Running, String::new()),
     };
     if state == State::Running
-        && let Some(error) = &*runtime.secret_error.lock()
+        && let Some(error) = &runtime.secret_check.lock().error
     {
         (state, message) = (State::Degraded, error.clone());
     }
@@ -193,6 +200,10 @@ fn of_slot(slot: &Slot, services: &Services) -> RuleStatus {
         starting,
         ..RuleStatus::bare(runtime.name.to_string(), state, message)
     }
+}
+
+fn state_for(error: &Diagnostic) -> State {
+    if error.code == ErrorCode::Awaited { State::Waiting } else { State::Failed }
 }
 
 fn health_of_sources(slot: &Slot, services: &Services) -> Health {

@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::rule_set::RuleSet;
 use crate::model::contract::SetState;
 use crate::model::data::Data;
+use crate::model::names::tenant_of;
 use crate::pipeline::delivery::RateLimiter;
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
@@ -21,7 +22,7 @@ use crate::rule::{Proof, Rule, Scheme, Source, Webhook};
 use crate::server::http::webhooks::{WebhookCall, WebhookResponse};
 use crate::store::{Batch, keys, rule_state};
 use crate::util::units::Rate;
-use crate::util::{clock, digest, offload};
+use crate::util::{clock, digest, offload, url_path};
 
 /// For each path. Calls that fail to authenticate do not count, so they cannot use up the limit.
 const MAX_RATE: Rate = Rate { count: 100, period: Duration::from_secs(1) };
@@ -46,6 +47,7 @@ struct RunningRule {
 /// A source that has the call's path. Several rules can share a path.
 #[derive(Clone, Copy)]
 struct Route<'a> {
+    rule: &'a Rule,
     runtime: &'a Arc<RuleRuntime>,
     source: &'a Source,
     webhook: &'a Webhook,
@@ -145,8 +147,9 @@ impl WebhookIntake {
         }
     }
 
-    async fn key_of(&self, Route { webhook, .. }: &Route<'_>) -> Option<Vec<u8>> {
-        let secrets = self.services.secrets.values(Vec::from_iter(webhook.secret_ref()), None).await;
+    async fn key_of(&self, Route { rule, webhook, .. }: &Route<'_>) -> Option<Vec<u8>> {
+        let services = self.services.acting_as(rule.account.as_ref());
+        let secrets = services.secrets.values(Vec::from_iter(webhook.secret_ref()), None).await;
         webhook.key(&secrets.ok()?).ok()
     }
 
@@ -188,7 +191,7 @@ fn routes_of<'a>(running: &'a [RunningRule], path: &str) -> Vec<Route<'a>> {
     for RunningRule { rule, runtime } in running {
         for source in &rule.sources {
             let webhook = source.webhook().filter(|webhook| webhook.path == path);
-            routes.extend(webhook.map(|webhook| Route { runtime, source, webhook }));
+            routes.extend(webhook.map(|webhook| Route { rule, runtime, source, webhook }));
         }
     }
     routes
@@ -210,6 +213,9 @@ fn rules_with_path(rules: &RuleSet, path: &str) -> Result<Vec<RunningRule>, Webh
             }
             None if slot.record().is_stopped => {
                 is_any_rule_down |= slot.record().webhook_paths.iter().any(|own| own == path);
+            }
+            None if tenant_of(&slot.runtime.name).is_some() => {
+                is_any_rule_down |= url_path::is_within(path, &slot.runtime.name);
             }
             None => is_any_rule_down = true,
         }

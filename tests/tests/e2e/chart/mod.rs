@@ -204,3 +204,38 @@ fn a_numeric_tag_and_a_parent_charts_condition_are_taken() {
     env.write_home("values.yaml", "image: {tag: 1.10}\n");
     render(&["--values", values.to_str().unwrap()]).exits(1).prints(&["tag"]);
 }
+
+#[test]
+fn with_custom_resources_the_chart_installs_the_crd_and_grants_one_account_name() {
+    let env = TestEnv::on(Cluster::private());
+    let tenants =
+        json!([{"namespaces": [env.namespace], "endpoints": [env.endpoint.url()], "max": {"timeout": "30s"}}]);
+    let values = json!({"rules": {"selector": ""}, "customResources": {"enabled": true, "tenants": tenants}});
+    let host = Kubelet::admit(&env, &install(&env, values)).start();
+    let role = |suffix| {
+        let name = format!("{}:kreflex:{suffix}", env.namespace);
+        env.api.get(&object("rbac.authorization.k8s.io/v1", "ClusterRole", &name)).unwrap()
+    };
+    let aggregates = |suffix, to| {
+        role(suffix)["metadata"]["labels"][format!("rbac.authorization.k8s.io/aggregate-to-{to}")] == "true"
+    };
+
+    env.add_rule(env.rule("all"));
+    apply(&env, &["rbac", "rules", "--tenant", &env.namespace]);
+    apply(&env, &["pack", "rules", "--custom-resources", "--namespace", &env.namespace]);
+
+    kubectl(&env, &["wait", "--for=condition=Ready", "rule/all", "--timeout=120s", "-n", &env.namespace], "")
+        .succeeds();
+    env.api.create(config_map("a"));
+    env.expect(&host, &format!("{}/all", env.namespace), &["Added a"]);
+    assert_eq!(role("host")["rules"][3]["resourceNames"], json!(["kreflex-rules"]));
+    assert!(
+        aggregates("view-rules", "view") && !aggregates("edit-rules", "edit") && !aggregates("edit-rules", "admin")
+    );
+    helm(&env, &["upgrade", "kreflex", CHART, "--reuse-values", "--set", "customResources.aggregateToAdmin=true"])
+        .succeeds();
+    assert!(aggregates("edit-rules", "admin") && !aggregates("edit-rules", "edit"));
+    helm(&env, &["template", "kreflex", CHART, "--set-json", "customResources.serviceAccountNames=[]"]).exits(1);
+    helm(&env, &["uninstall", "kreflex"]).succeeds();
+    assert!(env.api.get(&object("kreflex.dev/v1", "Rule", "all")).is_some());
+}

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use kreflex_e2e::*;
 
-const TOKEN: &str = "Authorization: Bearer sesame\r\n";
+pub const TOKEN: &str = "Authorization: Bearer sesame\r\n";
 
 fn hook(env: &TestEnv, patch: Value) -> Rule {
     let webhook = json!({"path": "/hook", "token": {"env": "HOOK_SECRET"}}).with(patch);
@@ -42,7 +42,7 @@ fn status(response: &str) -> u16 {
 
 /// Sends a call, retries on 429 and 503 as a real sender would, and returns the status.
 #[track_caller]
-fn post(host: &Host, target: &str, headers: &str, body: &str) -> u16 {
+pub fn post(host: &Host, target: &str, headers: &str, body: &str) -> u16 {
     let request = request(target, &format!("{headers}Connection: close\r\n"), body.as_bytes());
     wait_for("the host to take a call", || Some(status(&exchange(host, &request))).filter(|s| ![429, 503].contains(s)))
 }

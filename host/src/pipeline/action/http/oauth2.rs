@@ -60,6 +60,7 @@ impl Tokens {
         refused: Option<&str>,
     ) -> Result<String, Failure> {
         let grant = Grant::read(oauth2, secrets).map_err(Failure::unavailable)?;
+        endpoint.check_address("tokenUrl", &grant.url).map_err(Failure::denied)?;
         let certificate = endpoint.tls.as_ref().and_then(|tls| tls.cert.as_ref()?.read(secrets).ok());
         let id = json!([grant.url.as_str(), grant.client_id, grant.client_secret, grant.form, certificate]);
         let slot = {

@@ -43,6 +43,7 @@ impl Prepared {
             credentials: secrets.values().map(|value| value.trim().to_owned()).collect(),
             base,
         };
+        endpoint.check_address("url", &prepared.url).map_err(Failure::denied)?;
         prepared.set_body(endpoint, secrets, request).map_err(Failure::unavailable)?;
         for (name, value) in request.headers.iter().map(|(name, value)| (name.as_str(), value.as_str())) {
             prepared.set_header(name, value).map_err(Failure::invalid)?;

@@ -84,7 +84,7 @@ impl Owner<'_> {
             fields.stop_sharing();
             let loaded = self.services.loaded_rules.lock();
             fields.take_applied_by(|manager| {
-                manager.strip_prefix(MANAGER_PREFIX).is_some_and(|rule| !loaded.contains(rule))
+                manager.starts_with(MANAGER_PREFIX) && loaded.with_field_manager(manager).is_none()
             });
         }
         if action.mode == OwnMode::Exact {

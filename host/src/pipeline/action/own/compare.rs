@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::inventory::{self, Child, Inventories};
 use super::managed_fields::ManagedFields;
 use super::{Owner, drift};
-use crate::k8s::{MANAGER_PREFIX, NamespaceState, Selection};
+use crate::k8s::{NamespaceState, Selection};
 use crate::model::contract::{Own, OwnMode};
 use crate::model::failure::Failure;
+use crate::model::names::tenant_of;
 use crate::model::object::Object;
 use crate::pipeline::action::ListedChild;
 use crate::util::clock;
@@ -109,8 +110,8 @@ impl Owner<'_> {
         let metadata = self.services.cluster.list_metadata(&child.target()).await?;
         let fields = ManagedFields::of(&metadata, self.writer().field_manager(), "");
         let loaded = self.services.loaded_rules.lock();
-        let mut rules = fields.other_appliers().filter_map(|manager| manager.strip_prefix(MANAGER_PREFIX));
-        rules.find(|rule| loaded.elsewhere.contains(*rule)).map_or(Ok(()), |rule| Err(owned_by(rule)))
+        let mut rules = fields.other_appliers().filter_map(|manager| loaded.with_field_manager(manager));
+        rules.find(|rule| loaded.elsewhere.contains(*rule)).map_or(Ok(()), |rule| Err(self.owned_by(rule)))
     }
 
     /// Takes an object out of the inventories of removed rules. Fails if a loaded rule owns it.
@@ -119,20 +120,23 @@ impl Owner<'_> {
         let mut owners = inventory::owners_of(store, child)?;
         owners.retain(|(rule, parent)| (rule.as_str(), parent.as_str()) != (&*self.context.rule.name, self.parent));
         if let Some((rule, _)) = owners.iter().find(|(rule, _)| self.services.loaded_rules.lock().contains(rule)) {
-            return Err(owned_by(rule));
+            return Err(self.owned_by(rule));
         }
         for (rule, parent) in &owners {
             Inventories::new(store, rule, parent).release(&child.id())?;
         }
         Ok(())
     }
-}
 
-/// This is retried, since a rule that is being renamed may be removed only after its successor has loaded.
-fn owned_by(rule: &str) -> Failure {
-    Failure::unavailable(format!(
-        "the rule `{rule}` owns it already, so it is not adopted; remove that rule or its parent object, or use another name"
-    ))
+    /// This is retried, since a rule that is being renamed may be removed only after its successor has loaded.
+    fn owned_by(&self, rule: &str) -> Failure {
+        let tenant = tenant_of(&self.context.rule.name);
+        let is_visible = tenant.is_none() || tenant == tenant_of(rule);
+        let owner = if is_visible { format!("the rule `{rule}`") } else { "another rule".to_owned() };
+        Failure::unavailable(format!(
+            "{owner} owns it already, so it is not adopted; remove that rule or its parent object, or use another name"
+        ))
+    }
 }
 
 /// Returns the child's new count of recreations, or fails if it is too soon for another.

@@ -185,7 +185,7 @@ pub fn owners_of(store: &BufferedStore, child: &Child) -> Result<Vec<(String, St
     let mut after = String::new();
     // One key of each rule is enough to learn that rule's name.
     while let Some((key, _)) = store.page(keys::CHILDREN, &after, 1, false)?.pop() {
-        let rule = keys::rule_of(&key).unwrap_or_default();
+        let rule = &*keys::rule_of(&key).unwrap_or_default();
         store.for_each_record(&keys::child(rule, &id, ""), false, |parent, _| {
             let inventories = Inventories::new(store, rule, parent).load_all()?;
             let mut listed = inventories.values().filter_map(|inventory| inventory.get(&id));

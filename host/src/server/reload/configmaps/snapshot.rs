@@ -6,13 +6,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1::ConfigMap;
 
 use crate::k8s::ApiError;
 use crate::model::object::Object;
 use crate::plugin::has_plugin_extension;
 use crate::rule::pack::is_part;
-use crate::rule::{RuleFiles, is_rule_file};
+use crate::rule::{ConfigMapFiles, RuleFiles, files_of, is_rule_file};
 
 const SCHEME: &str = "configmap:";
 
@@ -25,19 +24,12 @@ pub struct Snapshot(pub(super) BTreeMap<String, Arc<Entry>>);
 pub(super) struct Entry {
     pub name: String,
     pub uid: String,
-    files: BTreeMap<String, Bytes>,
+    files: ConfigMapFiles,
 }
 
 impl Entry {
     pub fn parse(object: &Object) -> Result<Self, ApiError> {
-        let ConfigMap { data, binary_data, .. } = serde_json::from_str(object.json()).map_err(ApiError::garbled)?;
-        let mut files = BTreeMap::new();
-        for (key, text) in data.unwrap_or_default() {
-            files.insert(key, Bytes::from(text));
-        }
-        for (key, binary) in binary_data.unwrap_or_default() {
-            files.insert(key, Bytes::from(binary.0));
-        }
+        let files = files_of(serde_json::from_str(object.json()).map_err(ApiError::garbled)?);
         Ok(Self { name: object.name.clone(), uid: object.uid.clone(), files })
     }
 
