@@ -156,7 +156,8 @@ impl HomeDir {
 
     /// Returns whether any file in the state directory contains this text.
     pub fn state_contains(&self, text: &str) -> bool {
-        let files = fs::read_dir(self.path("state")).unwrap().flatten();
+        let history = fs::read_dir(self.path("state/history")).into_iter().flatten();
+        let files = fs::read_dir(self.path("state")).unwrap().chain(history).flatten();
         let mut contents = files.filter_map(|file| fs::read(file.path()).ok());
         contents.any(|bytes| String::from_utf8_lossy(&bytes).contains(text))
     }

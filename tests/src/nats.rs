@@ -112,6 +112,11 @@ impl Nats {
         names.dedup();
         names
     }
+
+    /// Leaves out the streams of history, which are made when the first record is written.
+    pub fn state_streams(&self) -> Vec<String> {
+        self.streams().into_iter().filter(|name| !name.contains("_history_")).collect()
+    }
 }
 
 impl Node {

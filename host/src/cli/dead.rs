@@ -1,11 +1,11 @@
 //! `kreflex dead`: lists, shows, retries and drops the dead letters of a running host.
 
-use serde_json::Value;
-
+use super::args::events::{self, SelectionArgs};
 use super::args::state_location::StateLocationArgs;
-use super::{CommandResult, Exit, print_table};
-use crate::server::control::{Choice, Request, Summary, Task};
-use crate::util::output::print;
+use super::table::print_table;
+use super::{CommandResult, Exit};
+use crate::server::control::{Choice, Listed, Request, Summary, Task};
+use crate::util::output::{print, print_json};
 use crate::util::text::{clip, count};
 
 /// How much of an error's first line the table shows.
@@ -41,26 +41,13 @@ enum Command {
     Drop(SelectionArgs),
 }
 
-#[derive(clap::Args)]
-struct SelectionArgs {
-    /// The dead letters' ids, or a prefix of each
-    #[arg(required_unless_present = "all", conflicts_with = "all", value_name = "ID")]
-    ids: Vec<String>,
-    /// Every dead letter, or with --rule every one of that rule's
-    #[arg(long)]
-    all: bool,
-    /// Only this rule's dead letters
-    #[arg(long)]
-    rule: Option<String>,
-}
-
 pub async fn run(Args { command, host }: Args) -> CommandResult {
-    let send = async |task, rule, ids| host.send(&Request::Dead(task, Choice { rule, ids, is_search: false })).await;
+    let send = async |task, choice| host.send(&Request::Dead(task, choice)).await;
     match command {
         Command::List { rule, json } => {
-            let letters: Vec<Summary> = send(Task::List, rule, Vec::new()).await?.all().await?;
+            let letters: Vec<Summary> = send(Task::List, Choice { rule, ..Choice::default() }).await?.all().await?;
             if json {
-                print(serde_json::to_string_pretty(&letters)?);
+                print_json(&serde_json::to_string_pretty(&letters)?);
             } else if letters.is_empty() {
                 print("no dead letters");
             } else {
@@ -68,21 +55,13 @@ pub async fn run(Args { command, host }: Args) -> CommandResult {
                 print_table(["ID", "TIME", "RULE", "TYPE", "OBJECT", "ERROR"], &rows);
             }
         }
-        Command::Show { id } => {
-            let letter = send(Task::Show, None, vec![id]).await?.next_json().await?;
-            let letter = letter.ok_or_else(|| anyhow::anyhow!("the host's response was empty"))?;
-            match serde_json::from_str::<Value>(&letter) {
-                Ok(parsed) => print(format_args!("{parsed:#}")),
-                // The event's object is nested too deeply to parse, so it cannot be indented.
-                Err(_) => print(letter),
-            }
-        }
-        Command::Retry(SelectionArgs { ids, rule, .. }) => {
-            let letters: Vec<Summary> = send(Task::Retry, rule, ids).await?.all().await?;
+        Command::Show { id } => events::show(&host, Listed::Dead, id).await?,
+        Command::Retry(selection) => {
+            let letters: Vec<Summary> = send(Task::Retry, selection.into()).await?.all().await?;
             print(format_args!("retrying {}", count(letters.len(), "dead letter")));
         }
-        Command::Drop(SelectionArgs { ids, rule, .. }) => {
-            let letters: Vec<Summary> = send(Task::Drop, rule, ids).await?.all().await?;
+        Command::Drop(selection) => {
+            let letters: Vec<Summary> = send(Task::Drop, selection.into()).await?.all().await?;
             print(format_args!("dropped {}", count(letters.len(), "dead letter")));
         }
     }

@@ -7,18 +7,23 @@ mod completions;
 mod crd;
 mod dead;
 mod dev;
+mod explain;
+mod history;
 mod inspect;
 mod new;
 mod pack;
 mod push;
+mod queue;
 mod rbac;
 mod record;
 mod release;
 mod replay;
+mod resync;
 mod run;
 mod schema;
 mod state;
 mod status;
+mod table;
 mod tap;
 mod test;
 
@@ -27,7 +32,7 @@ use std::process::ExitCode;
 use clap::Parser;
 
 use crate::server::logging::LogOptions;
-use crate::util::{open_files, output, panics, text};
+use crate::util::{open_files, panics};
 
 /// React to Kubernetes events with sandboxed WebAssembly plugins
 #[derive(Parser)]
@@ -73,6 +78,14 @@ enum Command {
     Tap(tap::Args),
     /// Show the rules of a running host
     Status(status::Args),
+    /// Show what became of past events: the filter that stopped each, or its actions
+    History(history::Args),
+    /// Take a live object through the rules, changing nothing, and say what stops it
+    Explain(explain::Args),
+    /// List, retry or drop the events that a running host has yet to deliver
+    Queue(queue::Args),
+    /// Give a Resync event to every object that a running rule watches
+    Resync(resync::Args),
     /// List, retry or drop dead letters: the events that a running host gave up on
     Dead(dead::Args),
     /// Back up saved state, move it between a directory and NATS, or forget a removed rule's
@@ -135,6 +148,10 @@ fn execute(command: Command) -> CommandResult {
             Command::Tap(args) => tap::run(args).await,
             Command::Release(args) => release::run(args).await,
             Command::Status(args) => status::run(&args).await,
+            Command::History(args) => history::run(args).await,
+            Command::Explain(args) => explain::run(args).await,
+            Command::Queue(args) => queue::run(args).await,
+            Command::Resync(args) => resync::run(args).await,
             Command::Dead(args) => dead::run(args).await,
             Command::State(args) => state::run(args).await,
         }
@@ -142,21 +159,6 @@ fn execute(command: Command) -> CommandResult {
     // A compile or a read of stdin may still be running, and is not worth waiting for.
     runtime.shutdown_background();
     result
-}
-
-/// Prints rows in aligned columns, with each cell escaped to fit on one line.
-fn print_table<const N: usize>(header: [&str; N], rows: &[[String; N]]) {
-    let rows: Vec<[String; N]> = [header.map(str::to_owned)]
-        .iter()
-        .chain(rows)
-        .map(|row| row.each_ref().map(|cell| text::one_line(cell).into_owned()))
-        .collect();
-    let widths: [usize; N] =
-        std::array::from_fn(|column| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
-    for row in &rows {
-        let line: String = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  ")).collect();
-        output::print(line.trim_end());
-    }
 }
 
 #[cfg(test)]

@@ -20,6 +20,7 @@ use crate::server::replica::{ElectionTiming, Replica};
 use crate::server::state_location::StateLocation;
 use crate::server::supervisor::{Host, Loader, Options};
 use crate::server::{control, http, reload, replica};
+use crate::store::history::{History, Location};
 use crate::store::{BufferedStore, Sqlite, migrate, nats};
 use crate::util::memory;
 use crate::util::units::{Period, Size};
@@ -48,6 +49,9 @@ pub struct Args {
     /// The size of the saved state, of which a rule that is behind gets a share
     #[arg(long, env = "KREFLEX_STATE_LIMIT", value_name = "SIZE", default_value = "2Gi")]
     state_limit: Size,
+    /// The size of the record of past events, for `kreflex history`; 0 turns it off
+    #[arg(long, env = "KREFLEX_HISTORY_LIMIT", value_name = "SIZE", default_value = "64Mi")]
+    history_limit: Size,
     /// The memory for plugin instances, their queries, list pages and webhook bodies together [default: 3/4 of the cgroup's limit, or 768Mi]
     #[arg(long, env = "KREFLEX_MEMORY_LIMIT", value_name = "SIZE", value_parser = parse_memory_limit)]
     memory_limit: Option<usize>,
@@ -121,6 +125,7 @@ pub async fn run(args: Args) -> CommandResult {
             () = &mut stop => return Ok(Exit::Success),
         }
     };
+    let history = if args.dry_run { Arc::default() } else { History::new(args.history_limit) };
     let options = Options {
         dry_run: args.dry_run,
         rebaseline: args.rebaseline,
@@ -128,14 +133,17 @@ pub async fn run(args: Args) -> CommandResult {
         takes_webhooks: args.webhook_listen.is_some(),
         is_temporary: args.dry_run,
         rule_config_maps: args.rules.rule_config_maps(),
+        history: history.clone(),
         observer: Arc::new(Console { prints_actions: args.dry_run }),
     };
     let mut tasks = JoinSet::new();
+    tasks.spawn(history.clone().run());
     match &location {
         StateLocation::Directory(state) => {
             let backend = Sqlite::open(state)?;
             migrate(&backend)?;
             let store = BufferedStore::open(Box::new(backend), args.state_limit)?;
+            history.set_location(Location::Directory(state.clone()));
             let host = Host::open(cluster.clone(), store, runtime, options)?;
             tasks.spawn(control::Server::bind(state)?.serve(host.clone()));
             tokio::select! {
@@ -163,6 +171,7 @@ pub async fn run(args: Args) -> CommandResult {
             }
         }
     }
+    history.flush().await;
     tasks.shutdown().await;
     Ok(Exit::Success)
 }

@@ -1,9 +1,9 @@
 //! `kreflex status`: shows the state of each rule of a running host.
 
 use super::args::state_location::StateLocationArgs;
-use super::{CommandResult, Exit, print_table};
-use crate::server::control::Request;
-use crate::server::supervisor::{RemovedRule, RuleStatus, Status};
+use super::table::print_table;
+use super::{CommandResult, Exit};
+use crate::server::supervisor::{RemovedRule, RuleStatus};
 use crate::util::output::print;
 use crate::util::text::count;
 
@@ -17,7 +17,7 @@ pub struct Args {
 }
 
 pub async fn run(args: &Args) -> CommandResult {
-    let status: Status = args.host.send(&Request::Status).await?.one().await?;
+    let status = args.host.status().await?;
     if args.json {
         print(format_args!("{:#}", serde_json::json!(status)));
         return Ok(Exit::Success);

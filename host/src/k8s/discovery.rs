@@ -131,6 +131,17 @@ impl Cluster {
         })
     }
 
+    /// Returns the kinds of this name in every group but the core group, each in its preferred version first.
+    pub async fn named_in_groups(&self, name: &str) -> Result<Vec<Arc<Resource>>, ApiError> {
+        Ok(self
+            .resources_for(ALL_GROUPS, name)
+            .await?
+            .iter()
+            .filter(|resource| resource.has_name(name))
+            .cloned()
+            .collect())
+    }
+
     /// Returns the resources of a group version, from the cache if that can say whether `name` is among them.
     pub(super) async fn resources_for(
         &self,

@@ -211,7 +211,16 @@ impl From<ApiError> for Failure {
             ApiError::Refused { namespace, .. } if error.forbidden().is_some() => namespace.clone(),
             _ => None,
         };
-        Self { retry_after: error.retry_after(), in_doubt, forbidden_in, ..Self::new(kind, error.to_string()) }
+        let summary = match error.code().and_then(|code| http::StatusCode::from_u16(code).ok()) {
+            Some(status) => format!("the API server answered {status}"),
+            None => "the API server gave no usable response".to_owned(),
+        };
+        Self {
+            retry_after: error.retry_after(),
+            in_doubt,
+            forbidden_in,
+            ..Self::new(kind, &error).with_summary(summary)
+        }
     }
 }
 

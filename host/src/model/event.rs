@@ -46,6 +46,8 @@ pub enum ResyncReason {
     Requeue,
     /// An object that a trigger read has changed.
     Dependency,
+    /// Someone has run `kreflex resync`.
+    Manual,
 }
 
 impl ResyncReason {
@@ -103,11 +105,13 @@ impl Event {
     /// Whether the triggers get the event whatever the filters say: a `Deleting`, a `Batch`, or a `Resync` that they asked for.
     pub fn skips_filters(&self) -> bool {
         match self.type_ {
-            EventType::Resync => {
-                matches!(self.data.field(&["reason"]), Some(ResyncReason::Requeue | ResyncReason::Dependency))
-            }
+            EventType::Resync => matches!(self.resync_reason(), Some(ResyncReason::Requeue | ResyncReason::Dependency)),
             type_ => matches!(type_, EventType::Deleting | EventType::Batch),
         }
+    }
+
+    pub fn resync_reason(&self) -> Option<ResyncReason> {
+        if self.type_ == EventType::Resync { self.data.field(&["reason"]) } else { None }
     }
 
     /// Whether the source no longer has the object.

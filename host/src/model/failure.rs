@@ -34,12 +34,22 @@ pub struct Failure {
     pub event_forbidden: bool,
     /// The namespace of a request that got a 403, which may be for lack of a permission there.
     pub forbidden_in: Option<String>,
+    /// What history says of the failure. Unlike `message`, it has no value from an object, a plugin or a response.
+    pub summary: Option<Box<str>>,
 }
 
 impl Failure {
     pub fn new(kind: FailureKind, message: impl Display) -> Self {
         let message = text::clip(&message.to_string(), MAX_MESSAGE_BYTES).into_owned();
-        Self { kind, message, retry_after: None, in_doubt: false, event_forbidden: false, forbidden_in: None }
+        Self {
+            kind,
+            message,
+            retry_after: None,
+            in_doubt: false,
+            event_forbidden: false,
+            forbidden_in: None,
+            summary: None,
+        }
     }
 
     pub fn unavailable(message: impl Display) -> Self {
@@ -56,6 +66,25 @@ impl Failure {
 
     pub fn invalid(message: impl Display) -> Self {
         Self::new(FailureKind::Invalid, message)
+    }
+
+    pub fn with_summary(self, summary: impl Display) -> Self {
+        Self { summary: Some(summary.to_string().into()), ..self }
+    }
+
+    /// Makes the message the summary too. It must have no value from an object, a plugin or a response.
+    pub fn without_values(self) -> Self {
+        Self { summary: Some(self.message.as_str().into()), ..self }
+    }
+
+    pub fn summary(&self) -> &str {
+        self.summary.as_deref().unwrap_or(match self.kind {
+            FailureKind::Unavailable => "something that it needs is unavailable",
+            FailureKind::Fault => "it crashed, threw an error or passed a limit",
+            FailureKind::Conflict => "the object has changed meanwhile",
+            FailureKind::Denied => "`allow` or `endpoints` does not cover it",
+            FailureKind::Invalid => "it was refused as invalid",
+        })
     }
 
     /// Prefixes the message with where the failure happened.

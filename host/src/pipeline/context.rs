@@ -202,4 +202,5 @@ fn not_allowed(AccessRequest { verb, resource, namespace, name, subresource }: &
         entry += &format!(", subresources: [{subresource}]");
     }
     Failure::denied(format!("the rule's `allow` does not cover {verb} on {target}; if that is meant, add {{{entry}}}"))
+        .with_summary(format_args!("`allow` does not cover {verb} on {target}"))
 }

@@ -68,7 +68,7 @@ fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
         End::Delivered => observer.reached(event, Stage::Delivered),
         End::Ignored => observer.reached(event, Stage::Ignored),
         End::Replaced => observer.reached(event, Stage::Merged),
-        End::Waiting(field) => observer.reached(event, Stage::Waiting(field)),
+        End::Waiting(wait) => observer.reached(event, Stage::Waiting(wait.field())),
         End::Dropped(reason) => observer.reached(event, Stage::Dropped(*reason)),
         End::Retry { failure, .. } => observer.reached(event, Stage::Retried(failure)),
         End::DeadLetter(failure) => observer.reached(event, Stage::DeadLettered(failure)),

@@ -6,6 +6,7 @@
 use std::sync::Arc;
 
 use super::filter::{self, Verdict};
+use super::history::Recorder;
 use super::journal::{Entry, Progress, Purpose, hash_key, records};
 use super::key::{Assigned, UNKEYED};
 use super::observer::{PipelineObserver, Stage};
@@ -105,9 +106,9 @@ fn keyed_entry(runtime: &RuleRuntime, source_event: SourceEvent) -> Entry {
 
 /// With an `edit`, the event lacks its old object, which is read from the store only if something needs it.
 fn filter_and_enqueue(runtime: &RuleRuntime, source_event: SourceEvent, edit: Option<&Change>, batch: &mut Batch) {
-    let observer = &runtime.observer;
     let mut entry = Entry::new(source_event, runtime.epoch.get());
     let rule = rule_for(runtime, &entry);
+    let observer = &Recorder::new(&runtime.observer, rule.as_deref());
     if let Some(edit) = edit
         && (observer.needs_old_objects()
             || rule.as_ref().is_some_and(|rule| filter::reads_old_object(rule, &entry.event)))

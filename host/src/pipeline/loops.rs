@@ -8,10 +8,9 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use serde_json::Value;
 use tokio::sync::watch;
 
-use super::action::Written;
+use super::action::{Written, paths_in};
 use crate::model::contract::EventType;
 use crate::model::event::{Event, log_event};
 use crate::model::object::{self, FieldPath};
@@ -23,7 +22,6 @@ const FIRST_DELAY: Duration = Duration::from_millis(250);
 const MAX_DELAY: Duration = Duration::from_secs(10);
 /// Writes are remembered in two generations of at most this many.
 const MAX_GENERATION_WRITES: usize = 4096;
-const MAX_PATCH_PATHS: usize = 64;
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 /// How long an event waits to learn whether a write in flight has caused it.
 const INFLIGHT_TIMEOUT: Duration = Duration::from_millis(250);
@@ -128,36 +126,6 @@ impl LoopDetector {
             return None;
         }
         Some(chain.clone())
-    }
-}
-
-/// Returns the paths that a JSON patch, a merge patch or an applied object sets.
-fn paths_in(patch: &Value) -> Vec<FieldPath> {
-    let Value::Array(operations) = patch else {
-        let mut paths = Vec::new();
-        collect_leaves(patch, &mut Vec::new(), &mut paths);
-        return paths;
-    };
-    let changes = operations.iter().filter(|operation| operation["op"] != "test");
-    changes.filter_map(|operation| operation["path"].as_str()).take(MAX_PATCH_PATHS).map(path_of_pointer).collect()
-}
-
-fn path_of_pointer(pointer: &str) -> FieldPath {
-    let segments = pointer.split('/').skip(1).filter(|segment| *segment != "-");
-    segments.map(|segment| segment.replace("~1", "/").replace("~0", "~")).collect()
-}
-
-fn collect_leaves<'a>(value: &'a Value, path: &mut Vec<&'a str>, found: &mut Vec<FieldPath>) {
-    if *path == ["metadata", "resourceVersion"] || found.len() >= MAX_PATCH_PATHS {
-        return;
-    }
-    let Some(fields) = value.as_object() else {
-        return found.push(path.iter().copied().collect());
-    };
-    for (name, field) in fields {
-        path.push(name);
-        collect_leaves(field, path, found);
-        path.pop();
     }
 }
 

@@ -290,7 +290,7 @@ mod tests {
     use crate::util::units::Size;
 
     fn open(store: &Arc<BufferedStore>) -> Arc<RuleRuntime> {
-        let observer = RuleObserver::new(Arc::default(), Arc::new(Console { prints_actions: false }));
+        let observer = RuleObserver::new(Arc::default(), Arc::default(), Arc::new(Console { prints_actions: false }));
         RuleRuntime::open("r".into(), store, None, observer, Epoch::default()).unwrap()
     }
 

@@ -45,7 +45,9 @@ pub async fn run(
 }
 
 fn parse_outcome(json: &str) -> Result<Outcome, Failure> {
-    let invalid = |cause: &str| Failure::invalid(format!("its outcome is invalid: {cause}"));
+    let invalid = |cause: &str| {
+        Failure::invalid(format!("its outcome is invalid: {cause}")).with_summary("its outcome is invalid")
+    };
     let json = json.trim();
     if json.is_empty() {
         return Ok(Outcome::default());
@@ -56,7 +58,7 @@ fn parse_outcome(json: &str) -> Result<Outcome, Failure> {
     }
     let outcome: Outcome = serde_json::from_str(json).map_err(|error| invalid(&text::explain_json_error(&error)))?;
     match outcome.fail {
-        Some(reason) => Err(Failure::invalid(reason)),
+        Some(reason) => Err(Failure::invalid(reason).with_summary("the plugin returned `fail`")),
         None => Ok(outcome),
     }
 }

@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::delivery::{Attempt, End, RateLimiter};
 use super::evaluate::evaluate;
 use super::executor::{DryRunExecutor, LiveExecutor};
+use super::history::{Outcome, Recorder};
 use super::journal::{DeadLetter, Entry, NextAttempt, Position, Progress, Purpose};
 use super::key::UNKEYED;
 use super::observer::{PipelineObserver, Stage};
@@ -153,7 +154,7 @@ impl Worker {
             return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
         }
         if self.is_from_former_cluster(&entry) {
-            self.set_aside(position, entry, progress, &Failure::invalid(FROM_FORMER_CLUSTER));
+            self.set_aside(position, entry, progress, &Failure::invalid(FROM_FORMER_CLUSTER).without_values());
             return journal.queue.lock().done(position.key_hash, NextAttempt::Now);
         }
         outdated::update(&mut entry, &mut progress, &rule, &self.services);
@@ -162,15 +163,15 @@ impl Worker {
         }
         entry.event.attempt = progress.retry.failures + 1;
         let services = self.services.acting_as(rule.account.as_ref());
-        let mut attempt = Attempt::new(rule, entry, progress, &self.services.process_id);
-
-        let observer = &self.runtime.observer;
-        let mut executor = LiveExecutor::new(&services, &self.runtime, &self.rate_limiters, position);
+        let observer = &Recorder::for_entry(&self.runtime.observer, Some(&rule), &entry, &progress);
+        let mut attempt = Attempt::new(rule.clone(), entry, progress, &self.services.process_id);
+        let mut executor = LiveExecutor::new(&services, &self.runtime, &self.rate_limiters, observer, position);
         let end = if self.is_dry_run {
             evaluate(&mut attempt, &mut DryRunExecutor(&mut executor), observer).await
         } else {
             evaluate(&mut attempt, &mut executor, observer).await
         };
+        observer.finish(&attempt, &end);
         log_failure(&attempt, &end);
         let has_failed = matches!(end, End::Retry { .. } | End::Postponed(_));
         let may_be_overtaken = has_failed && attempt.yields_to_newer(clock::now()) && executor.has_unsearched_entry();
@@ -202,6 +203,12 @@ impl Worker {
             }
             log_event!(error, entry.event, "{} became a dead letter: {failure}", entry.event.type_);
             self.runtime.observer.reached(&entry.event, Stage::DeadLettered(failure));
+            let (rule, summary) = (self.runtime.rule(), failure.summary().to_owned());
+            Recorder::for_entry(&self.runtime.observer, rule.as_deref(), &entry, &progress).write(
+                &entry.event,
+                Outcome::Dead,
+                summary,
+            );
             // After an error the store saves nothing more, and the host stops.
             let _ = journal.dead_letter(
                 position,

@@ -60,7 +60,7 @@ impl CallOutput {
         match self {
             Self::Verdict(verdict) => Ok(verdict.to_string()),
             Self::Text(bytes) => String::from_utf8(bytes).map_err(|_| Failure::invalid("its outcome is not UTF-8")),
-            Self::Error(message) => Err(Failure::unavailable(message)),
+            Self::Error(message) => Err(Failure::unavailable(message).with_summary("the plugin returned an error")),
         }
     }
 }

@@ -87,6 +87,11 @@ impl PluginUse {
 }
 
 impl Rule {
+    /// Returns the start of the fingerprint, by which logs and history name this version.
+    pub fn version(&self) -> &str {
+        self.fingerprint.get(..12).unwrap_or(&self.fingerprint)
+    }
+
     /// Returns the namespace of the rule's account, if the rule says which that is.
     pub fn namespace(&self) -> Option<&str> {
         self.account.as_ref()?.namespace.as_deref()

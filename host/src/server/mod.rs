@@ -7,6 +7,7 @@
 pub mod backup;
 pub mod control;
 pub mod default_state;
+pub mod history;
 pub mod http;
 pub mod logging;
 pub mod reload;

@@ -26,6 +26,7 @@ pub mod bulk;
 mod checkpoint;
 #[cfg(test)]
 mod contract;
+pub mod history;
 pub mod jetstream;
 pub mod keys;
 mod migration;

@@ -6,3 +6,16 @@ use std::io::Write;
 pub fn print(line: impl std::fmt::Display) {
     let _ = writeln!(std::io::stdout().lock(), "{line}");
 }
+
+/// Writes JSON to stdout. JSON lets a string have DEL and the C1 codes as they are, but a terminal may act on those.
+pub fn print_json(json: &str) {
+    let mut escaped = String::with_capacity(json.len());
+    for c in json.chars() {
+        if c.is_control() && c > ' ' {
+            escaped += &format!("\\u{:04x}", u32::from(c));
+        } else {
+            escaped.push(c);
+        }
+    }
+    print(escaped);
+}

@@ -35,6 +35,7 @@ mod offline;
 mod old_objects;
 mod operation;
 mod own;
+mod past_events;
 mod permissions;
 mod plugins;
 mod queries;

@@ -53,6 +53,7 @@ impl DevHost {
             takes_webhooks,
             is_temporary: true,
             rule_config_maps: Arc::default(),
+            history: Arc::default(),
             observer: reporter.clone(),
         };
         let host = Host::open(cluster, store, runtime, options)?;

@@ -2,11 +2,11 @@
 
 mod changes;
 mod host;
-mod preview;
+pub mod preview;
 mod replay;
 mod report;
 mod reporter;
-mod server_dry_run;
+pub mod server_dry_run;
 mod write;
 
 use std::collections::BTreeSet;

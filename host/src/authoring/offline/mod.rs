@@ -14,6 +14,7 @@ pub use self::fixtures::{Fixtures, LogFixture};
 use self::lists::split_list;
 pub use self::player::Player;
 pub use self::recording::{Recording, RecordingError};
+pub use self::routing::as_watched;
 use self::routing::route;
 pub use self::splitter::Splitter;
 pub use self::timeline::{Evaluations, Timeline};

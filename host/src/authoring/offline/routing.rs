@@ -104,7 +104,7 @@ pub(super) fn selects(watch: &Watch, object: &Object) -> bool {
     watch.matches_name(object) && watch.label_selector.matches(object) && watch.field_selector.matches(object)
 }
 
-pub(super) fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, ObjectError> {
+pub fn as_watched(watch: &Watch, object: &Arc<Object>) -> Result<Arc<Object>, ObjectError> {
     let mut object = object.clone();
     if watch.metadata_only {
         object = Arc::new(object.metadata_only()?);

@@ -59,13 +59,25 @@ impl Timeline {
             self.fixtures.observe(event);
             self.end_episodes(event);
         }
-        for event in route(&self.rule, event, namespace)? {
+        evaluations.extend(self.deliver(route(&self.rule, event, namespace)?).await);
+        Ok(evaluations)
+    }
+
+    /// Takes an event that its source has given already.
+    pub async fn play_routed(&mut self, event: Event) -> Evaluations {
+        self.fixtures.observe(&event);
+        self.deliver(vec![event]).await
+    }
+
+    async fn deliver(&mut self, events: Vec<Event>) -> Evaluations {
+        for event in events {
             // Delivery evaluates the key again, and reports a failure.
             let key = key::evaluate(&self.rule, &event).await.unwrap_or_default();
             self.journal.queue.push_back((Entry { key, ..Entry::detached(event) }, Progress::new(false)));
         }
+        let mut evaluations = Vec::new();
         self.drain(&mut evaluations).await;
-        Ok(evaluations)
+        evaluations
     }
 
     /// An object's going ends its episodes, whether or not a source wants an event for it.

@@ -1,7 +1,9 @@
 //! Flags and arguments that several commands share.
 
+pub mod events;
 pub mod loading;
 pub mod lookup;
+pub mod object_name;
 pub mod rule_sources;
 pub mod state_location;
 

@@ -9,6 +9,7 @@ use crate::model::names::Instance;
 use crate::server::control::{self, Connection, Request, Response};
 use crate::server::replica::tunnel::{self, Target};
 use crate::server::state_location::StateLocation;
+use crate::server::supervisor::Status;
 use crate::store::nats;
 
 const REPLICA_CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -30,6 +31,19 @@ impl StateLocationArgs {
     pub fn location(&self) -> anyhow::Result<Option<StateLocation>> {
         let Some(state) = &self.state else { return Ok(None) };
         StateLocation::parse(state, &self.nats, self.instance_id.clone().unwrap_or_default()).map(Some)
+    }
+
+    pub async fn status(&self) -> anyhow::Result<Status> {
+        self.send(&Request::Status).await?.one().await
+    }
+
+    /// Fails if the host has no rule of this name, running or removed.
+    pub async fn check_rule(&self, rule: &str) -> anyhow::Result<()> {
+        let status = self.status().await?;
+        if status.removed.iter().any(|removed| removed.name == rule) {
+            return Ok(());
+        }
+        control::check_known(&[rule.to_owned()], &status)
     }
 
     /// Sends `request` to the host that uses the state, or to any of its replicas.

@@ -19,18 +19,25 @@ const PLACEHOLDER_BYTES: usize = REDACTED_PREFIX.len() + DIGEST_BYTES * 2;
 pub struct Redactor {
     key: hmac::Key,
     kept: SecretData,
+    /// Makes no exception, whatever a rule asks for.
+    is_strict: bool,
 }
 
 impl Redactor {
     pub fn new(key: &[u8]) -> Self {
-        Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), kept: SecretData::None }
+        Self { key: hmac::Key::new(hmac::HMAC_SHA256, key), kept: SecretData::None, is_strict: false }
+    }
+
+    pub fn strict(self) -> Self {
+        Self { is_strict: true, ..self }
     }
 
     /// Returns the redactor that leaves the `kept` values as they are, or `None` if that is all of them.
     pub fn except(&self, kept: &SecretData) -> Option<Cow<'_, Self>> {
         match kept {
+            _ if self.is_strict => Some(Cow::Borrowed(self)),
             SecretData::None => Some(Cow::Borrowed(self)),
-            SecretData::Keys(_) => Some(Cow::Owned(Self { key: self.key.clone(), kept: kept.clone() })),
+            SecretData::Keys(_) => Some(Cow::Owned(Self { kept: kept.clone(), ..self.clone() })),
             SecretData::All => None,
         }
     }

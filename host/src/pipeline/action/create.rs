@@ -140,4 +140,5 @@ impl KubernetesActions<'_> {
 fn already_exists(ObjectRef { resource, name, .. }: &ObjectRef) -> Failure {
     let plural = resource.qualified_plural();
     Failure::invalid(format!("{plural} \"{name}\" already exists; use `ifExists: skip` or `apply` if that is fine"))
+        .with_summary("it exists already")
 }

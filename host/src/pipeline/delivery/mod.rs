@@ -11,5 +11,5 @@ mod retry;
 mod tests;
 
 pub use self::attempt::Attempt;
-pub use self::protocol::{Backlogs, Command, Dropped, Effects, End, Input, Newer, Output, Read, Request, Write};
+pub use self::protocol::{Backlogs, Command, Dropped, Effects, End, Input, Newer, Output, Read, Request, Wait, Write};
 pub use self::rate::RateLimiter;

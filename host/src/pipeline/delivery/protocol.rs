@@ -253,7 +253,7 @@ pub enum End {
     /// A newer event for the same object is delivered in its place.
     Replaced,
     /// `for` or `batch` holds the event back.
-    Waiting(&'static str),
+    Waiting(Wait),
     /// `for` or `dedupe` has dropped the event.
     Dropped(Dropped),
     /// The entry has gone on to other lanes, or it runs no trigger and its work is done.
@@ -266,6 +266,21 @@ pub enum End {
         not_before: Millis,
     },
     DeadLetter(Failure),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Wait {
+    For,
+    Batch,
+}
+
+impl Wait {
+    pub fn field(self) -> &'static str {
+        match self {
+            Self::For => "`delivery.for`",
+            Self::Batch => "`delivery.batch`",
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]

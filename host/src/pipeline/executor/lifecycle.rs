@@ -1,7 +1,7 @@
 //! What a rule keeps for an object beyond one event: adds and removes the finalizer, and cleans up once the object has gone.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::k8s::{KindError, Selection};
 use crate::model::contract::EventType;
@@ -12,6 +12,7 @@ use crate::model::object::{Object, finalizer_of};
 use crate::pipeline::action::{self, Owner};
 use crate::pipeline::backend::{ObjectReader, QueryBackend};
 use crate::pipeline::context::EventContext;
+use crate::pipeline::history::{ActionRecord, ActionResult, Recorder};
 use crate::pipeline::journal::{Entry, Purpose, records};
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
@@ -44,6 +45,7 @@ pub fn is_out_of_reach(rule: &Rule, entry: &Entry, failure: &Failure) -> bool {
 pub struct Lifecycle<'a> {
     pub services: &'a Arc<Services>,
     pub runtime: &'a Arc<RuleRuntime>,
+    pub recorder: &'a Recorder<'a>,
     pub rule: &'a Arc<Rule>,
     pub entry: &'a Entry,
 }
@@ -121,14 +123,33 @@ impl Lifecycle<'_> {
             let commit = store.write(|batch| batch.put(key, records::encode_entry(&self.entry.cleanup())));
             store.wait_until_saved(commit).await;
         }
-        action::add_finalizer(&self.services.cluster, origin, &current, &self.rule.name).await
+        self.add_finalizer_to(origin, &current).await
+    }
+
+    async fn add_finalizer_to(&self, origin: &Selection, object: &Object) -> Result<bool, Failure> {
+        let started = Instant::now();
+        let added = action::add_finalizer(&self.services.cluster, origin, object, &self.rule.name).await;
+        if !object.finalizers().contains(&finalizer_of(&self.rule.name)) && !matches!(added, Ok(false)) {
+            self.record("addFinalizer", object, started, added.as_ref().err());
+        }
+        added
+    }
+
+    fn record(&self, action: &str, object: &Object, started: Instant, failure: Option<&Failure>) {
+        let record = ActionRecord::new(action, object.into(), started, failure.map_or(Ok(ActionResult::Done), Err));
+        self.recorder.add(&self.entry.event, record.with_paths(&[["metadata", "finalizers"].into()]));
     }
 
     pub async fn remove_finalizer(&self) -> Result<(), Failure> {
         let (Some(object), Some(origin)) = (&self.entry.event.object, &self.entry.origin) else { return Ok(()) };
         let store = &self.services.store;
         store.verify_writer().await;
-        action::remove_finalizer(&self.services.cluster, origin, object, &self.rule.name).await?;
+        let started = Instant::now();
+        let removed = action::remove_finalizer(&self.services.cluster, origin, object, &self.rule.name).await;
+        if object.finalizers().contains(&finalizer_of(&self.rule.name)) {
+            self.record("removeFinalizer", object, started, removed.as_ref().err());
+        }
+        removed?;
         store.write(|batch| batch.delete(keys::finalizer(&self.rule.name, &object.uid)));
         Ok(())
     }
@@ -188,13 +209,17 @@ impl Lifecycle<'_> {
     async fn prune_unlisted(&self) {
         let event = &self.entry.event;
         let (context, reads) = self.owner_parts(event.type_);
-        let owner = Owner { services: self.services, context: &context, reads: &reads, parent: self.entry.parent() };
+        let owner = self.owner(&context, &reads);
         if let Err(failure) = owner.prune_unlisted().await {
             log_event!(warn, event, "tried again in {PRUNE_INTERVAL:?}: {failure}");
             let id = TimerId::prune(self.entry.parent());
             let mut timers = self.runtime.timers.borrow_mut();
             self.services.store.write(|batch| timers.set(id, clock::millis(PRUNE_INTERVAL), self.entry, batch));
         }
+    }
+
+    fn owner<'a>(&'a self, context: &'a EventContext, reads: &'a TrackedReads) -> Owner<'a> {
+        Owner { services: self.services, context, reads, recorder: self.recorder, parent: self.entry.parent() }
     }
 
     fn owner_parts(&self, type_: EventType) -> (EventContext, Arc<TrackedReads>) {
@@ -249,7 +274,7 @@ impl Lifecycle<'_> {
             self.remove_finalizer().await?;
         } else if is_watched {
             // It was removed if the rule has been away.
-            action::add_finalizer(&self.services.cluster, origin, object, &self.rule.name).await?;
+            self.add_finalizer_to(origin, object).await?;
         } else {
             self.follow(object, origin).await?;
             return Ok(true);
@@ -260,7 +285,7 @@ impl Lifecycle<'_> {
     /// Waits for the deletion of an object that no watch selects. A read cache with no selectors reports its beginning,
     /// which queues this cleanup again.
     async fn follow(&self, object: &Object, origin: &Selection) -> Result<(), Failure> {
-        let Self { services, runtime, rule, entry } = *self;
+        let Self { services, runtime, rule, entry, .. } = *self;
         let key = keys::followed(&rule.name, &object.uid);
         services.store.write(|batch| batch.put(key, records::encode_entry(&entry.cleanup())));
 
@@ -294,8 +319,7 @@ impl Lifecycle<'_> {
         let parent = self.entry.parent();
         self.runtime.dependencies.borrow_mut().retain(parent, |_| false)?;
         let (context, reads) = self.owner_parts(EventType::Deleted);
-        let are_all_pruned =
-            Owner { services: self.services, context: &context, reads: &reads, parent }.prune_all().await?;
+        let are_all_pruned = self.owner(&context, &reads).prune_all().await?;
         if !are_all_pruned {
             self.repeat_cleanup_later();
             return Ok(());

@@ -2,16 +2,18 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::lifecycle::{Lifecycle, fetch, is_out_of_reach};
-use super::{Executor, own};
+use super::{Executor, own, recorded};
 use crate::model::contract::{EventType, Outcome, SetState};
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
 use crate::model::object::Object;
-use crate::pipeline::action::{self, Done, KubernetesActions, Operation, Step};
+use crate::pipeline::action::{self, Done, KubernetesActions, Operation, Step, Written};
 use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::delivery::{Attempt, Backlogs, Effects, Input, RateLimiter, Request, Write};
+use crate::pipeline::history::Recorder;
 use crate::pipeline::journal::{Class, DeadLetter, Entry, Journal, Lane, Position, Progress, Purpose};
 use crate::pipeline::observer::log_for_rule;
 use crate::pipeline::outdated;
@@ -33,6 +35,7 @@ pub struct LiveExecutor<'a> {
     services: &'a Arc<Services>,
     runtime: &'a Arc<RuleRuntime>,
     rate_limiters: &'a ThreadBound<HashMap<u32, RateLimiter>>,
+    recorder: &'a Recorder<'a>,
     position: Position,
     last_commit: CommitSeq,
     /// The key's newest entry when debouncing began. Without this limit, a busy key could be merged for ever.
@@ -49,6 +52,7 @@ impl<'a> LiveExecutor<'a> {
         services: &'a Arc<Services>,
         runtime: &'a Arc<RuleRuntime>,
         rate_limiters: &'a ThreadBound<HashMap<u32, RateLimiter>>,
+        recorder: &'a Recorder<'a>,
         position: Position,
     ) -> Self {
         let reads = TrackedReads::new(services, runtime, None);
@@ -56,6 +60,7 @@ impl<'a> LiveExecutor<'a> {
             services,
             runtime,
             rate_limiters,
+            recorder,
             position,
             last_commit: CommitSeq::default(),
             newest_to_merge: None,
@@ -170,6 +175,67 @@ impl<'a> LiveExecutor<'a> {
         Ok(backlogs)
     }
 
+    /// Also returns what the action has written, unless it is an `own`.
+    async fn dispatch(
+        &mut self,
+        attempt: &Attempt,
+        step: &Step,
+        in_doubt: bool,
+    ) -> Result<(Effects, Option<Written>), Failure> {
+        let services = self.services;
+        let event = attempt.event();
+        let _inflight = services.loops.track_action(event);
+        let own_object = &attempt.progress().history.own_object;
+        let kubernetes = KubernetesActions::new(services, attempt.entry(), own_object, in_doubt);
+        let mut state = None;
+        let Done { written, own_object } = match &step.operation {
+            Operation::Create { action, target, has_generated_name } => {
+                kubernetes.create(target, action, *has_generated_name, &step.key, &mut self.obsolete_keys).await?
+            }
+            Operation::Apply { action, target } => kubernetes.apply(target, action).await?,
+            Operation::Patch { action, target } => kubernetes.patch(target, action).await?,
+            Operation::Delete { action, target } => kubernetes.delete(target, action).await?,
+            // The state machine passes one Pod at a time.
+            Operation::Evict(evictions) => match evictions.first() {
+                Some(eviction) => kubernetes.evict(eviction).await?,
+                None => Done::default(),
+            },
+            Operation::KubeEvent { action, involved } => {
+                let written = action::create_kube_event(&services.cluster, event, involved, action, &step.key).await?;
+                Done { written, own_object: None }
+            }
+            Operation::Http(request) => {
+                self.recorder.before_call(event);
+                let response = services.http.act(attempt.rule(), request, &step.key).await?;
+                state = super::state_for_response(request, &response)?;
+                state.iter().try_for_each(|change| self.reserve_state(change))?;
+                Done::default()
+            }
+            // The rest log for themselves, or not at all.
+            Operation::Own { .. } => {
+                own::perform(services, self.runtime, &self.reads, self.recorder, attempt).await?;
+                return Ok(Default::default());
+            }
+            Operation::Log(log) => {
+                log_for_rule(event, None, log.level, &text::clip(&log.message, MAX_LOG_ACTION_BYTES));
+                return Ok(Default::default());
+            }
+            Operation::Metric(metric) => {
+                services.metrics.update(event, metric);
+                return Ok(Default::default());
+            }
+            // The state machine writes rule state once all of the outcome's actions are done.
+            Operation::SetState(change) => return self.reserve_state(change).map(|()| Default::default()),
+        };
+        if let Some(written) = &written {
+            services.record_write(event, written)?;
+        }
+        if written.is_some() || matches!(step.operation, Operation::Http(_)) {
+            log_event!(info, event, "{}: {step}", event.type_);
+        }
+        Ok((Effects { state, own_object }, written))
+    }
+
     /// Whether the key has an entry that the attempt has not searched with [`Executor::newest_positions`].
     pub fn has_unsearched_entry(&self) -> bool {
         let newest = self.journal().queue.lock().entries_of(self.position.key_hash).next_back();
@@ -194,6 +260,7 @@ impl Executor for LiveExecutor<'_> {
         if writes.is_empty() {
             return;
         }
+        recorded::held_events(self.recorder, attempt, &writes, &**self.journal());
         let mut batch = Batch::default();
         self.obsolete_keys.drain(..).for_each(|key| batch.delete(key));
         for write in writes {
@@ -248,7 +315,10 @@ impl Executor for LiveExecutor<'_> {
     }
 
     async fn fetch_watched(&mut self, rule: &Arc<Rule>, entry: &Entry) -> Result<Option<Object>, Failure> {
-        match (Lifecycle { services: self.services, runtime: self.runtime, rule, entry }).fetch_from_source().await {
+        match (Lifecycle { services: self.services, runtime: self.runtime, recorder: self.recorder, rule, entry })
+            .fetch_from_source()
+            .await
+        {
             Err(failure) if is_out_of_reach(rule, entry, &failure) => Ok(None),
             found => found,
         }
@@ -273,10 +343,10 @@ impl Executor for LiveExecutor<'_> {
     }
 
     async fn respond(&mut self, attempt: &Attempt, request: Request) -> Result<Input, Failure> {
-        let Self { services, runtime, .. } = *self;
+        let Self { services, runtime, recorder, .. } = *self;
         let entry = attempt.entry();
         let rule = attempt.rule();
-        let lifecycle = Lifecycle { services, runtime, rule, entry };
+        let lifecycle = Lifecycle { services, runtime, recorder, rule, entry };
         Ok(match request {
             Request::CheckWatched => Input::WatchChecked { is_watched: lifecycle.fetch_from_source().await?.is_some() },
             Request::Admit { value, time, within } => {
@@ -329,56 +399,13 @@ impl Executor for LiveExecutor<'_> {
     }
 
     async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Effects, Failure> {
-        let services = self.services;
-        let event = attempt.event();
-        let _inflight = services.loops.track_action(event);
-        let own_object = &attempt.progress().history.own_object;
-        let kubernetes = KubernetesActions::new(services, attempt.entry(), own_object, in_doubt);
-        let mut state = None;
-        let Done { written, own_object } = match &step.operation {
-            Operation::Create { action, target, has_generated_name } => {
-                kubernetes.create(target, action, *has_generated_name, &step.key, &mut self.obsolete_keys).await?
-            }
-            Operation::Apply { action, target } => kubernetes.apply(target, action).await?,
-            Operation::Patch { action, target } => kubernetes.patch(target, action).await?,
-            Operation::Delete { action, target } => kubernetes.delete(target, action).await?,
-            // The state machine passes one Pod at a time.
-            Operation::Evict(evictions) => match evictions.first() {
-                Some(eviction) => kubernetes.evict(eviction).await?,
-                None => Done::default(),
-            },
-            Operation::KubeEvent { action, involved } => {
-                let written = action::create_kube_event(&services.cluster, event, involved, action, &step.key).await?;
-                Done { written, own_object: None }
-            }
-            Operation::Http(request) => {
-                let response = services.http.act(attempt.rule(), request, &step.key).await?;
-                state = super::state_for_response(request, &response)?;
-                state.iter().try_for_each(|change| self.reserve_state(change))?;
-                Done::default()
-            }
-            // The rest log for themselves, or not at all.
-            Operation::Own { .. } => {
-                own::perform(services, self.runtime, &self.reads, attempt).await?;
-                return Ok(Effects::default());
-            }
-            Operation::Log(log) => {
-                log_for_rule(event, None, log.level, &text::clip(&log.message, MAX_LOG_ACTION_BYTES));
-                return Ok(Effects::default());
-            }
-            Operation::Metric(metric) => {
-                services.metrics.update(event, metric);
-                return Ok(Effects::default());
-            }
-            // The state machine writes rule state once all of the outcome's actions are done.
-            Operation::SetState(change) => return self.reserve_state(change).map(|()| Effects::default()),
-        };
-        if let Some(written) = &written {
-            services.record_write(event, written)?;
+        let (started, recorded_before) = (Instant::now(), self.recorder.actions());
+        let result = self.dispatch(attempt, step, in_doubt).await;
+        // An `own` records each child that it writes or fails on.
+        if self.recorder.is_on() && self.recorder.actions() == recorded_before {
+            let written = result.as_ref().map(|(_, written)| written.as_ref());
+            self.recorder.add(attempt.event(), recorded::action(attempt.event(), step, started, written));
         }
-        if written.is_some() || matches!(step.operation, Operation::Http(_)) {
-            log_event!(info, event, "{}: {step}", event.type_);
-        }
-        Ok(Effects { state, own_object })
+        Ok(result?.0)
     }
 }

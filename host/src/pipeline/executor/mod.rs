@@ -13,6 +13,7 @@ mod dry_run;
 mod lifecycle;
 mod live;
 mod own;
+mod recorded;
 mod recording;
 
 use std::sync::Arc;

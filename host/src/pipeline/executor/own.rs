@@ -9,6 +9,7 @@ use crate::pipeline::backend::QueryBackend;
 use crate::pipeline::context::EventContext;
 use crate::pipeline::delivery::Attempt;
 use crate::pipeline::dependencies::Read;
+use crate::pipeline::history::Recorder;
 use crate::pipeline::journal::{Lane, Purpose, records};
 use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
@@ -20,6 +21,7 @@ pub async fn perform(
     services: &Arc<Services>,
     runtime: &RuleRuntime,
     reads: &Arc<TrackedReads>,
+    recorder: &Recorder<'_>,
     attempt: &Attempt,
 ) -> Result<(), Failure> {
     let store = &services.store;
@@ -34,7 +36,7 @@ pub async fn perform(
     };
     let backend = QueryBackend { read_caches: Some(reads.clone()), ..QueryBackend::new(services) };
     let context = EventContext::new(attempt.rule().clone(), entry.event.clone(), backend);
-    let owner = Owner { services, context: &context, reads, parent: entry.parent() };
+    let owner = Owner { services, context: &context, reads, recorder, parent: entry.parent() };
 
     // A refused child holds up only itself, so after a failure the sets that directly follow are applied too.
     let mut failed = Vec::new();

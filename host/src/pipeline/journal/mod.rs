@@ -21,7 +21,7 @@ pub use self::dead_letters::DeadLetter;
 use self::dead_letters::FailedReaders;
 pub use self::entry::{Admission, Entry, Lane, Purpose};
 pub use self::progress::{ActionHistory, OwnObject, Phase, Progress, Retry};
-pub use self::queue::{Class, NextAttempt, Position, Queue, hash_key};
+pub use self::queue::{Class, NextAttempt, Position, Queue, Turn, hash_key};
 use self::share::Usage;
 use super::thread::{PipelineThread, ThreadBound};
 use crate::model::contract::Outcome;
@@ -30,7 +30,7 @@ use crate::store::{Batch, BufferedStore, StoreError, keys};
 use crate::util::clock;
 
 /// An entry leaves the journal only when it is delivered, filtered out, merged by `debounce`, replaced under
-/// `reconcile`, held back, dropped as a duplicate, moved to other lanes or dead-lettered. Entries with the same key and lane are handed out one at a time, oldest first.
+/// `reconcile`, held back, dropped as a duplicate or by an operator, moved to other lanes or dead-lettered. Entries with the same key and lane are handed out one at a time, oldest first.
 pub struct Journal {
     rule: Arc<str>,
     store: Arc<BufferedStore>,
@@ -130,11 +130,23 @@ impl Journal {
         let key = self.entry_key(position);
         let record = self.store.decoded(&key, self.store.get(&key)?)?;
         self.usage.remember_size(position, record.len());
+        self.decode(position, &record)
+    }
+
+    /// Like [`Self::load`], for a reader that is no attempt, so the entry may have gone.
+    pub fn peek(&self, position: Position) -> Result<Option<(Entry, Progress)>, StoreError> {
+        match self.store.get(&self.entry_key(position))? {
+            Some(record) => self.decode(position, &record),
+            None => Ok(None),
+        }
+    }
+
+    fn decode(&self, position: Position, record: &[u8]) -> Result<Option<(Entry, Progress)>, StoreError> {
         let progress = match self.store.get(&keys::progress(&self.rule, position.number))? {
             Some(progress) => serde_json::from_slice(&progress).ok(),
             None => Some(records::ProgressRecord::default()),
         };
-        Ok(progress.and_then(|progress| records::decode_pending(&record, progress)))
+        Ok(progress.and_then(|progress| records::decode_pending(record, progress)))
     }
 
     /// Returns `None` if the outcome cannot be decoded.

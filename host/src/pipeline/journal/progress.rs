@@ -4,8 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::model::failure::Failure;
 use crate::rule::TriggerId;
 use crate::util::clock::Millis;
+use crate::util::text;
+
+const MAX_ERROR_BYTES: usize = 1000;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Progress {
@@ -71,6 +75,8 @@ pub struct Retry {
     /// The fingerprint of the rule version that failed. Another version need not wait for `not_before`.
     /// `None` if every version must wait, as after a `Retry-After`.
     pub failed_version: Option<String>,
+    /// For `kreflex queue`.
+    pub last_error: Option<String>,
 }
 
 impl Progress {
@@ -108,6 +114,10 @@ impl Phase {
 }
 
 impl Retry {
+    pub fn set_error(&mut self, failure: &Failure) {
+        self.last_error = Some(text::clip(&failure.message, MAX_ERROR_BYTES).into_owned());
+    }
+
     pub fn wait(&mut self, delay: Millis, now: Millis) {
         self.not_before = now.saturating_add(delay);
         self.delay = Some(delay);

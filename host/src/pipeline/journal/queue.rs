@@ -81,6 +81,18 @@ pub enum NextAttempt {
     WhenPermitted,
 }
 
+/// What an entry is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Turn {
+    /// The earlier entries of its key.
+    Behind,
+    Running,
+    /// The key is paused, or will be when the attempt that is under way ends.
+    Paused,
+    Debouncing(Millis),
+    Next(NextAttempt),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Priority {
     Live,
@@ -108,6 +120,8 @@ enum KeyState {
     Busy {
         last_push: Option<Millis>,
     },
+    /// Until [`Queue::resume`].
+    Paused,
 }
 
 impl KeyState {
@@ -135,6 +149,8 @@ pub struct Queue {
     debounce: Option<Millis>,
     /// Under `reconcile`, a new entry may replace the one that its key is backing off for.
     push_ends_backoff: bool,
+    /// The busy keys that are to be paused when their attempt ends.
+    pausing: BTreeSet<u64>,
     taken: u64,
 }
 
@@ -247,6 +263,9 @@ impl Queue {
 
     /// Ends the attempt that `take` began.
     pub fn done(&mut self, key_hash: u64, next: NextAttempt) {
+        if self.pausing.remove(&key_hash) {
+            return self.set_state(key_hash, Some(KeyState::Paused));
+        }
         let debounce = self.debounce_in(self.lane_of(key_hash));
         let state = self.ready_state(key_hash).map(|ready| match (next, self.keys.get(&key_hash), debounce) {
             (NextAttempt::NotBefore(due), _, _) => KeyState::BackingOff { due },
@@ -260,6 +279,36 @@ impl Queue {
         // Frees the memory that a burst has left behind.
         if self.keys.len() < self.keys.capacity() / 8 {
             self.keys.shrink_to(self.keys.len() * 2 + 16);
+        }
+    }
+
+    /// Keeps further attempts off a key. Returns `false` while one is still under way.
+    pub fn pause(&mut self, key_hash: u64) -> bool {
+        if matches!(self.keys.get(&key_hash), Some(KeyState::Busy { .. })) {
+            self.pausing.insert(key_hash);
+            return false;
+        }
+        self.set_state(key_hash, Some(KeyState::Paused));
+        true
+    }
+
+    /// A backoff is in the entry's progress too, so the next attempt goes back to it.
+    pub fn resume(&mut self, key_hash: u64) {
+        self.pausing.remove(&key_hash);
+        if matches!(self.keys.get(&key_hash), Some(KeyState::Paused)) {
+            self.set_state(key_hash, self.ready_state(key_hash));
+        }
+    }
+
+    pub fn turn_of(&self, position: Position) -> Turn {
+        match self.keys.get(&position.key_hash) {
+            _ if self.entries_of(position.key_hash).next() != Some(position) => Turn::Behind,
+            Some(KeyState::Busy { .. }) if !self.pausing.contains(&position.key_hash) => Turn::Running,
+            Some(KeyState::Busy { .. } | KeyState::Paused) => Turn::Paused,
+            Some(KeyState::Debouncing { due, .. }) => Turn::Debouncing(*due),
+            Some(KeyState::BackingOff { due: Millis::MAX }) => Turn::Next(NextAttempt::WhenPermitted),
+            Some(KeyState::BackingOff { due }) => Turn::Next(NextAttempt::NotBefore(*due)),
+            Some(KeyState::Ready { .. }) | None => Turn::Next(NextAttempt::Now),
         }
     }
 
@@ -322,7 +371,7 @@ impl Queue {
                 Some((&mut self.ready.entry(lane).or_default()[priority as usize], rank))
             }
             KeyState::Debouncing { due, .. } | KeyState::BackingOff { due } => Some((&mut self.delayed, due)),
-            KeyState::Busy { .. } => None,
+            KeyState::Busy { .. } | KeyState::Paused => None,
         }
     }
 }

@@ -125,6 +125,8 @@ pub struct ProgressRecord {
     delay: Option<Millis>,
     #[serde(rename = "waitingWith")]
     failed_version: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    last_error: Option<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -326,6 +328,7 @@ impl From<&Progress> for ProgressRecord {
             not_before: retry.not_before,
             delay: retry.delay,
             failed_version: retry.failed_version.clone(),
+            last_error: retry.last_error.clone(),
         };
         record.not_fresh = !is_fresh && record == Self::default();
         record
@@ -359,6 +362,7 @@ impl ProgressRecord {
                 not_before: self.not_before,
                 delay: self.delay,
                 failed_version: self.failed_version,
+                last_error: self.last_error,
             },
         }
     }

@@ -11,6 +11,7 @@ use crate::pipeline::action::Step;
 use crate::pipeline::context::EventContext;
 use crate::pipeline::delivery::Dropped;
 use crate::plugin::LogLine;
+use crate::store::history::History;
 
 /// A rule's counters in `/metrics`. They last through reloads.
 #[derive(Default)]
@@ -29,14 +30,15 @@ pub struct RuleCounters {
 
 pub struct RuleObserver {
     pub counters: RuleCounters,
+    pub history: Arc<History>,
     tap: Arc<Tap>,
     /// The observer that the host was opened with.
     host: Arc<dyn PipelineObserver>,
 }
 
 impl RuleObserver {
-    pub fn new(tap: Arc<Tap>, host: Arc<dyn PipelineObserver>) -> Self {
-        Self { counters: RuleCounters::default(), tap, host }
+    pub fn new(tap: Arc<Tap>, history: Arc<History>, host: Arc<dyn PipelineObserver>) -> Self {
+        Self { counters: RuleCounters::default(), history, tap, host }
     }
 
     fn counter_for(&self, stage: Stage) -> Option<&Counter> {

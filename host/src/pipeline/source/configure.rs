@@ -14,6 +14,7 @@ use super::stored::{DueSweeps, Handover, StoredSource};
 use super::subscription::{Subscriber, Subscription};
 use super::{EventSink, InformerSpec, handover, rename};
 use crate::model::contract::EventType;
+use crate::model::event::ResyncReason;
 use crate::model::kinds;
 use crate::rule::Watch;
 use crate::store::{Batch, StoreError, keys};
@@ -87,11 +88,12 @@ impl Sources {
     }
 
     /// Schedules a `Resync` for each of the rule's objects, with the reason `reload`.
-    pub fn resync(&self, rule: &str) {
+    pub fn resync(&self, rule: &str, reason: ResyncReason) {
         let mut registry = self.registry.lock();
         let ids: Vec<_> = registry.sources_of(rule).map(|(id, _)| id.clone()).collect();
         for id in ids {
-            let due = DueSweeps { reloaded: true, ..DueSweeps::default() };
+            let manual = reason == ResyncReason::Manual;
+            let due = DueSweeps { reloaded: !manual, manual, ..DueSweeps::default() };
             self.context.store.write(|batch| schedule_sweeps(&mut registry, &id, due, batch));
         }
         self.context.notify_changed();
@@ -203,6 +205,7 @@ impl Sources {
 /// Returns the sweeps that give the objects which are already there what an edit has added to their watch.
 fn sweeps_for_edit(old: &Watch, new: &Watch) -> DueSweeps {
     DueSweeps {
+        manual: false,
         reloaded: false,
         existing: new.wants(EventType::Existing) && !old.wants(EventType::Existing),
         finalizers: new.adds_finalizer_alone && !old.adds_finalizer_alone,

@@ -80,7 +80,7 @@ pub struct Handover {
     pub due: DueSweeps,
 }
 
-/// The sweeps that an edit of the rule has called for, and that have not begun.
+/// The sweeps that an edit of the rule or an operator has called for, and that have not begun.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct DueSweeps {
@@ -92,6 +92,9 @@ pub struct DueSweeps {
     /// The finalizer for each object, if the watch adds that without an event.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub finalizers: bool,
+    /// A `Resync` for each object, after `kreflex resync`.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub manual: bool,
 }
 
 impl DueSweeps {
@@ -99,6 +102,7 @@ impl DueSweeps {
         self.reloaded |= more.reloaded;
         self.existing |= more.existing;
         self.finalizers |= more.finalizers;
+        self.manual |= more.manual;
     }
 }
 

@@ -42,7 +42,7 @@ pub fn exists(records: &dyn Records, id: u64) -> bool {
     [WAITING, DELIVERED].iter().any(|prefix| matches!(records.record(&name(prefix, id)), Ok(Some(_))))
 }
 
-pub(super) fn decode(record: &[u8]) -> Option<(Millis, Entry)> {
+pub fn decode(record: &[u8]) -> Option<(Millis, Entry)> {
     let end = memchr::memchr(b'\n', record)?;
     Some((str::from_utf8(&record[..end]).ok()?.parse().ok()?, records::decode_entry(&record[end + 1..])?))
 }

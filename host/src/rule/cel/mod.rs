@@ -9,6 +9,7 @@
 mod compile;
 mod error;
 mod evaluate;
+mod false_parts;
 mod json;
 mod library;
 mod macros;
@@ -31,6 +32,7 @@ use serde_json::Value as Json;
 
 use self::compile::Compiler;
 use self::evaluate::Evaluation;
+pub use self::false_parts::FalsePart;
 pub use self::meter::{Evaluator, Meter, try_inline};
 use self::node::Node;
 use self::reads::Reads;
@@ -159,7 +161,8 @@ impl Expression {
     }
 
     fn failure(&self, cause: impl Display) -> Failure {
-        Failure::fault(format!("CEL `{}`: {cause}", shorten(&self.source)))
+        let source = shorten(&self.source);
+        Failure::fault(format!("CEL `{source}`: {cause}")).with_summary(format_args!("CEL `{source}` failed"))
     }
 }
 

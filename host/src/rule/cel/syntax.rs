@@ -64,7 +64,7 @@ pub(super) fn closing_brace(source: &str) -> Option<usize> {
 }
 
 /// Returns the characters outside string literals and comments, with their byte offsets.
-fn code_characters(source: &str) -> impl Iterator<Item = (usize, char)> {
+pub(super) fn code_characters(source: &str) -> impl Iterator<Item = (usize, char)> {
     let mut offset = 0;
     std::iter::from_fn(move || {
         loop {

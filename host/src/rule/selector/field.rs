@@ -55,6 +55,11 @@ impl FieldSelector {
         })
     }
 
+    /// Returns the value that a term on `field` is compared with.
+    pub fn value_of(field: &str, object: &Object) -> Option<Value> {
+        value_of(field, object)
+    }
+
     /// Whether `object` has a string, a number or a boolean in `field`.
     pub fn is_set(field: &str, object: &Object) -> bool {
         value_of(field, object).is_some_and(|value| !value.is_object() && !value.is_array())

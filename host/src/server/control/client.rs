@@ -1,7 +1,7 @@
 //! The client side of the control protocol.
 
 use std::os::unix::net::UnixStream;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use serde::de::{DeserializeOwned, IgnoredAny};
@@ -9,6 +9,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines};
 
 use super::paths::{socket_path, state_root};
 use super::{BEFORE_ITEM, Connection, LastLine, Request};
+use crate::store::history;
 
 pub async fn send(mut connection: Connection, request: &Request) -> anyhow::Result<Response> {
     connection.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await.context("the host stopped")?;
@@ -70,20 +71,41 @@ fn connect_to(state: &Path) -> anyhow::Result<UnixStream> {
     })
 }
 
+fn default_states() -> anyhow::Result<Vec<PathBuf>> {
+    Ok(std::fs::read_dir(state_root()?).into_iter().flatten().flatten().map(|entry| entry.path()).collect())
+}
+
+fn listed(directories: &[PathBuf]) -> String {
+    directories.iter().map(|directory| directory.display().to_string()).collect::<Vec<_>>().join(", ")
+}
+
+/// Returns the default state directory on which a host runs.
+fn running_state() -> anyhow::Result<Option<PathBuf>> {
+    let mut running = default_states()?;
+    running.retain(|directory| connect_to(directory).is_ok());
+    if running.len() > 1 {
+        bail!("several hosts are running; pass --state with one of: {}", listed(&running));
+    }
+    Ok(running.pop())
+}
+
 fn find_only_host() -> anyhow::Result<UnixStream> {
-    let entries = std::fs::read_dir(state_root()?).into_iter().flatten().flatten();
-    let mut streams = Vec::new();
-    let mut directories = Vec::new();
-    for directory in entries.map(|entry| entry.path()) {
-        if let Ok(stream) = connect_to(&directory) {
-            streams.push(stream);
-            directories.push(directory.display().to_string());
-        }
+    let hint = "no host is running; start one with `kreflex run`, or pass the --state that it was started with";
+    connect_to(&running_state()?.context(hint)?)
+}
+
+/// Returns the default state directory of the only host that runs, or else the only one that has a history.
+pub fn find_state() -> anyhow::Result<PathBuf> {
+    if let Some(running) = running_state()? {
+        return Ok(running);
     }
-    if streams.len() > 1 {
-        bail!("several hosts are running; pass --state with one of: {}", directories.join(", "));
+    let mut with_history = default_states()?;
+    with_history.retain(|directory| history::exists_in(directory));
+    if with_history.len() > 1 {
+        bail!(
+            "no host is running, and several have left a history; pass --state with one of: {}",
+            listed(&with_history)
+        );
     }
-    streams
-        .pop()
-        .context("no host is running; start one with `kreflex run`, or pass the --state that it was started with")
+    with_history.pop().context("no host is running or has left a history; pass the --state that it was started with")
 }

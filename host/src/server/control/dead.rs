@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use serde::{Deserialize, Serialize};
 
 use super::server::ResponseWriter;
+use super::{Choice, Listed, Task};
 use crate::model::contract::EventType;
 use crate::pipeline::journal::{DeadLetter, records};
 use crate::pipeline::worker::FROM_FORMER_CLUSTER;
@@ -15,44 +16,8 @@ use crate::util::{clock, text};
 
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// Which dead letters are meant. Without `ids`, all of them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Choice {
-    pub rule: Option<String>,
-    /// Each is an id, or the start of exactly one.
-    pub ids: Vec<String>,
-    /// Lets an id match any number of dead letters, as when several shards are asked.
-    #[serde(default)]
-    pub is_search: bool,
-}
-
-impl Choice {
-    /// Fails unless each of its ids picks exactly one of those `found`.
-    pub fn check<'a>(&self, found: impl Iterator<Item = &'a str> + Clone) -> anyhow::Result<()> {
-        for id in &self.ids {
-            if found.clone().any(|found| id_in(found) == id) {
-                continue;
-            }
-            let mut matching = found.clone().filter(|found| has_id(found, id));
-            matching
-                .next()
-                .with_context(|| format!("no dead letter has the id {id}; `kreflex dead list` shows them"))?;
-            anyhow::ensure!(
-                matching.next().is_none(),
-                "more than one dead letter's id starts with {id}; give more of it"
-            );
-        }
-        Ok(())
-    }
-}
-
-/// `key` is an id, or a store key that ends in one.
 fn id_in(key: &str) -> &str {
     key.rsplit('/').next().unwrap_or_default()
-}
-
-fn has_id(key: &str, start: &str) -> bool {
-    !start.is_empty() && id_in(key).starts_with(start)
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,15 +30,6 @@ pub struct Summary {
     pub error: String,
     pub attempts: u32,
     pub time: String,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
-pub enum Task {
-    List,
-    Show,
-    Retry,
-    Drop,
 }
 
 pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut ResponseWriter) -> anyhow::Result<()> {
@@ -106,9 +62,7 @@ pub async fn handle(host: &Host, choice: &Choice, task: Task, writer: &mut Respo
         let mut batch = Batch::default();
         match (task, host.rule_runtime(&summary.rule)) {
             (Task::Show, _) => {
-                let fields = serde_json::to_string(&summary)?;
-                let event = letter.entry.event.to_json("{}");
-                writer.send_json(&format!(r#"{},"event":{event}}}"#, fields.trim_end_matches('}'))).await?;
+                writer.send_with_event(&summary, &letter.entry.event).await?;
                 continue;
             }
             (Task::List, _) | (Task::Retry, None) => {}
@@ -142,21 +96,15 @@ async fn choose(store: &BufferedStore, choice: &Choice) -> anyhow::Result<Vec<St
     let prefix = choice.rule.as_ref().map_or_else(|| keys::DEAD_LETTERS.to_owned(), |rule| keys::dead_letter(rule, ""));
     let mut found = Vec::new();
     let collect = |key: &str, _: &[u8], _: &mut Batch| {
-        if choice.ids.is_empty() || choice.ids.iter().any(|id| has_id(key, id)) {
+        if choice.may_include(id_in(key)) {
             found.push(key.to_owned());
         }
         Ok(())
     };
     store.rewrite(&prefix, false, collect).await?;
-    // A whole id is also the start of the ids that its event's independent triggers have.
-    let is_whole = |id: &&String| found.iter().any(|key| id_in(key) == *id);
-    let (whole, starts): (Vec<_>, Vec<_>) = choice.ids.iter().partition(is_whole);
-    if !whole.is_empty() {
-        found.retain(|key| whole.iter().any(|id| id_in(key) == *id) || starts.iter().any(|id| has_id(key, id)));
-    }
-    if !choice.is_search {
-        choice.check(found.iter().map(String::as_str))?;
-    }
+    let narrowed = choice.narrowed(Listed::Dead, found.iter().map(|key| id_in(key)))?;
+    found.retain(|key| narrowed.includes(id_in(key)));
+
     let mut by_age = Vec::new();
     for key in found {
         if let Some(letter) = load(store, &key)? {

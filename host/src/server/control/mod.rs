@@ -4,17 +4,20 @@
 //! socket that only its user can open. Replicas use the same protocol through NATS, and two versions
 //! do so during a rollout, so the serialised names must not change.
 
+mod choice;
 mod client;
 mod dead;
 mod paths;
+mod queue;
 mod server;
 mod tap;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncRead, AsyncWrite};
 
-pub use self::client::{Response, connect, send};
-pub use self::dead::{Choice, Summary, Task};
+pub use self::choice::{Choice, Listed, Task};
+pub use self::client::{Response, connect, find_state, send};
+pub use self::dead::Summary;
 pub use self::paths::{default_cache, default_state};
 pub use self::server::{ControlHandler, ResponseWriter, Server, serve_connection};
 pub use self::tap::{TapLine, check_known};
@@ -32,6 +35,11 @@ impl<T: AsyncRead + AsyncWrite + Send + Unpin> Duplex for T {}
 pub enum Request {
     Status,
     Dead(Task, Choice),
+    Queue(Task, Choice),
+    /// The response is the number of the rule's watches.
+    Resync(String),
+    /// Writes the history that is still in memory. The response is whether history is turned on.
+    FlushHistory,
     /// Deletes a removed rule's state. The response is the number of its dead letters.
     Forget(String),
     /// A webhook call that another replica received.

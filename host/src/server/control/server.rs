@@ -12,7 +12,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixListener;
 
 use super::paths::socket_path;
-use super::{BEFORE_ITEM, Connection, LastLine, Request, dead, tap};
+use super::{BEFORE_ITEM, Connection, LastLine, Request, dead, queue, tap};
+use crate::model::event::Event;
 use crate::rule::Webhook;
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::supervisor::Host;
@@ -70,6 +71,12 @@ impl ControlHandler for Host {
         match request {
             Request::Status => writer.send_item(&self.status()).await,
             Request::Dead(task, choice) => dead::handle(self, &choice, task, writer).await,
+            Request::Queue(task, choice) => queue::handle(self, &choice, task, writer).await,
+            Request::Resync(rule) => writer.send_item(&self.resync(&rule).await?).await,
+            Request::FlushHistory => {
+                self.history.flush().await;
+                writer.send_item(&self.history.is_on()).await
+            }
             Request::Forget(rule) => writer.send_item(&self.forget(&rule).await?).await,
             Request::Tap(rules) => tap::follow(self, rules, writer).await,
             Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
@@ -83,6 +90,12 @@ pub struct ResponseWriter(BufReader<Connection>);
 impl ResponseWriter {
     pub async fn send_item(&mut self, item: &impl Serialize) -> anyhow::Result<()> {
         self.send_json(&serde_json::to_string(item)?).await
+    }
+
+    /// Sends `summary` with one more field. The event may be nested too deeply to go through serde.
+    pub async fn send_with_event(&mut self, summary: &impl Serialize, event: &Event) -> anyhow::Result<()> {
+        let fields = serde_json::to_string(summary)?;
+        self.send_json(&format!(r#"{},"event":{}}}"#, fields.trim_end_matches('}'), event.to_json("{}"))).await
     }
 
     pub async fn send_json(&mut self, item: &str) -> anyhow::Result<()> {

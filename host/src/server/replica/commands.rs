@@ -1,25 +1,41 @@
-//! Handles `kreflex dead`, `tap` and `state forget` for all shards, by combining their leaders' responses.
+//! Handles commands for all shards, by combining their leaders' responses.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use futures::StreamExt;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
+use serde::{Deserialize, Serialize};
 
 use super::{Catalog, Replica, routing};
 use crate::model::names::Shard;
-use crate::server::control::{self, Choice, ControlHandler, Request, Response, ResponseWriter, Summary, TapLine, Task};
+use crate::server::control::{self, Choice, ControlHandler, Listed, Request, Response, ResponseWriter, TapLine, Task};
 use crate::server::http::Monitored;
 use crate::server::http::webhooks::WebhookReceiver;
 use crate::server::supervisor::no_state;
+
+/// A shard with no leader has nothing to write, and must not hold up the answer.
+const FLUSH_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The summary of a dead letter or a pending event.
+#[derive(Serialize, Deserialize)]
+struct Found {
+    id: String,
+    time: String,
+    #[serde(flatten)]
+    rest: serde_json::Map<String, serde_json::Value>,
+}
 
 #[async_trait::async_trait]
 impl ControlHandler for Replica {
     async fn handle(&self, request: Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
         match request {
             Request::Status => writer.send_item(&self.status().await).await,
-            Request::Dead(task, choice) => dead_letters(self, task, choice, writer).await,
-            Request::Forget(rule) => forget(self, rule, writer).await,
+            Request::Dead(task, choice) => events(self, Listed::Dead, task, choice, writer).await,
+            Request::Queue(task, choice) => events(self, Listed::Pending, task, choice, writer).await,
+            Request::Forget(ref rule) | Request::Resync(ref rule) => for_rule(self, rule, &request, writer).await,
+            Request::FlushHistory => flush_history(self, writer).await,
             Request::Tap(rules) => tap(self, rules, writer).await,
             Request::Webhook(call) => writer.send_item(&self.receive(call).await).await,
         }
@@ -31,16 +47,25 @@ async fn send_to_leader(replica: &Replica, shard: &Shard, request: &Request) -> 
     control::send(connection.map_err(|error| anyhow!("{error}; `kreflex status` says why"))?, request).await
 }
 
-async fn forget(replica: &Replica, rule: String, writer: &mut ResponseWriter) -> anyhow::Result<()> {
+/// Passes on a request whose response is a number.
+async fn for_rule(replica: &Replica, rule: &str, request: &Request, writer: &mut ResponseWriter) -> anyhow::Result<()> {
     let catalog = Catalog::read(&replica.connection.nats()?).await?;
-    let shard = catalog.rules.get(&rule).with_context(|| no_state(&rule))?;
-    let dead_letters: usize = send_to_leader(replica, shard, &Request::Forget(rule)).await?.one().await?;
-    writer.send_item(&dead_letters).await
+    let shard = catalog.rules.get(rule).with_context(|| no_state(rule))?;
+    let number: usize = send_to_leader(replica, shard, request).await?.one().await?;
+    writer.send_item(&number).await
+}
+
+async fn flush_history(replica: &Replica, writer: &mut ResponseWriter) -> anyhow::Result<()> {
+    let flush =
+        |shard| async move { send_to_leader(replica, &shard, &Request::FlushHistory).await?.one::<bool>().await };
+    let _ = tokio::time::timeout(FLUSH_TIMEOUT, join_all(replica.shards_with_rules().into_iter().map(flush))).await;
+    writer.send_item(&replica.settings.host.history.is_on()).await
 }
 
 /// Every shard is searched before any is changed, so a wrong id changes nothing.
-async fn dead_letters(
+async fn events(
     replica: &Replica,
+    listed: Listed,
     task: Task,
     choice: Choice,
     writer: &mut ResponseWriter,
@@ -48,28 +73,31 @@ async fn dead_letters(
     let catalog = Catalog::read(&replica.connection.nats()?).await?;
     let shard_of_rule = choice.rule.as_ref().and_then(|rule| catalog.rules.get(rule));
     let shards = catalog.shards.iter().filter(|shard| shard_of_rule.is_none_or(|only| only == *shard));
-    let search = &Request::Dead(Task::List, Choice { is_search: true, ..choice.clone() });
+    let search = &listed.request(Task::List, Choice { is_search: true, ..choice.clone() });
     let by_shard = try_join_all(shards.map(|shard| async move {
-        let letters = send_to_leader(replica, shard, search).await?.all::<Summary>().await?;
-        anyhow::Ok((shard, letters))
+        let found = send_to_leader(replica, shard, search).await?.all::<Found>().await?;
+        anyhow::Ok((shard, found))
     }))
     .await?;
-    let mut all: Vec<_> = by_shard.iter().flat_map(|(_, letters)| letters).collect();
-    choice.check(all.iter().map(|letter| letter.id.as_str()))?;
+    let mut all: Vec<_> = by_shard.iter().flat_map(|(_, found)| found).collect();
+    let narrowed = choice.narrowed(listed, all.iter().map(|found| found.id.as_str()))?;
     if task == Task::List {
-        all.sort_by_key(|letter| &letter.time);
-        for letter in all {
-            writer.send_item(letter).await?;
+        all.sort_by_key(|found| &found.time);
+        for found in all {
+            writer.send_item(found).await?;
         }
         return Ok(());
     }
-    for (shard, letters) in by_shard.iter().filter(|(_, letters)| !letters.is_empty()) {
+    for (shard, found) in by_shard.iter().filter(|(_, found)| !found.is_empty()) {
         let mut choice = choice.clone();
         if !choice.ids.is_empty() {
             // A shard refuses an id that it does not have, so each is sent only its own ids.
-            choice.ids = letters.iter().map(|letter| letter.id.clone()).collect();
+            choice.ids = found.iter().map(|found| found.id.clone()).filter(|id| narrowed.includes(id)).collect();
+            if choice.ids.is_empty() {
+                continue;
+            }
         }
-        let mut response = send_to_leader(replica, shard, &Request::Dead(task, choice)).await?;
+        let mut response = send_to_leader(replica, shard, &listed.request(task, choice)).await?;
         while let Some(item) = response.next_json().await.with_context(|| format!("the shard {shard}"))? {
             writer.send_json(&item).await?;
         }

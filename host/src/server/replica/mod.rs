@@ -56,8 +56,8 @@ use crate::plugin::Runtime;
 use crate::server::reload::{RuleSources, Scans};
 use crate::server::state_location::NatsLocation;
 use crate::server::supervisor;
-use crate::store::Scratch;
 use crate::store::nats::Nats;
+use crate::store::{Scratch, history};
 use crate::util::digest;
 use crate::util::units::Size;
 
@@ -134,6 +134,7 @@ impl Replica {
         let participate = async {
             let nats = self.connection.join(&self.settings, &self.cluster).await?;
             tracing::info!(replica = %self.name, "connected to NATS");
+            self.settings.host.history.set_location(history::Location::Nats(Box::new(nats.clone())));
             tokio::select! {
                 error = self.connection.monitor(&nats) => Err(error),
                 Err(error) = self.peers.exchange(&nats, &self.name, || self.announced_presence()) => Err(error),

@@ -26,6 +26,7 @@ pub use self::status::{PluginStatus, RemovedRule, RuleMetrics, RuleStatus, State
 use self::webhooks::WebhookIntake;
 use super::http::webhooks::{WebhookCall, WebhookReceiver, WebhookResponse};
 use crate::k8s::Cluster;
+use crate::model::event::ResyncReason;
 use crate::model::names::tenant_of;
 use crate::model::object::Redactor;
 use crate::pipeline::observer::PipelineObserver;
@@ -34,7 +35,8 @@ use crate::pipeline::runtime::RuleRuntime;
 use crate::pipeline::services::Services;
 use crate::plugin::Runtime;
 use crate::rule::Scan;
-use crate::store::{BufferedStore, HALF_IMPORTED, keys};
+use crate::store::history::History;
+use crate::store::{Batch, BufferedStore, HALF_IMPORTED, keys};
 
 /// When the host stops, this is how long actions that have begun get to finish, and then the last commit.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,6 +57,7 @@ pub struct Options {
     /// The store ends with the process, so the host removes its finalizers when it stops.
     pub is_temporary: bool,
     pub rule_config_maps: Arc<RuleConfigMaps>,
+    pub history: Arc<History>,
     /// Is told what becomes of every event.
     pub observer: Arc<dyn PipelineObserver>,
 }
@@ -62,6 +65,7 @@ pub struct Options {
 /// Open and run a host on one thread, which becomes the pipeline's. Other threads may only read its status.
 pub struct Host {
     pub services: Arc<Services>,
+    pub history: Arc<History>,
     plugins: Arc<Runtime>,
     rules: RuleSet,
     webhooks: WebhookIntake,
@@ -86,10 +90,12 @@ impl Host {
             options.rebaseline,
             options.is_temporary,
         )?;
+        let history = options.history.clone();
         let rules = RuleSet::restore(services.clone(), options)?;
         Ok(Arc::new(Self {
             webhooks: WebhookIntake::new(services.clone()),
             services,
+            history,
             plugins,
             rules,
             opened_at: Instant::now(),
@@ -144,6 +150,19 @@ impl Host {
     /// Deletes a removed rule's state at once. Returns the number of its dead letters, which stay.
     pub async fn forget(&self, rule: &str) -> anyhow::Result<usize> {
         self.rules.forget(rule).await
+    }
+
+    /// Gives each object of the rule's watches a `Resync`. Returns the number of watches.
+    pub async fn resync(&self, name: &str) -> anyhow::Result<usize> {
+        let Some(rule) = self.rule_runtime(name).and_then(|runtime| runtime.rule()) else {
+            anyhow::bail!("no version of the rule `{name}` runs; `kreflex status` says why");
+        };
+        let watches = rule.watches().count();
+        anyhow::ensure!(watches > 0, "the rule `{name}` has no watch, so there is nothing to resync");
+        let Services { sources, store, .. } = &*self.services;
+        sources.resync(name, ResyncReason::Manual);
+        store.wait_until_saved(store.stage(Batch::default())).await;
+        Ok(watches)
     }
 
     pub fn rule_runtime(&self, rule: &str) -> Option<Arc<RuleRuntime>> {

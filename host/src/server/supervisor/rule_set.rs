@@ -255,7 +255,8 @@ impl RuleSet {
     fn open_slot(&self, name: Arc<str>, record: RuleRecord) -> Result<Slot, StoreError> {
         let services = &self.services;
         let key = record.key.as_deref().and_then(|source| Expression::on_event(source).ok()).map(Arc::new);
-        let observer = RuleObserver::new(services.tap.clone(), self.options.observer.clone());
+        let observer =
+            RuleObserver::new(services.tap.clone(), self.options.history.clone(), self.options.observer.clone());
         let runtime = RuleRuntime::open(name, &services.store, key, observer, services.binding.epoch.clone())?;
 
         let worker = Worker::new(runtime.clone(), services.clone(), self.options.dry_run);
@@ -299,7 +300,7 @@ impl RuleSet {
             record.webhook_paths = rule.webhook_paths().map(str::to_owned).collect();
         });
         slot.configure_sources()?;
-        tracing::info!(rule = %name, "rule {}", if is_reload { "reloaded" } else { "loaded" });
+        tracing::info!(rule = %name, version = %rule.version(), "rule {}", if is_reload { "reloaded" } else { "loaded" });
         self.log_warnings(&rule);
         Ok(())
     }

@@ -9,6 +9,7 @@ use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
 use crate::model::data::Data;
+use crate::model::event::ResyncReason;
 use crate::pipeline::journal::records;
 use crate::pipeline::runtime::{RuleRuntime, SecretCheck};
 use crate::pipeline::services::Services;
@@ -121,7 +122,7 @@ async fn adopt_version(runtime: &RuleRuntime, rule: &Rule, services: &Services) 
         if !rule.reconcile {
             runtime.clear_dependencies().await?;
         } else if last.fingerprint != version.fingerprint {
-            services.sources.resync(&rule.name);
+            services.sources.resync(&rule.name, ResyncReason::Reload);
         }
     }
     // Any object that has the finalizer or owns others may no longer be watched. Its cleanup finds out.

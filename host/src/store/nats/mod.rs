@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use async_nats::connection::State;
 use async_nats::{Client, ConnectErrorKind, jetstream};
+use serde_json::Value;
 
 pub use self::options::{Address, Options};
 pub use self::stream::{Appended, Stream};
@@ -97,6 +98,15 @@ impl Nats {
     /// Returns the largest payload to send in one message, in bytes. This leaves ample space for headers.
     pub fn part_size(&self) -> usize {
         (self.client.max_payload() / 2).clamp(256, 512 << 10)
+    }
+
+    /// Returns how many bytes of messages the account may keep, if it has a limit.
+    pub async fn storage_limit(&self) -> Result<Option<u64>, NatsError> {
+        // async-nats' own type for this response requires fields that nats-server 2.9 does not send.
+        let account: Value = self.jetstream.request("INFO", &()).await.map_err(|error| self.unavailable(error))?;
+        let tier = account["tiers"].get(format!("R{}", self.replicas())).unwrap_or(&account);
+        let limit = tier["limits"]["max_storage"].as_u64().filter(|bytes| *bytes > 0);
+        Ok(limit.map(|bytes| bytes / self.replicas() as u64))
     }
 
     /// Returns the number of replicas for a new stream: `--nats-replicas`, or else three on a NATS cluster.

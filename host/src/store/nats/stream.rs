@@ -1,12 +1,15 @@
 //! A JetStream stream with one subject, used as a numbered list of messages.
 
 use std::ops::RangeInclusive;
+use std::time::Duration;
 
+use async_nats::jetstream::consumer::pull::OrderedConfig;
 use async_nats::jetstream::context::{CreateStreamErrorKind, DeleteStreamErrorKind, PublishErrorKind};
 use async_nats::jetstream::message::PublishMessage;
 use async_nats::jetstream::stream::{Config, DiscardPolicy, RawMessageErrorKind};
 use async_nats::jetstream::{ErrorCode, stream};
 use bytes::Bytes;
+use futures::StreamExt;
 
 use super::{Nats, NatsError};
 use crate::model::names::Shard;
@@ -17,6 +20,7 @@ const FIRST_MAX_BYTES: i64 = 2 << 20;
 const GROWS: &str = "kreflex raises max_bytes as needed";
 /// More than the headers and the record of one message.
 const MESSAGE_OVERHEAD_BYTES: i64 = 4 << 10;
+const READ_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone)]
 pub struct Stream {
@@ -52,6 +56,13 @@ impl Stream {
         Self { nats: nats.clone(), config: Config { name, subjects, max_messages: 1, ..Config::default() } }
     }
 
+    /// A stream of the instance's history.
+    pub fn history(nats: &Nats, class: &str) -> Self {
+        let name = format!("kreflex_{}_history_{class}", nats.instance_name);
+        let subjects = vec![nats.subject(&format!("history.{class}"))];
+        Self { nats: nats.clone(), config: Config { name, subjects, discard: DiscardPolicy::Old, ..Config::default() } }
+    }
+
     pub fn name(&self) -> &str {
         &self.config.name
     }
@@ -74,6 +85,36 @@ impl Stream {
                 self.name()
             ))
         })
+    }
+
+    /// Creates the stream, or changes only the limit of the one that exists.
+    pub async fn create_with_limit(&self, max_bytes: u64) -> Result<(), NatsError> {
+        let max_bytes = i64::try_from(max_bytes).unwrap_or(i64::MAX).max(1);
+        let failed = |error| self.nats.unavailable(format_args!("creating the stream {}: {error}", self.name()));
+        let config = Config { num_replicas: self.nats.replicas(), max_bytes, ..self.config.clone() };
+        let stream = self.nats.jetstream.get_or_create_stream(config).await.map_err(failed)?;
+        let config = &stream.cached_info().config;
+        if config.max_bytes != max_bytes {
+            self.nats.jetstream.update_stream(Config { max_bytes, ..config.clone() }).await.map_err(failed)?;
+        }
+        Ok(())
+    }
+
+    /// Passes each message that the stream has now to `visit`. A stream that does not exist has none.
+    pub async fn read_all(&self, visit: &mut impl FnMut(&[u8])) -> Result<(), NatsError> {
+        let Some(sequences) = self.sequences().await?.filter(|sequences| !sequences.is_empty()) else { return Ok(()) };
+        let consumer = self.handle().await?.create_consumer(OrderedConfig::default()).await;
+        let consumer = consumer.map_err(|error| self.nats.unavailable(error))?;
+        let mut messages = consumer.messages().await.map_err(|error| self.nats.unavailable(error))?;
+        loop {
+            let next = tokio::time::timeout(READ_TIMEOUT, messages.next()).await.ok().flatten();
+            let message = next.ok_or_else(|| self.nats.unavailable("it has stopped sending"))?;
+            let message = message.map_err(|error| self.nats.unavailable(error))?;
+            visit(&message.payload);
+            if message.info().is_ok_and(|info| info.pending == 0 || info.stream_sequence >= *sequences.end()) {
+                return Ok(());
+            }
+        }
     }
 
     /// Raises a limit that `create` has set, if `bytes` more do not fit. Returns whether it has done so.

@@ -15,7 +15,10 @@ fn instance_ids_keep_streams_leases_and_commands_apart() {
     let plain = env.start();
     let blue = start_instance(&env, "blue", "blue");
 
-    assert_eq!(nats.streams(), ["kreflex_blue", "kreflex_blue_default", "kreflex_default", "kreflex_default_default"]);
+    assert_eq!(
+        nats.state_streams(),
+        ["kreflex_blue", "kreflex_blue_default", "kreflex_default", "kreflex_default_default"]
+    );
     let leases = env.api.list("coordination.k8s.io/v1", "Lease");
     let leaders = leases.iter().map(|lease| (lease.name(), lease.text("/spec/holderIdentity").to_owned()));
     let wanted = [("kreflex.blue.default", blue.replica()), ("kreflex.default.default", plain.replica())];

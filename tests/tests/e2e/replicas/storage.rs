@@ -114,7 +114,7 @@ fn more_copies_than_nats_has_servers_are_named_as_the_cause() {
     misconfigured.stop();
 
     let _host = env.start();
-    assert_eq!(nats.streams(), ["kreflex_default", "kreflex_default_default"]);
+    assert_eq!(nats.state_streams(), ["kreflex_default", "kreflex_default_default"]);
     assert_eq!(nats.stream("kreflex_default_default")["config"]["num_replicas"], 1);
 }
 

@@ -16,11 +16,11 @@ fn every_example_comes_back_from_the_server_unchanged() {
     let all: String = files.iter().map(|file| format!("---\n{}\n", fs::read_to_string(file).unwrap())).collect();
     let specs = |arguments: &[&str]| -> Vec<Value> {
         let arguments = [arguments, &["-n", &env.namespace, "-o", "json", "-f", "-"]].concat();
-        let objects = serde_json::Deserializer::from_str(&kubectl(&env, &arguments, &all).succeeds().stdout)
+        let printed = kubectl(&env, &arguments, &all).succeeds().stdout;
+        serde_json::Deserializer::from_str(&printed)
             .into_iter::<Value>()
             .map(|object| object.unwrap()["spec"].take())
-            .collect();
-        objects
+            .collect()
     };
     let written = specs(&["create", "--dry-run=client"]);
     assert!(written.len() >= files.len());

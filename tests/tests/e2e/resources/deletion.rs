@@ -102,7 +102,7 @@ fn a_rule_has_the_hosts_finalizer_only_while_it_needs_it() {
 fn a_rule_does_not_hold_a_namespace_whose_roles_have_gone() {
     let env = Tenancy::new();
     let host = env.start();
-    hold(&env);
+    let _ = hold(&env);
     host.stop();
     env.api.delete(&namespace(env.a.namespace()));
     revoke(&env.a, "holder");

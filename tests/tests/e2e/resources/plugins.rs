@@ -76,10 +76,7 @@ fn a_pack_carries_large_plugins_and_scripts_with_imports() {
         "export const filter = ({config}) => config.on === 'no' && config['1_0'] === '0x1F'",
     );
     let filter = json!({"script": "export * from './lib.js'", "config": {"on": "no", "1_0": "0x1F"}});
-    env.write_home(
-        "packed/rule.yaml",
-        env.rule(&env.a, "packed").filter(filter).plugin("big.wasm").to_string(),
-    );
+    env.write_home("packed/rule.yaml", env.rule(&env.a, "packed").filter(filter).plugin("big.wasm").to_string());
     let apply = |arguments: &[&str]| {
         let printed = env.kreflex(arguments).succeeds().stdout;
         kubectl(&env, &["apply", "--server-side", "-f", "-"], &printed).succeeds()

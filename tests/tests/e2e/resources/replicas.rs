@@ -37,7 +37,8 @@ fn each_status_has_one_writer_and_state_follows_a_failover_and_an_export() {
     assert_eq!(env.events_until(&env.a, "spread", "Added a"), ["Added a"]);
 
     second.stop();
-    env.kreflex(&["state", "export", "-o", "backup", "--state", &nats.url(), "--instance-id", &env.namespace]).succeeds();
+    env.kreflex(&["state", "export", "-o", "backup", "--state", &nats.url(), "--instance-id", &env.namespace])
+        .succeeds();
     env.use_state("state");
     env.control(&["state", "import", "backup"]).succeeds();
     let _host = env.start();

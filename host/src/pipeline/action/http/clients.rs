@@ -77,9 +77,10 @@ pub async fn read_body(response: &mut Response, endpoint: &Endpoint) -> (Vec<u8>
 
 pub fn transport_failure(error: reqwest::Error, url: &Url, endpoint: &Endpoint) -> Failure {
     if error.is_timeout() {
-        return Failure::unavailable(format!("timeout: the endpoint gave no response within {}", endpoint.timeout));
+        return Failure::unavailable(format!("timeout: the endpoint gave no response within {}", endpoint.timeout))
+            .without_values();
     }
     // A certificate error names the host, which is part of the URL.
     let cause = text::causes(&error.without_url()).replace(url.host_str().unwrap_or("<host>"), "<host>");
-    Failure::unavailable(format!("cannot reach the endpoint: {cause}"))
+    Failure::unavailable(format!("cannot reach the endpoint: {cause}")).with_summary("cannot reach the endpoint")
 }

@@ -74,7 +74,7 @@ pub fn failure_of(endpoint: &Endpoint, request: &Http, status: u16, retry_after:
         404 | 409 if is_cloud_event(request) => (FailureKind::Unavailable, ""),
         _ => (FailureKind::Invalid, ""),
     };
-    Failure { retry_after, ..Failure::new(kind, format!("the endpoint answered {status}{remark}")) }
+    Failure { retry_after, ..Failure::new(kind, format!("the endpoint answered {status}{remark}")).without_values() }
 }
 
 fn is_cloud_event(request: &Http) -> bool {

@@ -11,8 +11,8 @@ use crate::k8s::{NamespaceState, Selection};
 use crate::model::contract::{Own, OwnMode};
 use crate::model::failure::Failure;
 use crate::model::names::tenant_of;
-use crate::model::object::Object;
-use crate::pipeline::action::ListedChild;
+use crate::model::object::{FieldPath, Object};
+use crate::pipeline::action::{ListedChild, changed_paths};
 use crate::util::clock;
 
 /// A child that is deleted again and again is created this many times without a delay.
@@ -27,6 +27,8 @@ pub(super) struct PendingApply<'a> {
     pub child: Child,
     pub listed: &'a ListedChild,
     pub is_adoption: bool,
+    /// Where the object, if it exists, differs from the manifest.
+    pub paths: Vec<FieldPath>,
 }
 
 impl Owner<'_> {
@@ -54,7 +56,7 @@ impl Owner<'_> {
                 }
                 child.recreations = count_recreation(known)?;
             }
-            return Ok(Some(PendingApply { child, listed, is_adoption: false }));
+            return Ok(Some(PendingApply { child, listed, is_adoption: false, paths: Vec::new() }));
         };
 
         child.uid = Some(current.uid.clone());
@@ -67,10 +69,15 @@ impl Owner<'_> {
             }
             let Child { created_at, recreations, has_unmanaged_keys, .. } = *known;
             let child = Child { created_at, recreations, has_unmanaged_keys, ..child };
-            return Ok(Some(PendingApply { child, listed, is_adoption: false }));
+            return Ok(Some(PendingApply {
+                child,
+                listed,
+                is_adoption: false,
+                paths: changed_paths(&manifest, &current),
+            }));
         }
         self.check_adoptable(&child, &current, action).await?;
-        Ok(Some(PendingApply { child, listed, is_adoption: true }))
+        Ok(Some(PendingApply { child, listed, is_adoption: true, paths: changed_paths(&manifest, &current) }))
     }
 
     /// A namespace takes the host's Roles in it along, so its deletion can show as a 403.

@@ -11,6 +11,7 @@ mod managed_fields;
 mod prune;
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use self::compare::PendingApply;
 use self::inventory::{Child, Inventories};
@@ -19,7 +20,9 @@ use super::ListedChild;
 use crate::k8s::{ApiError, Writer};
 use crate::model::contract::Own;
 use crate::model::failure::{Failure, FailureKind};
+use crate::model::object::FieldPath;
 use crate::pipeline::context::EventContext;
+use crate::pipeline::history::{ActionRecord, ActionResult, Recorder};
 use crate::pipeline::services::Services;
 use crate::pipeline::tracked_reads::TrackedReads;
 use crate::rule::{AccessRequest, Allow, Trigger, TriggerId, Verb};
@@ -43,6 +46,7 @@ pub struct Owner<'a> {
     pub services: &'a Services,
     pub context: &'a EventContext,
     pub reads: &'a TrackedReads,
+    pub recorder: &'a Recorder<'a>,
     pub parent: &'a str,
 }
 
@@ -62,7 +66,10 @@ impl Owner<'_> {
             let child = Child::new(&listed.target);
             match self.compare(listed, before.get(&child.id()), action).await {
                 Ok(pending) => compared.extend(pending),
-                Err(failure) => failed.push((child, failure)),
+                Err(failure) => {
+                    self.record("own", &child, Instant::now(), Err(&failure), &[]);
+                    failed.push((child, failure));
+                }
             }
         }
 
@@ -74,6 +81,7 @@ impl Owner<'_> {
             if apply.is_adoption
                 && let Err(failure) = self.take_from_owners(&apply.child)
             {
+                self.record("own", &apply.child, Instant::now(), Err(&failure), &[]);
                 failed.push((apply.child, failure));
                 continue;
             }
@@ -86,8 +94,12 @@ impl Owner<'_> {
 
         // Last, apply. Namespaces go first, since other children may be in them.
         pending.sort_by_key(|apply| apply.child.resource.qualified_plural() != "namespaces");
-        for PendingApply { child, listed, is_adoption } in pending {
+        for PendingApply { child, listed, is_adoption, paths } in pending {
+            let started = Instant::now();
             let applied = self.apply(&child, &listed.manifest(action), action).await;
+            let result =
+                applied.as_ref().map(|child| child.as_ref().map_or(ActionResult::Skipped, |_| ActionResult::Done));
+            self.record("own", &child, started, result, &paths);
             if let Ok(Some(applied)) = applied {
                 inventory.insert(child.id(), applied);
                 continue;
@@ -110,6 +122,18 @@ impl Owner<'_> {
     /// Makes one failure of all that went wrong in applying and in pruning.
     pub fn report(failed: Vec<FailedChild>, prune_failures: Vec<Failure>) -> Result<(), Failure> {
         combine(failed.into_iter().map(|(child, failure)| failure.at(child.target())).chain(prune_failures).collect())
+    }
+
+    fn record(
+        &self,
+        action: &str,
+        child: &Child,
+        started: Instant,
+        result: Result<ActionResult, &Failure>,
+        paths: &[FieldPath],
+    ) {
+        let record = ActionRecord::new(action, (&child.target()).into(), started, result);
+        self.recorder.add(&self.context.event, record.with_paths(paths));
     }
 
     fn inventories(&self) -> Inventories<'_> {

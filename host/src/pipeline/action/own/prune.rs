@@ -1,6 +1,7 @@
 //! Deletes the children that are no longer wanted.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use super::inventory::{Child, Inventory};
 use super::{FailedChild, Names, OwnSet, Owner, combine, ids_of};
@@ -9,6 +10,7 @@ use crate::model::contract::Propagation;
 use crate::model::event::log_event;
 use crate::model::failure::Failure;
 use crate::pipeline::action::Written;
+use crate::pipeline::history::ActionResult;
 use crate::store::StoreError;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -89,6 +91,7 @@ impl Owner<'_> {
         // The last inventory to drop a child deletes it.
         let elsewhere = self.inventories().children_outside(id)?;
         for child in obsolete {
+            let started = Instant::now();
             let result = if elsewhere.contains(&child.id()) { Ok(true) } else { self.prune(&child).await };
             let result = match result {
                 Err(failure) if self.is_for_deleted_namespace(&failure).await => Ok(true),
@@ -99,7 +102,10 @@ impl Owner<'_> {
                     inventory.remove(&child.id());
                 }
                 Ok(false) => {}
-                Err(failure) => failures.push(failure.at(format_args!("pruning {}", child.target()))),
+                Err(failure) => {
+                    self.record("prune", &child, started, Err(&failure), &[]);
+                    failures.push(failure.at(format_args!("pruning {}", child.target())));
+                }
             }
         }
         self.inventories().save(id, inventory)?;
@@ -120,6 +126,7 @@ impl Owner<'_> {
             };
             let child = Child { resource, ..child.clone() };
             self.check_allowed(&child).await?;
+            let started = Instant::now();
             match self.delete(&child).await {
                 // The 404 has emptied the discovery cache, which was out of date.
                 Err(error) if error.kind_missing() && is_first_try => is_first_try = false,
@@ -129,6 +136,7 @@ impl Owner<'_> {
                 Ok(true) => {
                     let event = &self.context.event;
                     log_event!(info, event, "{}: prune {}", event.type_, child.target());
+                    self.record("prune", &child, started, Ok(ActionResult::Done), &[]);
                     self.services.record_write(event, &Written::deleted(&child.target()))?;
                     return Ok(true);
                 }

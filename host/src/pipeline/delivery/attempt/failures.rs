@@ -29,7 +29,8 @@ impl Attempt {
     }
 
     /// This uses up no attempt.
-    pub(super) fn wait_for_permission(&mut self) -> Command {
+    pub(super) fn wait_for_permission(&mut self, failure: &Failure) -> Command {
+        self.progress.retry.set_error(failure);
         self.progress.retry.failed_version = Some(self.rule.fingerprint.clone());
         self.progress.retry.not_before = 0;
         self.postpone(NextAttempt::WhenPermitted)
@@ -61,6 +62,7 @@ impl Attempt {
         let retry = &mut self.progress.retry;
         retry.wait(clock::millis(delay), now);
         retry.failed_version = if failure.retry_after.is_some() { None } else { Some(self.rule.fingerprint.clone()) };
+        retry.set_error(&failure);
         let not_before = retry.not_before;
         self.save();
         End::Retry { failure, delay, not_before }.into()

@@ -178,7 +178,7 @@ impl Attempt {
             Input::CleanedUp => self.finish(End::Done),
 
             Input::Failed(failure) => self.fail(failure),
-            Input::PermissionsChecked { are_missing: true, .. } => self.wait_for_permission(),
+            Input::PermissionsChecked { are_missing: true, failure, .. } => self.wait_for_permission(&failure),
             Input::PermissionsChecked { failure, restored_at, .. } => {
                 self.retry_or_dead_letter(failure, restored_at, now)
             }

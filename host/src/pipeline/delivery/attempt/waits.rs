@@ -4,7 +4,7 @@
 //! that deletes that record. So a crash neither loses nor doubles it, and meanwhile it holds up nothing.
 
 use super::Attempt;
-use crate::pipeline::delivery::{Command, Dropped, End, Read, Write};
+use crate::pipeline::delivery::{Command, Dropped, End, Read, Wait, Write};
 use crate::pipeline::journal::{Admission, Entry, Lane, Progress, Purpose, hash_key};
 use crate::pipeline::timers::TimerId;
 use crate::pipeline::waiting::Record;
@@ -71,7 +71,7 @@ impl Attempt {
                 };
                 self.writes.push(Write::Record(episode::waiting(id, since, &self.entry)));
                 self.set_timer(TimerId::episode(id), time_left(since), episode::due(id, &self.entry));
-                self.finish(End::Waiting("`delivery.for`"))
+                self.finish(End::Waiting(Wait::For))
             }
             (false, Some(Episode::Waiting { since, entry })) if since > now => {
                 // The clock was set back while the host was down.
@@ -162,7 +162,7 @@ impl Attempt {
             let time_left = window.saturating_sub(now - open.opened);
             self.set_timer(TimerId::batch(hash_key(&self.entry.key)), time_left, batch::due(&self.entry));
         }
-        self.finish(End::Waiting("`delivery.batch`"))
+        self.finish(End::Waiting(Wait::Batch))
     }
 
     /// A window goes by the events' arrival, so a backlog makes the batches that there would have been.
@@ -192,7 +192,7 @@ impl Attempt {
             self.append(entry, Progress::new(true));
         }
         match self.entry.purpose {
-            Purpose::Event if is_member => self.finish(End::Waiting("`delivery.batch`")),
+            Purpose::Event if is_member => self.finish(End::Waiting(Wait::Batch)),
             Purpose::Event => Read::Batch.into(),
             _ => self.finish(End::Done),
         }

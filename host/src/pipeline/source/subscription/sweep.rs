@@ -67,7 +67,13 @@ impl Subscription {
         let mut due = self.stored.due;
         if let Some(Sweep { type_, reason, .. }) = self.sweep() {
             let reloaded = *reason == Some(ResyncReason::Reload);
-            due.add(DueSweeps { reloaded, existing: *type_ == EventType::Existing, finalizers: *type_ == FINALIZERS });
+            let manual = *reason == Some(ResyncReason::Manual);
+            due.add(DueSweeps {
+                reloaded,
+                manual,
+                existing: *type_ == EventType::Existing,
+                finalizers: *type_ == FINALIZERS,
+            });
         }
         due
     }
@@ -164,6 +170,9 @@ impl Subscription {
         }
         if std::mem::take(&mut stored.due.reloaded) {
             return Some(Sweep::resync(ResyncReason::Reload));
+        }
+        if std::mem::take(&mut stored.due.manual) {
+            return Some(Sweep::resync(ResyncReason::Manual));
         }
         if let Some(period) = self.subscriber.watch.resync
             && stored.next_resync.is_some_and(|due| due <= clock::now())
