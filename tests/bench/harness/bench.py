@@ -25,20 +25,20 @@ class Bench:
         self.api, self.scratch, self.runs = api, scratch, runs
         self.pods, self.sink, self.results = Pods(api, etcd), Sink(), Results()
         self.rust_plugin, self.python_plugin = built / "rust.wasm", built / "python.wasm"
-        self._built = built
+        self.kreflex, self._built = built / "kreflex", built
         self._kubeconfig = api.write_kubeconfig(scratch / "kubeconfig")
         self._numbers = itertools.count()
         self._started: list[Process] = []
 
     def host(self, rules: list[Rule], directory: Path | None = None, /, **env: str) -> Host:
         """Starts kreflex and does not wait. With an earlier host's directory, it restarts."""
-        return self._start_host(self._built / "kreflex", rules, directory, env)
+        return self._start_host(self.kreflex, rules, directory, env)
 
     def host_apart(self, label: str, rules: list[Rule], **env: str) -> Host:
         """Runs a copy of the program: two hosts on one file share its cached code."""
         copy = self.scratch / f"kreflex-{label}"
         if not copy.exists():
-            shutil.copy(self._built / "kreflex", copy)
+            shutil.copy(self.kreflex, copy)
         return self._start_host(copy, rules, None, env)
 
     def nats(self) -> Nats:

@@ -19,7 +19,7 @@ from harness.results import Results, Target
 
 from .peers import delays
 
-ORDER = 10
+ORDER = 11
 PODS, CHANGES, PER_SECOND = 1000, 2000, 100
 MAX_RUNS = 3
 ALONE, BESIDE = "Alone", "Beside the neighbours"

@@ -77,10 +77,12 @@ pub struct History {
     writers: tokio::sync::Mutex<[WriterState; 2]>,
 }
 
-#[derive(Default)]
-struct WriterState {
-    has_stream: bool,
-    is_failing: bool,
+#[derive(Clone, Copy, Default, PartialEq)]
+enum WriterState {
+    #[default]
+    New,
+    Working,
+    Failing,
 }
 
 impl History {
@@ -136,21 +138,31 @@ impl History {
         if self.has_overflowed.swap(false, Relaxed) {
             tracing::warn!("some events are missing from the history, which could not be written fast enough");
         }
-        for (class, writer) in Class::ALL.into_iter().zip(&mut *writers) {
-            let lines = std::mem::take(&mut self.buffers.lock()[class as usize]);
-            if lines.is_empty() {
+        for (class, state) in Class::ALL.into_iter().zip(&mut *writers) {
+            if self.buffers.lock()[class as usize].is_empty() {
                 continue;
             }
-            let written = match location {
-                Location::Directory(state) => directory::append(state.clone(), class, self.limit, lines).await,
-                Location::Nats(nats) => streams::append(nats, class, self.limit, lines, &mut writer.has_stream).await,
-            };
-            match (&written, writer.is_failing) {
-                (Err(error), false) => tracing::warn!("cannot write the history, so it has a gap: {error:#}"),
+            let written = self.write_class(location, class, *state).await;
+            match (&written, *state == WriterState::Failing) {
+                (Err(error), false) => tracing::warn!("cannot write the history, so it may have a gap: {error:#}"),
                 (Ok(()), true) => tracing::info!("the history is written again"),
                 _ => {}
             }
-            writer.is_failing = written.is_err();
+            *state = if written.is_ok() { WriterState::Working } else { WriterState::Failing };
+        }
+    }
+
+    async fn write_class(&self, location: &Location, class: Class, state: WriterState) -> anyhow::Result<()> {
+        let take = || std::mem::take(&mut self.buffers.lock()[class as usize]);
+        match location {
+            Location::Directory(directory) => directory::append(directory.clone(), class, self.limit, take()).await,
+            Location::Nats(nats) => {
+                // Until there is a stream the lines are kept for another try, since none of them has been sent.
+                if state != WriterState::Working {
+                    streams::create(nats, class, self.limit).await.inspect_err(|_| self.has_lines.notify_one())?;
+                }
+                streams::append(nats, class, self.limit, take()).await
+            }
         }
     }
 }

@@ -9,24 +9,18 @@ use crate::store::nats::{Appended, Nats, Stream};
 const ACCOUNT_SHARES: u64 = 16;
 const MESSAGES_IN_LIMIT: u64 = 64;
 
-pub(super) async fn append(
-    nats: &Nats,
-    class: Class,
-    limit: u64,
-    lines: Vec<u8>,
-    has_stream: &mut bool,
-) -> anyhow::Result<()> {
+pub(super) async fn create(nats: &Nats, class: Class, limit: u64) -> anyhow::Result<()> {
+    let limit = nats.storage_limit().await?.map_or(limit, |storage| limit.min(storage / ACCOUNT_SHARES));
+    Ok(Stream::history(nats, class.name()).create_with_limit(class.part_of(limit)).await?)
+}
+
+pub(super) async fn append(nats: &Nats, class: Class, limit: u64, lines: Vec<u8>) -> anyhow::Result<()> {
     let stream = Stream::history(nats, class.name());
-    if !std::mem::take(has_stream) {
-        let limit = nats.storage_limit().await?.map_or(limit, |storage| limit.min(storage / ACCOUNT_SHARES));
-        stream.create_with_limit(class.part_of(limit)).await?;
-    }
     let lines = Bytes::from(lines);
     for piece in pieces(&lines, nats.part_size().min((limit / MESSAGES_IN_LIMIT) as usize)) {
         let appended = stream.append(lines.slice_ref(piece), None).await?;
         anyhow::ensure!(appended != Appended::Conflict, "the stream {} has been deleted", stream.name());
     }
-    *has_stream = true;
     Ok(())
 }
 
