@@ -11,7 +11,7 @@
 //! rule       rule files: parsing, CEL, ConfigMap packs and RBAC
 //! pipeline   an event's path: source, filter, journal, trigger, action, delivery
 //! server     a running host: supervisor, reloading, HTTP, control socket, replicas, backups
-//! authoring  tools for plugin authors: new, build, test, dev and record
+//! authoring  tools for plugin authors: new, build, test, dev, explain and record
 //! cli        one file for each command
 //! ```
 //!
