@@ -39,8 +39,9 @@ fn inserting_moving_and_naming_triggers_repeats_nothing() {
 
     let edited = json!([{"actions": [call("/new")]}, second.with(json!({"name": "maker"})), first]);
     reload(&env, &host, with_triggers(&env, edited));
-    // An attempt that began before the edit goes on with the old version, so it must fail too.
-    wait_until("an attempt with the new version", || !calls(&env, "/new").is_empty());
+    // An attempt that began before the edit goes on with the old version, so it must fail too. It makes one call.
+    let before = calls(&env, "/flaky").len();
+    wait_until("an attempt with the new version", || calls(&env, "/flaky").len() > before + 1);
     env.endpoint.accept_all();
 
     host.wait_for_queued("edited", 0);
