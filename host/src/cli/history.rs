@@ -26,6 +26,7 @@ const MAX_ROWS: usize = 500;
 const MAX_ACTIONS_IN_ROW: usize = 20;
 /// A host that hangs must not keep its history from being read.
 const HOST_TIMEOUT: Duration = Duration::from_secs(3);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -128,7 +129,7 @@ impl Wanted {
         if found.events.is_empty() || found.events.iter().any(|(_, record)| self.is_in(record)) {
             return;
         }
-        let resolved = async { object.resolve(&*Cluster::connect(connection, HOST_TIMEOUT).await?).await };
+        let resolved = async { object.resolve(&*Cluster::connect(connection, REQUEST_TIMEOUT).await?).await };
         self.resource = resolved.await.inspect_err(|error| tracing::warn!("cannot look the kind up: {error:#}")).ok();
     }
 

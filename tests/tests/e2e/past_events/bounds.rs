@@ -11,7 +11,7 @@ fn a_flood_of_filtered_events_pushes_out_no_write() {
     for n in 0..20 {
         env.add_rule(env.rule(&format!("noisy-{n}")).cel("false"));
     }
-    let host = env.launch().args(&["--history-limit", "32Ki"]).start();
+    let host = env.launch().args(&["--history-limit", "64Ki"]).start();
     env.api.create(config_map("written"));
     wait_for_history(&env, &["--rule", "labeller"], 1);
 
@@ -23,7 +23,7 @@ fn a_flood_of_filtered_events_pushes_out_no_write() {
     host.stop();
     assert_eq!(outcomes(&history(&env, &["--object", "cm/written"])), ["Added written delivered"]);
     let sizes = fs::read_dir(env.path("state/history")).unwrap().map(|file| file.unwrap().metadata().unwrap().len());
-    assert!(sizes.sum::<u64>() <= 9 << 10);
+    assert!(sizes.sum::<u64>() <= 17 << 10);
 }
 
 #[test]

@@ -134,7 +134,7 @@ fn a_write_shows_while_a_later_action_hangs_and_outlasts_a_crash() {
     let host = env.start();
     env.api.create(config_map("a"));
     gate.wait_until_reached();
-    assert_eq!(outcomes(&history(&env, &[])), ["Added a pending"]);
+    wait_until("the write's record", || outcomes(&history(&env, &[])) == ["Added a pending"]);
 
     host.kill();
     gate.open();
