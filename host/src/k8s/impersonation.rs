@@ -1,23 +1,21 @@
 //! Clients that act as a rule's service account, so that the API server decides what the rule may do.
 
-use std::collections::HashMap;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
 use k8s_openapi::api::authentication::v1::SelfSubjectReview;
-use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{ApiError, Cluster, MAX_ERROR_BYTES, Request, Url};
 use crate::model::names::{RuleAccount, ServiceAccount};
+use crate::util::weak_map::WeakMap;
 
 /// How long it is trusted that the API server takes the host for the account.
 const CHECK_TTL: Duration = Duration::from_secs(20);
 
 /// The clients that are in use, by account.
-#[derive(Default)]
-pub(super) struct AccountClients(Mutex<HashMap<ServiceAccount, Weak<Cluster>>>);
+pub(super) type AccountClients = WeakMap<ServiceAccount, Cluster>;
 
 pub(super) struct Impersonation {
     pub account: ServiceAccount,
@@ -31,15 +29,10 @@ impl Cluster {
     pub fn acting_as(self: &Arc<Self>, account: Option<&RuleAccount>) -> Arc<Self> {
         let Some(account) = account else { return self.clone() };
         let account = account.resolve(self.host_namespace());
-        let mut clients = self.account_clients.0.lock();
-        if let Some(client) = clients.get(&account).and_then(Weak::upgrade) {
-            return client;
-        }
-        clients.retain(|_, client| client.strong_count() > 0);
-        let impersonation = Impersonation { account: account.clone(), checked_at: Default::default() };
-        let client = Self::new(self.client.clone(), self.timeout, Some(impersonation));
-        clients.insert(account, Arc::downgrade(&client));
-        client
+        self.account_clients.get_or_create(&account, || {
+            let impersonation = Impersonation { account: account.clone(), checked_at: Default::default() };
+            Self::new(self.client.clone(), self.timeout, Some(impersonation))
+        })
     }
 
     /// Returns `None` for the host's own client.

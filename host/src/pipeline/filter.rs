@@ -35,10 +35,7 @@ fn filters_for<'a>(rule: &'a Rule, event: &Event) -> Result<Filters<'a>, Failure
 /// Returns whether the verdict could depend on the event's old object.
 pub fn reads_old_object(rule: &Rule, event: &Event) -> bool {
     let Ok(filters) = filters_for(rule, event) else { return false };
-    filters.into_iter().flatten().any(|filter| match filter {
-        Filter::Cel(expression) => expression.reads_old_object(),
-        Filter::Plugin(plugin) => plugin.gets_old_object,
-    })
+    filters.into_iter().flatten().any(Filter::reads_old_object)
 }
 
 /// Runs the filters for as long as they take.

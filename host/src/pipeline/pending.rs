@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::delivery::Wait;
 use super::history::{Outcome, Recorder};
 use super::journal::{Entry, NextAttempt, Phase, Position, Progress, Purpose, Turn, hash_key, records};
 use super::runtime::RuleRuntime;
@@ -19,7 +20,7 @@ const PAUSE_POLL_INTERVAL: Duration = Duration::from_millis(20);
 pub enum Place {
     Queue(Position),
     /// The name of the record in which `for` or `batch` holds the event back.
-    Held(String),
+    Held(Wait, String),
 }
 
 pub struct Pending {
@@ -80,7 +81,9 @@ impl RuleRuntime {
             self.journal.queue.lock().in_order_of_arrival().into_iter().map(Place::Queue).collect();
         let skipped = keys::rule_meta(&self.name, "").len();
         let collect = |key: &str, _: &[u8], _: &mut Batch| {
-            places.push(Place::Held(key[skipped..].to_owned()));
+            let name = &key[skipped..];
+            let wait = if name.starts_with(episode::WAITING) { Wait::For } else { Wait::Batch };
+            places.push(Place::Held(wait, name.to_owned()));
             Ok(())
         };
         self.store.rewrite(&keys::rule_meta(&self.name, waiting::EVENTS), false, collect).await?;
@@ -89,15 +92,15 @@ impl RuleRuntime {
 
     /// Returns `None` if the event is no longer there.
     pub fn pending_at(&self, place: &Place) -> Result<Option<Pending>, Failure> {
-        let name = match place {
-            Place::Held(name) => name,
+        let (wait, name) = match place {
+            Place::Held(wait, name) => (*wait, name),
             Place::Queue(position) => {
                 let loaded = self.journal.peek(*position)?;
                 return Ok(loaded.map(|(entry, progress)| Pending { entry, progress, held_since: None }));
             }
         };
         let Some(record) = self.journal.record(name)? else { return Ok(None) };
-        let held = if name.starts_with(episode::WAITING) {
+        let held = if wait == Wait::For {
             episode::decode(&record).map(|(since, entry)| (Some(since), entry))
         } else if let Some(entry) = records::decode_entry(&record) {
             Some((batch::load(&*self.journal, &entry.key)?.map(|open| open.opened), entry))
@@ -110,8 +113,8 @@ impl RuleRuntime {
     pub fn summarise(&self, place: &Place, pending: &Pending) -> PendingSummary {
         let Pending { entry, progress, .. } = pending;
         let phase = match (place, &entry.purpose, &progress.phase) {
-            (Place::Held(name), ..) if name.starts_with(episode::WAITING) => "for",
-            (Place::Held(_), ..) => "batch",
+            (Place::Held(Wait::For, _), ..) => "for",
+            (Place::Held(Wait::Batch, _), ..) => "batch",
             (_, Purpose::Event | Purpose::Requeue { .. }, phase) => match phase {
                 Phase::Unfiltered => "unfiltered",
                 Phase::Ready { .. } => "ready",
@@ -145,10 +148,11 @@ impl RuleRuntime {
         }
         let position = match place {
             Place::Queue(position) => *position,
-            Place::Held(name) => {
-                let is_episode = name.starts_with(episode::WAITING);
-                let period =
-                    if is_episode { rule.delivery.for_ } else { rule.delivery.batch.map(|batch| batch.window) };
+            Place::Held(wait, _) => {
+                let period = match wait {
+                    Wait::For => rule.delivery.for_,
+                    Wait::Batch => rule.delivery.batch.map(|batch| batch.window),
+                };
                 return Ok(pending.held_since.zip(period).map_or(0, |(since, period)| clock::add(since, period.0)));
             }
         };
@@ -200,7 +204,7 @@ impl RuleRuntime {
         let has_finalizer = rule.as_ref().is_none_or(|rule| rule.finalizer);
         let mut batch = Batch::default();
         match (place, &entry.purpose, entry.event.type_) {
-            (Place::Held(name), ..) if name.starts_with(episode::WAITING) => {
+            (Place::Held(Wait::For, _), ..) => {
                 // The episode counts as delivered, or the object's next change would begin another.
                 let id = episode::id_of(&entry.event);
                 for record in episode::delivered(id, &entry) {
@@ -208,7 +212,9 @@ impl RuleRuntime {
                 }
                 self.timers.borrow_mut().cancel(TimerId::episode(id), &mut batch);
             }
-            (Place::Held(_), ..) => return Ok(Some("it is in an open batch; drop that once it is queued")),
+            (Place::Held(Wait::Batch, _), ..) => {
+                return Ok(Some("it is in an open batch; drop that once it is queued"));
+            }
             (_, Purpose::Event, EventType::Deleting) => return Ok(Some(HOLDS_FINALIZER)),
             (_, Purpose::Event, EventType::Left) if has_finalizer => return Ok(Some(HOLDS_FINALIZER)),
             (Place::Queue(position), Purpose::Event, _) => self.journal.remove(*position, &mut batch),
@@ -233,7 +239,7 @@ impl Pending {
     pub fn key_hash(&self, place: &Place) -> u64 {
         match place {
             Place::Queue(position) => position.key_hash,
-            Place::Held(_) => hash_key(&self.entry.key),
+            Place::Held(..) => hash_key(&self.entry.key),
         }
     }
 }

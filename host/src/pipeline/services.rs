@@ -1,7 +1,7 @@
 //! What all rules of a running host share, and its direct reads of the cluster and the store.
 
-use std::collections::{HashMap, HashSet};
-use std::sync::{Arc, Weak};
+use std::collections::HashSet;
+use std::sync::Arc;
 
 use parking_lot::Mutex;
 use serde_json::Value;
@@ -30,6 +30,7 @@ use crate::rule::rbac::Reviewer;
 use crate::store::{BufferedStore, StoreError, rule_state};
 use crate::util::digest;
 use crate::util::memory::{self, Reservation};
+use crate::util::weak_map::WeakMap;
 
 /// The names of the rules that the instance has now, whether or not their latest versions are valid.
 #[derive(Default)]
@@ -66,7 +67,7 @@ pub struct Services {
     /// Tells an action that this process has begun from one that a crash interrupted.
     pub(super) process_id: String,
     /// The services that are in use, by account.
-    by_account: Arc<Mutex<HashMap<RuleAccount, Weak<Self>>>>,
+    by_account: Arc<WeakMap<RuleAccount, Self>>,
     // No account shares the rest with another.
     pub(super) account: Option<RuleAccount>,
     pub cluster: Arc<Cluster>,
@@ -111,23 +112,18 @@ impl Services {
     /// Returns the services for a rule with this account. Call this on the host's own, which are the result for `None`.
     pub fn acting_as(self: &Arc<Self>, account: Option<&RuleAccount>) -> Arc<Self> {
         let Some(account) = account else { return self.clone() };
-        let mut by_account = self.by_account.lock();
-        if let Some(services) = by_account.get(account).and_then(Weak::upgrade) {
-            return services;
-        }
-        let cluster = self.cluster.acting_as(Some(account));
-        let secrets = SecretCache::new(cluster.clone());
-        let services = Arc::new(Self {
-            account: Some(account.clone()),
-            reviewer: Reviewer::new(cluster.clone(), None),
-            http: Arc::new(HttpCalls::new(secrets.clone())),
-            secrets,
-            cluster,
-            ..Self::clone(self)
-        });
-        by_account.retain(|_, services| services.strong_count() > 0);
-        by_account.insert(account.clone(), Arc::downgrade(&services));
-        services
+        self.by_account.get_or_create(account, || {
+            let cluster = self.cluster.acting_as(Some(account));
+            let secrets = SecretCache::new(cluster.clone());
+            Arc::new(Self {
+                account: Some(account.clone()),
+                reviewer: Reviewer::new(cluster.clone(), None),
+                http: Arc::new(HttpCalls::new(secrets.clone())),
+                secrets,
+                cluster,
+                ..Self::clone(self)
+            })
+        })
     }
 
     /// Tells loop detection and the read caches of a write that `event` has led to.

@@ -195,6 +195,15 @@ impl std::fmt::Display for PluginUse {
     }
 }
 
+impl Filter {
+    pub fn reads_old_object(&self) -> bool {
+        match self {
+            Self::Cel(expression) => expression.reads_old_object(),
+            Self::Plugin(plugin) => plugin.gets_old_object,
+        }
+    }
+}
+
 impl std::fmt::Display for Filter {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {

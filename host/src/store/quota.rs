@@ -1,14 +1,12 @@
 //! Counts what the rules of one tenant keep in the store, against the tenant policy's `store`.
 
-use std::collections::HashMap;
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Weak};
-
-use parking_lot::Mutex;
 
 use super::BufferedStore;
 use crate::model::names::tenant_of;
+use crate::util::weak_map::WeakMap;
 
 /// The limit applies to backlogs and to rule state each by itself, so that a backlog can always drain.
 pub struct Quota {
@@ -18,20 +16,13 @@ pub struct Quota {
 }
 
 /// The quotas that are in use, by namespace.
-#[derive(Default)]
-pub(super) struct Quotas(Mutex<HashMap<String, Weak<Quota>>>);
+pub(super) type Quotas = WeakMap<String, Quota>;
 
 impl BufferedStore {
     /// Returns `None` for a rule from a file.
     pub fn quota_of(&self, rule: &str) -> Option<Arc<Quota>> {
-        let tenant = tenant_of(rule)?;
-        let mut quotas = self.quotas.0.lock();
-        quotas.get(tenant).and_then(Weak::upgrade).or_else(|| {
-            quotas.retain(|_, quota| quota.strong_count() > 0);
-            let quota = Arc::new(Quota { limit: u64::MAX.into(), backlog_bytes: 0.into(), state_bytes: 0.into() });
-            quotas.insert(tenant.to_owned(), Arc::downgrade(&quota));
-            Some(quota)
-        })
+        let create = || Arc::new(Quota { limit: u64::MAX.into(), backlog_bytes: 0.into(), state_bytes: 0.into() });
+        Some(self.quotas.get_or_create(tenant_of(rule)?, create))
     }
 }
 

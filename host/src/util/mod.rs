@@ -18,6 +18,7 @@ pub mod text_file;
 pub mod tls;
 pub mod units;
 pub mod url_path;
+pub mod weak_map;
 
 /// How the host names itself in HTTP requests.
 pub const USER_AGENT: &str = concat!("kreflex/", env!("CARGO_PKG_VERSION"));

@@ -238,10 +238,7 @@ fn filters<'a>(rule: &'a Rule, source: &str) -> impl Iterator<Item = &'a Filter>
 }
 
 fn compares_with_old(rule: &Rule, source: &str) -> bool {
-    let of_filters = filters(rule, source).any(|filter| match filter {
-        Filter::Cel(expression) => expression.reads_old_object(),
-        Filter::Plugin(plugin) => plugin.gets_old_object,
-    });
+    let of_filters = filters(rule, source).any(Filter::reads_old_object);
     of_filters || rule.triggers.iter().filter_map(|trigger| trigger.when.as_ref()).any(|when| when.reads_old_object())
 }
 

@@ -16,6 +16,7 @@ use self::fields::Fields;
 pub use self::fields::Outline;
 pub use self::path::FieldPath;
 pub use self::secret::{Redactor, contains_placeholder};
+pub use self::secret_copies::LAST_APPLIED;
 pub use self::secret_copies::annotation_has_values;
 pub use self::secret_data::{SecretData, is_secret_key};
 use crate::model::kinds::Resource;

@@ -7,7 +7,7 @@ use super::fields::{Fields, Outline};
 use super::secret::contains_placeholder;
 use crate::util::json::{Skimmer, unquote};
 
-pub(super) const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
+pub const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 /// A shorter value, such as `true` or `admin`, is in many annotations by chance.
 const MIN_VALUE_BYTES: usize = 8;
 

@@ -1,6 +1,6 @@
 //! Actions: [`plan`] checks those that a trigger returned, and the other modules here perform them.
 //!
-//! `LiveExecutor::perform` has the one match that calls them, with an arm for each [`Operation`].
+//! `LiveExecutor::dispatch` has the one match that calls them, with an arm for each [`Operation`].
 
 // A new action must not compile until every match has an arm for it.
 #![deny(clippy::wildcard_enum_match_arm)]

@@ -87,7 +87,7 @@ impl Sources {
         self.drop_read_caches(rule)
     }
 
-    /// Schedules a `Resync` for each of the rule's objects, with the reason `reload`.
+    /// Schedules a `Resync` for each of the rule's objects. `reason` is `Reload` or `Manual`.
     pub fn resync(&self, rule: &str, reason: ResyncReason) {
         let mut registry = self.registry.lock();
         let ids: Vec<_> = registry.sources_of(rule).map(|(id, _)| id.clone()).collect();

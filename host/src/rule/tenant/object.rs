@@ -7,13 +7,12 @@ use serde_json::{Value, json};
 
 use super::{Ceilings, Tenant};
 use crate::model::names::RuleAccount;
+use crate::model::object::LAST_APPLIED;
 use crate::rule::plugin_files::PluginFiles;
 use crate::rule::reader::read_rule;
 use crate::rule::yaml::Document;
 use crate::rule::{ConfigMapFiles, Diagnostic, ErrorCode, ParsedRule, RuleError, RuleFiles};
 use crate::util::{json, panics};
-
-const LAST_APPLIED: &str = "kubectl.kubernetes.io/last-applied-configuration";
 
 /// Stands where the path of a rule's file does.
 pub fn file_of(rule: &str) -> PathBuf {

@@ -1,11 +1,9 @@
 //! Follows the ConfigMaps that rules name as `configmap://NAME/KEY`, each as its rule's account.
 
-use std::collections::HashMap;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use k8s_openapi::api::core::v1::ConfigMap;
-use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::time::Instant;
@@ -16,6 +14,7 @@ use crate::model::kinds::Resource;
 use crate::model::names::RuleAccount;
 use crate::model::object::Redactor;
 use crate::rule::{ConfigMapFiles, ErrorCode, RuleError, files_of};
+use crate::util::weak_map::WeakMap;
 
 /// For a ConfigMap that cannot be watched.
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
@@ -29,7 +28,7 @@ type AccountAndName = (Option<RuleAccount>, String);
 pub struct PluginConfigMaps {
     /// The host's own client, and the runtime that its connections belong to.
     connection: OnceLock<(Arc<Cluster>, Handle)>,
-    followed: Mutex<HashMap<AccountAndName, Weak<Followed>>>,
+    followed: WeakMap<AccountAndName, Followed>,
     changes: watch::Sender<()>,
 }
 
@@ -57,7 +56,7 @@ impl PluginConfigMaps {
     /// Until this is called, no ConfigMap is read.
     pub fn connect(&self, cluster: Arc<Cluster>) {
         self.connection.get_or_init(|| (cluster, Handle::current()));
-        if self.followed.lock().drain().count() > 0 {
+        if self.followed.clear() {
             self.changes.send_replace(());
         }
     }
@@ -67,11 +66,10 @@ impl PluginConfigMaps {
     }
 
     pub fn follow(&self, account: Option<&RuleAccount>, name: &str) -> Arc<Followed> {
-        let mut all = self.followed.lock();
-        let key = (account.cloned(), name.to_owned());
-        if let Some(followed) = all.get(&key).and_then(Weak::upgrade) {
-            return followed;
-        }
+        self.followed.get_or_create(&(account.cloned(), name.to_owned()), || self.start(account, name))
+    }
+
+    fn start(&self, account: Option<&RuleAccount>, name: &str) -> Arc<Followed> {
         let (sender, content) = watch::channel(Err(RuleError::new(ErrorCode::InProgress, "reading its ConfigMap")));
         let task = self.connection.get().map(|(host, runtime)| {
             let follower = Follower {
@@ -82,10 +80,7 @@ impl PluginConfigMaps {
             };
             AbortOnDropHandle::new(runtime.spawn(follower.run()))
         });
-        let followed = Arc::new(Followed { content, _task: task });
-        all.retain(|_, followed| followed.strong_count() > 0);
-        all.insert(key, Arc::downgrade(&followed));
-        followed
+        Arc::new(Followed { content, _task: task })
     }
 }
 

@@ -4,7 +4,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::server::supervisor::{PluginStatus, ResourceReport, State};
-use crate::util::text;
+use crate::util::{clock, text};
 
 const MAX_MESSAGE_BYTES: usize = 4096;
 
@@ -59,14 +59,13 @@ impl ObjectStatus {
             let status = if is_true { "True" } else { "False" };
             let mut earlier = last.iter().flat_map(|last| &last.conditions);
             let same = earlier.find(|earlier| earlier.type_ == type_ && earlier.status == status);
-            let now = || format!("{:.0}", jiff::Timestamp::now());
             Condition {
                 type_: type_.to_owned(),
                 status: status.to_owned(),
                 reason: state,
                 message: if is_true || type_ == "Ready" { message.clone() } else { String::new() },
                 observed_generation,
-                last_transition_time: same.map_or_else(now, |same| same.last_transition_time.clone()),
+                last_transition_time: same.map_or_else(clock::now_as_text, |same| same.last_transition_time.clone()),
             }
         };
         let conditions = [
