@@ -1,7 +1,8 @@
 //! The timer that advances wasmtime's epoch, which makes running plugins yield.
 //!
 //! The timer's thread is parked while no call runs, so an idle host never wakes for it. A busy host wakes it at
-//! most twice in each [`TICK_INTERVAL`], however many calls there are.
+//! most twice in each [`TICK_INTERVAL`], however many calls there are. On Linux that interval is CPU time, as waking
+//! the thread for each event would cost more than a short call does.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -35,7 +36,7 @@ impl Ticker {
                     thread::park();
                 }
                 // Sleeping even if the call has ended saves the next short calls from each waking this thread.
-                thread::sleep(TICK_INTERVAL);
+                sleep_for_one_tick();
                 if shared.running_calls.load(SeqCst) > 0 {
                     tick();
                 }
@@ -60,6 +61,21 @@ impl Drop for Ticker {
     }
 }
 
+/// A plugin that needs interrupting is using the CPU, so the process's CPU clock runs whenever a tick matters.
+fn sleep_for_one_tick() {
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::thread::{ClockId, NanosleepRelativeResult, Timespec, clock_nanosleep_relative};
+
+        let interval = Timespec { tv_sec: 0, tv_nsec: TICK_INTERVAL.subsec_nanos().into() };
+        // A sandboxed kernel may lack this clock.
+        if !matches!(clock_nanosleep_relative(ClockId::ProcessCPUTime, &interval), NanosleepRelativeResult::Err(_)) {
+            return;
+        }
+    }
+    thread::sleep(TICK_INTERVAL);
+}
+
 pub struct RunningGuard<'a>(&'a State);
 
 impl Drop for RunningGuard<'_> {
@@ -70,9 +86,21 @@ impl Drop for RunningGuard<'_> {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::mpsc::{self, RecvTimeoutError};
+    use std::sync::mpsc::{self, Receiver, TryRecvError};
+    use std::time::Instant;
 
     use super::*;
+
+    /// Uses the CPU while it waits, as a plugin would.
+    fn next_tick(ticks: &Receiver<()>, within: Duration) -> Result<(), TryRecvError> {
+        let deadline = Instant::now() + within;
+        loop {
+            match ticks.try_recv() {
+                Err(TryRecvError::Empty) if Instant::now() < deadline => {}
+                result => return result,
+            }
+        }
+    }
 
     #[test]
     fn the_ticker_ticks_while_any_call_runs_and_at_no_other_time() {
@@ -80,22 +108,21 @@ mod tests {
         let ticker = Ticker::start(move || sender.send(()).unwrap()).unwrap();
         let soon = TICK_INTERVAL * 20;
         let long = Duration::from_secs(30);
-        assert_eq!(ticks.recv_timeout(soon), Err(RecvTimeoutError::Timeout));
+        assert_eq!(next_tick(&ticks, soon), Err(TryRecvError::Empty));
 
         let (first, second) = (ticker.running(), ticker.running());
         drop(first);
         for _ in 0..3 {
-            ticks.recv_timeout(long).unwrap();
+            next_tick(&ticks, long).unwrap();
         }
 
         drop(second);
         while ticks.try_recv().is_ok() {}
         // One tick may have been on its way.
-        let _ = ticks.recv_timeout(soon);
-        assert_eq!(ticks.recv_timeout(soon), Err(RecvTimeoutError::Timeout));
+        let _ = next_tick(&ticks, soon);
+        assert_eq!(next_tick(&ticks, soon), Err(TryRecvError::Empty));
 
         drop(ticker);
-        while ticks.recv_timeout(long) == Ok(()) {}
-        assert_eq!(ticks.try_recv(), Err(mpsc::TryRecvError::Disconnected));
+        assert_eq!(next_tick(&ticks, long), Err(TryRecvError::Disconnected));
     }
 }
