@@ -47,7 +47,7 @@ impl Pager<'_> {
         let body = loop {
             // A server may ignore the limit, and then there is nothing smaller to ask for.
             let max_bytes = if self.limit > 1 { memory::for_a_page() * PAGE_GROWTH } else { MAX_RESPONSE_BYTES };
-            let request = list_request(self.selection, token, self.limit).max_response_bytes(max_bytes);
+            let request = list_request(self.selection, token, self.limit).max_response_bytes(max_bytes).accept_gzip();
             match self.cluster.fetch(request).await {
                 Err(ApiError::TooLarge(_)) if self.limit > 1 => self.limit = self.limit.div_ceil(PAGE_GROWTH),
                 response => break response?.into_body(),

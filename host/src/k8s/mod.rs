@@ -23,11 +23,13 @@ mod warnings;
 mod watch;
 mod write;
 
+use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{ACCEPT, CONTENT_TYPE};
+use flate2::read::MultiGzDecoder;
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, CONTENT_TYPE};
 use http::{Method, Response, StatusCode};
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming as Body;
@@ -81,6 +83,7 @@ pub struct Request {
     accept: &'static str,
     body: Option<RequestBody>,
     max_response_bytes: usize,
+    accepts_gzip: bool,
 }
 
 #[derive(Clone)]
@@ -91,7 +94,7 @@ struct RequestBody {
 
 impl Request {
     pub fn new(method: Method, url: Url) -> Self {
-        Self { method, url, accept: JSON, body: None, max_response_bytes: MAX_RESPONSE_BYTES }
+        Self { method, url, accept: JSON, body: None, max_response_bytes: MAX_RESPONSE_BYTES, accepts_gzip: false }
     }
 
     pub fn get(url: Url) -> Self {
@@ -104,6 +107,11 @@ impl Request {
 
     fn max_response_bytes(self, max_response_bytes: usize) -> Self {
         Self { max_response_bytes, ..self }
+    }
+
+    /// The server compresses only large responses. They then arrive in a few reads, in place of one for every 4 KiB.
+    fn accept_gzip(self) -> Self {
+        Self { accepts_gzip: true, ..self }
     }
 
     pub fn body(self, content_type: &'static str, body: impl ToString) -> Self {
@@ -171,7 +179,11 @@ impl Cluster {
     pub async fn fetch(&self, request: Request) -> Result<Response<Bytes>, ApiError> {
         let max_bytes = request.max_response_bytes;
         let (head, body) = self.open(request).await?.into_parts();
-        Ok(Response::from_parts(head, self.read_all(body, max_bytes).await?))
+        let mut body = self.read_all(body, max_bytes).await?;
+        if head.headers.get(CONTENT_ENCODING).is_some_and(|encoding| encoding == "gzip") {
+            body = gunzip(&body, max_bytes)?.into();
+        }
+        Ok(Response::from_parts(head, body))
     }
 
     pub async fn fetch_json<T: DeserializeOwned>(&self, request: Request) -> Result<T, ApiError> {
@@ -222,8 +234,11 @@ impl Cluster {
     }
 
     async fn send(&self, request: Request) -> Result<Response<Body>, ApiError> {
-        let builder =
+        let mut builder =
             http::Request::builder().method(request.method).uri(request.url.as_str()).header(ACCEPT, request.accept);
+        if request.accepts_gzip {
+            builder = builder.header(ACCEPT_ENCODING, "gzip");
+        }
         let request = match request.body {
             Some(body) => builder.header(CONTENT_TYPE, body.content_type).body(Full::new(body.bytes)),
             None => builder.body(Full::default()),
@@ -264,6 +279,12 @@ impl Cluster {
     }
 }
 
+fn gunzip(compressed: &[u8], max_bytes: usize) -> Result<Vec<u8>, ApiError> {
+    let mut plain = Vec::new();
+    MultiGzDecoder::new(compressed).take(max_bytes as u64 + 1).read_to_end(&mut plain).map_err(ApiError::garbled)?;
+    if plain.len() > max_bytes { Err(ApiError::TooLarge(max_bytes)) } else { Ok(plain) }
+}
+
 fn causes(error: &BoxError) -> impl Iterator<Item = &(dyn std::error::Error + 'static)> {
     std::iter::successors(Some(&**error as &(dyn std::error::Error + 'static)), |&error| error.source())
 }
@@ -275,4 +296,21 @@ fn root_cause(error: &BoxError) -> String {
 fn stage_of(error: &BoxError) -> Stage {
     let mut of_client = causes(error).filter_map(|cause| cause.downcast_ref::<hyper_util::client::legacy::Error>());
     if of_client.any(|error| error.is_connect()) { Stage::Unsent } else { Stage::Broken }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Write;
+
+    use super::*;
+
+    #[test]
+    fn a_compressed_response_is_held_to_the_limit_and_must_be_whole() {
+        let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+        encoder.write_all(&[b' '; 1000]).unwrap();
+        let compressed = encoder.finish().unwrap();
+        assert_eq!(gunzip(&compressed, 1000).unwrap(), [b' '; 1000]);
+        assert!(matches!(gunzip(&compressed, 999), Err(ApiError::TooLarge(999))));
+        assert!(matches!(gunzip(&compressed[..compressed.len() - 1], 1000), Err(ApiError::Garbled(_))));
+    }
 }
