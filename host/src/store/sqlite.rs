@@ -300,15 +300,16 @@ fn apply(transaction: &Connection, changes: &Changes) -> rusqlite::Result<u64> {
     }
     let number = |pragma| transaction.prepare_cached(pragma)?.query_row([], |row| row.get::<_, i64>(0));
     let free = number("PRAGMA freelist_count")?;
-    let used = (number("PRAGMA page_count")? - free) * PAGE_BYTES;
-    if free > 2 * SPARE_PAGES {
+    let used = number("PRAGMA page_count")? - free;
+    // A vacuum moves pages that are in use, so it waits until most of a backlog has gone.
+    if free > (2 * SPARE_PAGES).max(used / 2) {
         // The pragma frees one page for each row that is read.
         let pages = (free - SPARE_PAGES).min(4 * SPARE_PAGES);
         let mut vacuum = transaction.prepare(&format!("PRAGMA incremental_vacuum({pages})"))?;
         let mut rows = vacuum.query([])?;
         while rows.next()?.is_some() {}
     }
-    Ok(used.unsigned_abs())
+    Ok((used * PAGE_BYTES).unsigned_abs())
 }
 
 #[cfg(test)]

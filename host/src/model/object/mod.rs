@@ -1,5 +1,6 @@
 //! Kubernetes objects, kept as JSON text with only their identity parsed.
 
+mod delta;
 mod fields;
 mod path;
 mod secret;

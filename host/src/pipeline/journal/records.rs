@@ -21,7 +21,8 @@ use crate::util::clock::Millis;
 use crate::util::is_default;
 use crate::util::json::Skimmer;
 
-/// An entry is its [`EntryRecord`], its object, its old object and any data, with this byte between them. No JSON has one.
+/// An entry is its [`EntryRecord`], its object, its old object as a [delta](Object::delta_from) and any data, with this
+/// byte between them. No JSON has one.
 const SEPARATOR: u8 = 0;
 
 #[derive(Serialize, Deserialize)]
@@ -205,11 +206,16 @@ pub fn encode_pending(entry: &Entry, progress: &Progress) -> Vec<u8> {
         forked: entry.forked.clone(),
     };
     let mut bytes = to_json(&record);
-    for object in [&event.object, &event.old_object] {
+    let object = event.object.as_ref().map_or("", |object| object.json());
+    let old_object = match (&event.old_object, &event.object) {
+        (Some(old), Some(new)) => old.delta_from(new),
+        (Some(old), None) => old.json().to_owned(),
+        (None, _) => String::new(),
+    };
+    bytes.reserve_exact(2 + object.len() + old_object.len());
+    for json in [object, &old_object] {
         bytes.push(SEPARATOR);
-        if let Some(object) = object {
-            bytes.extend_from_slice(object.json().as_bytes());
-        }
+        bytes.extend_from_slice(json.as_bytes());
     }
     if !event.data.is_null() {
         bytes.reserve_exact(1 + event.data.json().len());
@@ -236,6 +242,8 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
         PurposeRecord::EndEpisode => (Purpose::EndEpisode, None),
         PurposeRecord::BatchDue => (Purpose::BatchDue, None),
     };
+    let object = decode_object(&bytes[first + 1..second], None)?;
+    let old_object = decode_object(&bytes[second + 1..third.unwrap_or(bytes.len())], object.as_deref())?;
     let entry = Entry {
         event: Event {
             id: event.id,
@@ -249,8 +257,8 @@ pub fn decode_pending(bytes: &[u8], progress: ProgressRecord) -> Option<(Entry, 
                 Some(third) => decode_data(&bytes[third + 1..])?,
                 None => event.data,
             },
-            object: decode_object(&bytes[first + 1..second])?,
-            old_object: decode_object(&bytes[second + 1..third.unwrap_or(bytes.len())])?,
+            object,
+            old_object,
             caused_by,
         },
         key: record.key,
@@ -275,11 +283,15 @@ fn decode_data(bytes: &[u8]) -> Option<Data> {
 }
 
 /// The outer `None` means damage, and the inner one that the event has no such object.
-fn decode_object(bytes: &[u8]) -> Option<Option<Arc<Object>>> {
+fn decode_object(bytes: &[u8], newer: Option<&Object>) -> Option<Option<Arc<Object>>> {
     if bytes.is_empty() {
         return Some(None);
     }
-    Some(Some(Arc::new(Object::decode(bytes)?)))
+    let object = match newer {
+        Some(newer) => Object::decode_delta(bytes, newer),
+        None => Object::decode(bytes),
+    };
+    Some(Some(Arc::new(object?)))
 }
 
 pub fn encode_dead_letter(DeadLetter { entry, progress, error, time, number, trigger }: &DeadLetter) -> Vec<u8> {
