@@ -2,6 +2,7 @@
 //!
 //! `run`, `dev`, `test` and `--events` all evaluate an event here. They differ only in their [`Executor`].
 
+use std::pin::pin;
 use std::sync::Arc;
 
 use super::action::{self, OutcomeAge, Step};
@@ -29,38 +30,25 @@ const MAX_NEWER_ENTRIES: usize = 32;
 const CATCH_UP_MILLIS: Millis = 2000;
 
 pub async fn evaluate(attempt: &mut Attempt, executor: &mut impl Executor, observer: &dyn PipelineObserver) -> End {
-    let mut evaluator = Evaluator { executor, observer };
+    let mut evaluator = Evaluator { executor, observer, follows_external_action: false };
     let mut input = Input::Start;
     loop {
         let Output { writes, command } = attempt.step(input, evaluator.executor.now());
         evaluator.executor.save(attempt, writes);
-        let result = match command {
-            Command::Filter => without_panic(evaluator.filter_own_entry(attempt)).await,
-            Command::Debounce { superseded } => without_panic(evaluator.debounce(attempt, superseded)).await,
-            Command::FindNewer => without_panic(evaluator.find_newer(attempt)).await,
-            Command::Read(read) => read.perform(evaluator.executor.records(), attempt.entry(), attempt.rule()),
-            Command::Recheck { since, entry } => without_panic(evaluator.recheck(attempt.rule(), since, entry)).await,
-            Command::Dedupe => without_panic(evaluator.dedupe(attempt)).await,
-            Command::RunTrigger(trigger) => without_panic(evaluator.run_trigger(attempt, trigger)).await,
-            Command::ResumeTrigger(trigger) => without_panic(evaluator.resume_trigger(attempt, trigger)).await,
-            Command::Perform { step, in_doubt } => without_panic(evaluator.perform(attempt, &step, in_doubt)).await,
-            // A failure here would lead to this very request again.
-            Command::Request(request @ Request::CheckPermissions(_)) => {
-                evaluator.executor.respond(attempt, request).await
-            }
-            Command::Request(request) => without_panic(evaluator.executor.respond(attempt, request)).await,
-            Command::End(end) => {
-                report(attempt.event(), &end, observer);
-                return end;
-            }
+        if let Command::End(end) = command {
+            report(attempt.event(), &end, observer);
+            return end;
+        }
+        // A bug fails the event that met it, and not the host. But a failure leads to this very request again.
+        let handles_failure = matches!(command, Command::Request(Request::CheckPermissions(_)));
+        let work = pin!(evaluator.carry_out(attempt, command));
+        let result = if handles_failure {
+            work.await
+        } else {
+            panics::contain_future(work).await.unwrap_or_else(|panicked| Err(Failure::fault(panicked)))
         };
         input = result.unwrap_or_else(Input::Failed);
     }
-}
-
-/// A bug fails the event that met it, and not the host.
-async fn without_panic(command: impl Future<Output = Result<Input, Failure>>) -> Result<Input, Failure> {
-    panics::contain_future(command).await.map_err(Failure::fault)?
 }
 
 fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
@@ -81,9 +69,26 @@ fn report(event: &Event, end: &End, observer: &dyn PipelineObserver) {
 struct Evaluator<'a, E> {
     executor: &'a mut E,
     observer: &'a dyn PipelineObserver,
+    follows_external_action: bool,
 }
 
 impl<E: Executor> Evaluator<'_, E> {
+    async fn carry_out(&mut self, attempt: &mut Attempt, command: Command) -> Result<Input, Failure> {
+        match command {
+            Command::Filter => self.filter_own_entry(attempt).await,
+            Command::Debounce { superseded } => self.debounce(attempt, superseded).await,
+            Command::FindNewer => self.find_newer(attempt).await,
+            Command::Read(read) => read.perform(self.executor.records(), attempt.entry(), attempt.rule()),
+            Command::Recheck { since, entry } => self.recheck(attempt.rule(), since, entry).await,
+            Command::Dedupe => self.dedupe(attempt).await,
+            Command::RunTrigger(trigger) => self.run_trigger(attempt, trigger).await,
+            Command::ResumeTrigger(trigger) => self.resume_trigger(attempt, trigger).await,
+            Command::Perform { step, in_doubt } => self.perform(attempt, &step, in_doubt).await,
+            Command::Request(request) => self.executor.respond(attempt, request).await,
+            Command::End(_) => Err(Failure::fault("the attempt has ended")),
+        }
+    }
+
     async fn filter_own_entry(&mut self, attempt: &mut Attempt) -> Result<Input, Failure> {
         let rule = attempt.rule().clone();
         if attempt.entry().purpose == Purpose::Finalizer {
@@ -291,7 +296,13 @@ impl<E: Executor> Evaluator<'_, E> {
     }
 
     async fn perform(&mut self, attempt: &Attempt, step: &Step, in_doubt: bool) -> Result<Input, Failure> {
-        self.executor.flush().await;
+        // Only an external action needs its start and its end on disk. A repeat of any other shows in the log at most.
+        if step.is_external() || self.follows_external_action {
+            self.executor.flush().await;
+        } else {
+            self.executor.keep_pace().await;
+        }
+        self.follows_external_action = step.is_external();
         let effects = self.executor.perform(attempt, step, in_doubt).await?;
         self.observer.reached(attempt.event(), Stage::Acted(step));
         Ok(Input::Performed(effects))

@@ -124,7 +124,7 @@ impl Worker {
 
     async fn attempt(self: Arc<Self>, rule: Arc<Rule>, position: Position) {
         let journal = &self.runtime.journal;
-        let Err(panicked) = panics::contain_future(self.try_attempt(rule, position)).await else { return };
+        let Err(panicked) = panics::contain_future(Box::pin(self.try_attempt(rule, position))).await else { return };
         // Debouncing may have moved the attempt on to a later entry.
         let oldest = journal.queue.lock().entries_of(position.key_hash).next();
         if let Some(position) = oldest

@@ -44,7 +44,8 @@ impl ParsedRule {
                 return Err(self.plugin_error(used, cause));
             }
             let reference: Reference = used.path.parse().map_err(|cause| self.plugin_error(used, cause))?;
-            let pulled = panics::contain_future(oci::pull(&reference, access, runtime.cache_directory())).await;
+            let pulled =
+                panics::contain_future(Box::pin(oci::pull(&reference, access, runtime.cache_directory()))).await;
             let pulled = pulled.map_err(|panicked| self.plugin_error(used, panicked))?;
             let file = pulled.map_err(|cause| self.plugin_error(used, cause))?;
             self.plugin_files.insert(used.path.clone(), file);

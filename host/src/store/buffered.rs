@@ -32,6 +32,7 @@ pub struct BufferedStore {
     /// At the last commit.
     pub(super) size: AtomicU64,
     pub(super) backlog_bytes: AtomicU64,
+    commits: AtomicU64,
     pub(super) quotas: Quotas,
     pub(super) unsaved: Mutex<Unsaved>,
     wake_writer: Condvar,
@@ -80,6 +81,7 @@ impl BufferedStore {
             limit,
             size: AtomicU64::new(size),
             backlog_bytes: AtomicU64::new(0),
+            commits: AtomicU64::new(0),
             quotas: Quotas::default(),
             unsaved: Mutex::default(),
             wake_writer: Condvar::new(),
@@ -131,6 +133,11 @@ impl BufferedStore {
     /// Starts a commit of the staged changes without waiting for [`COMMIT_DELAY`].
     pub fn flush_now(&self) {
         self.commit_within(&mut self.unsaved.lock(), Duration::ZERO);
+    }
+
+    /// Returns how many commits there have been. Each waits once for the disk, or for NATS.
+    pub fn commits(&self) -> u64 {
+        self.commits.load(Relaxed)
     }
 
     pub fn is_saved(&self, commit: CommitSeq) -> bool {
@@ -296,6 +303,7 @@ impl BufferedStore {
         // A full store must shrink by 5% before intake resumes, or intake would stop again at once.
         let limit = if self.is_paused() { self.limit.0 - self.limit.0 / 20 } else { self.limit.0 };
         self.size.store(size, Relaxed);
+        self.commits.fetch_add(1, Relaxed);
         self.set_intake_error(self.is_full(limit).then(|| {
             format!(
                 "the state store is full (--state-limit is {}), so no new events are taken; watch fewer objects, keep less rule state, or raise the limit",

@@ -6,6 +6,8 @@ use std::future::poll_fn;
 use std::panic::{self, AssertUnwindSafe};
 use std::task::Poll;
 
+use futures::FutureExt;
+
 thread_local! {
     static IS_CONTAINED: Cell<bool> = const { Cell::new(false) };
 }
@@ -33,13 +35,12 @@ pub fn contain<T>(work: impl FnOnce() -> T) -> Result<T, Panicked> {
     result.map_err(|_| Panicked)
 }
 
-pub async fn contain_future<T>(work: impl Future<Output = T>) -> Result<T, Panicked> {
-    let mut work = std::pin::pin!(work);
-    let poll = |context: &mut std::task::Context| match contain(|| work.as_mut().poll(context)) {
+/// `work` is pinned by the caller, since a future that is passed by value is copied, and may be large.
+pub fn contain_future<T>(mut work: impl Future<Output = T> + Unpin) -> impl Future<Output = Result<T, Panicked>> {
+    poll_fn(move |context| match contain(|| work.poll_unpin(context)) {
         Ok(polled) => polled.map(Ok),
         Err(panicked) => Poll::Ready(Err(panicked)),
-    };
-    poll_fn(poll).await
+    })
 }
 
 /// For a thread of a pool that passes its panics on to the caller.
@@ -63,7 +64,7 @@ mod tests {
                 tokio::task::yield_now().await;
                 panic!("for one event")
             };
-            assert!(tokio::spawn(contain_future(for_one_event)).await.unwrap().is_err());
+            assert!(tokio::spawn(contain_future(Box::pin(for_one_event))).await.unwrap().is_err());
             eprintln!("still running");
             let _ = tokio::spawn(async { panic!("in an essential task") }).await;
             return;

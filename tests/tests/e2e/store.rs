@@ -110,6 +110,39 @@ fn a_damaged_store_is_refused_and_moving_it_away_starts_afresh() {
 }
 
 #[test]
+fn only_an_external_action_waits_for_a_commit() {
+    const ACTIONS: usize = 100;
+    let env = TestEnv::new();
+    let local = |n: usize| match n % 3 {
+        0 => json!({"log": {"message": format!("line {n}")}}),
+        1 => json!({"metric": {"name": format!("seen_{n}"), "value": 1}}),
+        _ => json!({"setState": {"key": format!("key-{n}"), "value": 1}}),
+    };
+    let call = |n: usize| json!({"http": {"endpoint": "sink", "body": n}});
+    for (rule, action) in [("local", local as fn(usize) -> Value), ("calls", call)] {
+        env.add_rule(
+            env.rule(rule)
+                .cel(&format!("object.metadata.name == '{rule}'"))
+                .actions((0..ACTIONS).map(action).collect()),
+        );
+    }
+    let host = env.start();
+    let commits_for = |rule: &str| {
+        let commits = || host.metric("kreflex_store_commits_total").unwrap() as usize;
+        let before = commits();
+        env.api.create(config_map(rule));
+        let delivered = format!(r#"kreflex_events_delivered_total{{rule="{rule}"}}"#);
+        wait_until("the delivery", || host.metric(&delivered) == Some(1.0));
+        commits() - before
+    };
+
+    let (local, calls) = (commits_for("local"), commits_for("calls"));
+
+    assert!(local < ACTIONS / 5 && calls >= ACTIONS, "{local} and {calls}");
+    host.wait_for_log("line 99");
+}
+
+#[test]
 fn the_store_does_not_keep_what_has_been_delivered() {
     let env = TestEnv::new();
     env.add_rule(brief_rule(&env));

@@ -97,6 +97,11 @@ impl Step {
         matches!(self.operation, Operation::Own { .. })
     }
 
+    /// Whether the step changes anything outside the host, apart from its log.
+    pub fn is_external(&self) -> bool {
+        !matches!(self.operation, Operation::SetState(_) | Operation::Metric(_) | Operation::Log(_))
+    }
+
     /// Returns the steps that this one is performed as, if it has any. Each succeeds or fails by itself.
     pub fn parts(&self) -> Option<impl Iterator<Item = Self>> {
         let Operation::Evict(evictions) = &self.operation else { return None };

@@ -88,7 +88,7 @@ pub enum Command {
     RunTrigger(usize),
     /// Loads the trigger's saved outcome, and checks it again, since `allow` may have changed. `Planned`.
     ResumeTrigger(usize),
-    /// Waits until all writes so far are durable, and then performs the step. `Performed`.
+    /// Performs the step. If it or the one before is external, all writes so far must be durable first. `Performed`.
     /// With `in_doubt`, an earlier attempt may have performed it already.
     Perform {
         step: Box<Step>,

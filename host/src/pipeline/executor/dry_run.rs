@@ -56,6 +56,10 @@ impl Executor for DryRunExecutor<'_, '_> {
         self.0.save(attempt, writes);
     }
 
+    async fn keep_pace(&mut self) {
+        self.0.keep_pace().await;
+    }
+
     async fn flush(&mut self) {
         self.0.flush().await;
     }

@@ -274,6 +274,12 @@ impl Executor for LiveExecutor<'_> {
         self.services.store.wait_until_saved(self.last_commit).await;
     }
 
+    async fn keep_pace(&mut self) {
+        if !self.services.store.wait_unless_paused().await {
+            self.flush().await;
+        }
+    }
+
     fn saved_outcome(&mut self) -> Result<Outcome, Failure> {
         self.journal()
             .load_outcome(self.position)?

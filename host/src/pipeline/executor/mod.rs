@@ -49,6 +49,9 @@ pub trait Executor: Send {
     /// Returns once all that was saved is durable.
     fn flush(&mut self) -> impl Future<Output = ()> + Send;
 
+    /// Returns at once, unless the store is behind or cannot save.
+    fn keep_pace(&mut self) -> impl Future<Output = ()> + Send;
+
     /// Returns the outcome that an earlier attempt has saved.
     fn saved_outcome(&mut self) -> Result<Outcome, Failure>;
 

@@ -133,6 +133,8 @@ impl Executor for RecordingExecutor<'_> {
         &self.journal.records
     }
 
+    async fn keep_pace(&mut self) {}
+
     async fn flush(&mut self) {}
 
     fn saved_outcome(&mut self) -> Result<Outcome, Failure> {

@@ -122,7 +122,7 @@ pub async fn serve_connection(connection: Connection, handler: Arc<dyn ControlHa
     let parsed = serde_json::from_str(&request);
     drop(request);
     let result = match parsed {
-        Ok(request) => panics::contain_future(handler.handle(request, &mut writer))
+        Ok(request) => panics::contain_future(Box::pin(handler.handle(request, &mut writer)))
             .await
             .unwrap_or_else(|panicked| Err(panicked.into())),
         Err(_) => Err(anyhow::anyhow!("the host does not know this request; use the same version of kreflex for both")),

@@ -70,7 +70,7 @@ pub async fn serve(listener: TcpListener, routes: Router) {
             .max_buf_size(MAX_HEADER_BYTES)
             .keep_alive(false);
         let connection = tokio::time::timeout(MAX_AGE, builder.serve_connection(TokioIo::new(stream), service));
-        tasks.spawn(panics::contain_future(closed.run_until_cancelled_owned(connection)));
+        tasks.spawn(panics::contain_future(Box::pin(closed.run_until_cancelled_owned(connection))));
         while tasks.try_join_next().is_some() {}
         // A request that has arrived is served before later connections can push it out.
         tokio::task::yield_now().await;

@@ -67,6 +67,8 @@ impl Collector for Scrape {
             "1 while the state store is full or cannot be written.",
             [(Labels::new(), ConstGauge::new(i64::from(is_blocked)))],
         )?;
+        let commits: u64 = hosts.iter().map(|host| host.services.store.commits()).sum();
+        page.family("store_commits", "Commits to the state store.", [(Labels::new(), ConstCounter::new(commits))])?;
         if let Some(membership) = self.0.membership() {
             page.membership(&membership)?;
         }

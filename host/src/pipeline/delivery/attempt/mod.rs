@@ -43,8 +43,8 @@ use crate::util::clock::{self, Millis};
 /// A failure in any phase ends the attempt in a retry or a dead letter, as [`retry`](super::retry) decides.
 ///
 /// The machine guarantees that:
-/// - an outcome is saved before its first action, so a retry performs the same actions with the same keys;
-/// - an action begins only once the end of the one before is saved, so a crash repeats at most one;
+/// - an outcome is saved before its first external action, so a retry performs the same actions with the same keys;
+/// - an action begins only once the end of the last external one is saved, so a crash repeats at most one of those;
 /// - a trigger's rule state and timer are saved in one batch with its end;
 /// - a finalizer is removed only after every trigger has handled `Deleting` or `Left`.
 pub struct Attempt {
