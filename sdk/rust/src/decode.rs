@@ -7,6 +7,10 @@ use serde::de::{DeserializeOwned, DeserializeSeed, Deserializer, Error, MapAcces
 /// An error names the wrong field. It has no line or column, since users never see this JSON.
 pub(crate) fn decode<T: DeserializeOwned>(json: &[u8]) -> Result<T, String> {
     let text = str::from_utf8(json).map_err(|error| error.to_string())?;
+    if let Ok(value) = T::deserialize(NamedFields(&mut serde_json::Deserializer::from_str(text))) {
+        return Ok(value);
+    }
+    // Tracking the path allocates for every key, so only an event that has failed is read that way.
     let mut parser = serde_json::Deserializer::from_str(text);
     serde_path_to_error::deserialize(NamedFields(&mut parser)).map_err(|error| {
         let message = error.to_string();

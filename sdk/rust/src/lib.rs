@@ -52,7 +52,7 @@ use testing::current as host;
 pub use anyhow::{self, Error, Result};
 pub use contract::*;
 pub use log::log;
-pub use object::Metadata;
+pub use object::{Metadata, PartialObject};
 pub use serde_json::{self, Value, json};
 
 /// Everything that a typical plugin uses.
@@ -60,7 +60,7 @@ pub mod prelude {
     pub use anyhow::{Context as _, anyhow, bail, ensure};
 
     pub use crate::contract::*;
-    pub use crate::{Metadata, Result, Value, json, query};
+    pub use crate::{Metadata, PartialObject, Result, Value, json, query};
     pub use crate::{debug, error, export, info, warn};
 }
 

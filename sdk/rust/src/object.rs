@@ -10,18 +10,45 @@ use crate::{Event, Result, Target, Value};
 /// The commonly used part of `metadata`, for object types of your own.
 ///
 /// A struct with only the fields that a plugin reads is the fastest way to take an object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 #[non_exhaustive]
 pub struct Metadata {
     pub name: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub namespace: Option<String>,
+    #[serde(skip_serializing_if = "String::is_empty")]
     pub uid: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub generation: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub creation_timestamp: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub deletion_timestamp: Option<String>,
     pub labels: BTreeMap<String, String>,
     pub annotations: BTreeMap<String, String>,
+}
+
+/// An object of any kind, with only its metadata.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+#[non_exhaustive]
+pub struct PartialObject {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: Metadata,
+}
+
+impl<C> Event<PartialObject, C> {
+    /// The object's name.
+    pub fn name(&self) -> &str {
+        &self.object.metadata.name
+    }
+
+    /// The object's namespace, if it has one.
+    pub fn namespace(&self) -> Option<&str> {
+        self.object.metadata.namespace.as_deref()
+    }
 }
 
 impl<C> Event<Value, C> {

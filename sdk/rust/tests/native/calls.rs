@@ -63,6 +63,23 @@ fn an_event_without_an_object_has_no_name() {
 }
 
 #[test]
+fn a_partial_object_has_a_name_and_gives_a_target() {
+    let delete = |event: Event<PartialObject>| {
+        assert_eq!((event.name(), event.namespace()), ("n", event.data.as_str()));
+        Ok(Delete::new(Target::of(&event.object)?))
+    };
+    let node = Target::new("v1", "Node", "n");
+    for (metadata, target) in [
+        (json!({"name": "n"}), node.clone()),
+        (json!({"name": "n", "namespace": "shop", "uid": "u"}), node.namespace("shop").uid("u")),
+    ] {
+        let mut event = added(json!({"apiVersion": "v1", "kind": "Node", "metadata": metadata, "spec": {"a": [1]}}));
+        event.data = metadata["namespace"].clone();
+        assert_eq!(TestHost::new().trigger(delete, &event), Ok(Delete::new(target).into()));
+    }
+}
+
+#[test]
 fn numbers_pass_through_unchanged() {
     let numbers = json!({"max": u64::MAX, "min": i64::MIN, "float": 0.1 + 0.2});
     let echo = |event: Event| Ok(Apply::new(event.object));
