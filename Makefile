@@ -15,7 +15,7 @@ help: ## list these targets
 demo: ## show a script act on a throwaway API server, then edit it
 	@scripts/demo.sh
 
-bench: ## measure the host against native controllers; ONLY="peers idle" picks scenarios
+bench: ## measure the host against its peers; ONLY="peers idle" picks scenarios
 	@scripts/bench.sh run $(ONLY)
 
 plugins: ## build the compiled examples, each beside its rule

@@ -29,9 +29,19 @@ step_python() {
   echo "$KOPF/bin/python"
 }
 
+# Builds a plugin in a project from `kreflex new`, so that it has the settings that a user's has.
+rust_plugin() {
+  local project=$CACHE/bench/projects/$1
+  rm -rf "$project"
+  "$BUILT/kreflex" new --lang rust "$project" >/dev/null
+  cp "$BENCH/plugins/$1/src/lib.rs" "$project/src"
+  scripts/wasm-cargo.sh build --release --manifest-path "$project/Cargo.toml" --target wasm32-unknown-unknown
+  cp "$CARGO_TARGET_DIR/wasm32-unknown-unknown/release/$1.wasm" "$BUILT"
+}
+
 step_build() {
   local nats
-  have go || die "go is not on PATH; install Go 1.24 or later from https://go.dev/dl"
+  have go || die "go is not on PATH; install Go 1.26 or later from https://go.dev/dl"
   mkdir -p "$BUILT"
   claim_target_dir
   # In one call, so that the two share their dependencies.
@@ -39,13 +49,14 @@ step_build() {
   ln -sf "${KREFLEX_BIN:-$CARGO_TARGET_DIR/dist/kreflex}" "$BUILT/kreflex"
   ln -sf "$CARGO_TARGET_DIR/dist/bench-kube-rs" "$BUILT/kube-rs"
   go -C "$BENCH/peers/client-go" build -buildvcs=false -o "$BUILT/client-go"
+  go -C "$BENCH/peers/argo-events" vet
+  go -C "$BENCH/peers/argo-events" build -buildvcs=false -o "$BUILT/argo-events"
   step_python >/dev/null
   ln -sf "$KOPF/bin/kopf" "$BUILT/kopf"
   nats=${KREFLEX_NATS_SERVER:-$(scripts/nats.sh)}
   ln -sf "$nats" "$BUILT/nats-server"
-  scripts/wasm-cargo.sh build --locked --profile fast --manifest-path plugins/Cargo.toml \
-    --target wasm32-unknown-unknown -p bench-plugin
-  cp "$CARGO_TARGET_DIR/wasm32-unknown-unknown/fast/bench_plugin.wasm" "$BUILT/rust.wasm"
+  rust_plugin rust
+  rust_plugin value
   PLUGIN_OUTPUT=$BUILT/python.wasm scripts/sdk-plugins.sh ../tests/bench/plugins/python
 }
 

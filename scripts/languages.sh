@@ -56,13 +56,15 @@ stage_javascript() {
   mkdir -p "$scratch/js/scripts/node_modules"
   ln -s ../../sdk "$scratch/js/scripts/node_modules/kreflex-sdk"
   cp plugins/*/*.js demo/*.js sdk/templates/javascript/*.js "$scratch/js/scripts"
+  cp tests/bench/plugins/script/hook.js "$scratch/js/scripts/bench.js"
 }
 
 lint_go() (
   unformatted=$(gofmt -l plugins sdk tests/bench tests/conformance tests/tests/e2e/formats)
   [ -z "$unformatted" ] || die "run gofmt -w on: $unformatted"
   run go vet sdk/bare/command/main.go
-  for module in {plugins,tests/bench/peers}/*/go.mod; do run go -C "$(dirname "$module")" vet; done
+  for module in {plugins/*,tests/bench/peers/client-go}/go.mod; do run go -C "$(dirname "$module")" vet; done
+  # The benchmark's argo-events is vetted when it is built, as that means compiling a thousand packages.
   cd sdk/go
   run go vet ./...
   run env GOOS=wasip1 GOARCH=wasm go vet ./...

@@ -18,6 +18,11 @@ from scenarios import peers
 
 RESULTS_PAGE = Path(__file__).parents[2] / "docs/performance.md"
 TARGETS_PAGE = Path(__file__).parent / "README.md"
+CHARTED = {
+    "event": "CPU per event, µs",
+    "peers pss": "Memory (PSS), MiB",
+    "http rate": "Storm, events a second",
+}
 
 
 def find_scenarios() -> dict[str, ModuleType]:
@@ -70,7 +75,7 @@ def report(args: argparse.Namespace) -> None:
     if args.publish:
         publish(RESULTS_PAGE, blocks)
         publish(TARGETS_PAGE, targets)
-        svg = chart.draw(results, peers.CHARTED, peers.CONTENDERS)
+        svg = chart.draw(results, CHARTED, peers.CONTENDERS)
         RESULTS_PAGE.with_suffix(".svg").write_text(svg)
 
 

@@ -23,11 +23,16 @@ def cel_rule(name: str, state: str = "alert", kind: str = "Pod") -> Rule:
     )
 
 
-def plugin_rule(
-    name: str, plugin: Path, state: str = "alert", kind: str = "Pod", old_object: bool = False
-) -> Rule:
+def plugin_rule(name: str, plugin: Path, state: str = "alert", kind: str = "Pod") -> Rule:
     used = {"plugin": str(plugin), "config": {"state": state}}
-    return rule(name, kind, used | {"oldObject": old_object}, used)
+    return rule(name, kind, used, used)
+
+
+def patch_rule(name: str, plugin: Path) -> Rule:
+    used = {"plugin": str(plugin), "config": {"state": "alert", "patch": True}}
+    patching = rule(name, "Pod", used, used)
+    patching["spec"]["allow"] = [{"kind": "Pod", "verbs": ["patch"]}]
+    return patching
 
 
 def rule(name: str, kind: str, filter_: dict[str, Any], trigger: dict[str, Any]) -> Rule:
@@ -80,6 +85,11 @@ class Host(Process):
 
     def rules(self) -> list[dict[str, Any]]:
         return list(json.loads(self.get("/status")[1])["rules"])
+
+    def metric(self, name: str) -> float:
+        """Returns the sum of a metric's series."""
+        values = re.findall(rf"^{name}(?:{{.*}})? (\S+)$", self.get("/metrics")[1].decode(), re.M)
+        return sum(map(float, values))
 
     def wait_until_running(self) -> float:
         """Returns the seconds from the host's start until every rule was running."""

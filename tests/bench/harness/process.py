@@ -8,6 +8,17 @@ from pathlib import Path
 
 from .api import Failed, wait_until
 
+MEMORY = {
+    "anonymous": "Anonymous, MiB",
+    "mapped": "Mapped, MiB",
+    "pss": "PSS, MiB",
+    "peak": "Peak RSS, MiB",
+}
+
+
+def memory_columns(scenario: str) -> dict[str, str]:
+    return {f"{scenario} {measure}": title for measure, title in MEMORY.items()}
+
 
 class Process:
     def __init__(
@@ -50,16 +61,27 @@ class Process:
         # The clock id that clock_getcpuclockid(3) returns. /proc has a resolution of only 10 ms.
         return time.clock_gettime(~self._child.pid << 3 | 2)
 
-    def rss(self) -> float:
-        """Returns the RSS in MiB, including mapped files."""
-        return self._memory("VmRSS")
+    def memory(self, field: str) -> float:
+        """Returns a field of /proc/PID/status or /proc/PID/smaps_rollup, in MiB."""
+        self._require_alive()
+        proc = Path(f"/proc/{self._child.pid}")
+        lines = (proc / "status").read_text() + (proc / "smaps_rollup").read_text()
+        return int(lines.split(f"\n{field}:")[1].split()[0]) / 1024
 
-    def private_rss(self) -> float:
-        """Returns the RSS without mapped files, which the kernel can drop at any time."""
-        return self._memory("RssAnon")
+    def rss(self) -> float:
+        return self.memory("VmRSS")
 
     def peak_rss(self) -> float:
-        return self._memory("VmHWM")
+        return self.memory("VmHWM")
+
+    def memory_use(self) -> dict[str, float]:
+        """Returns the figures of `MEMORY`."""
+        return {
+            "anonymous": self.memory("RssAnon"),
+            "mapped": self.memory("RssFile") + self.memory("RssShmem"),
+            "pss": self.memory("Pss"),
+            "peak": self.peak_rss(),
+        }
 
     def signal(self, number: int) -> None:
         self._child.send_signal(number)
@@ -71,11 +93,6 @@ class Process:
     def kill(self) -> None:
         self._child.kill()
         self._child.wait()
-
-    def _memory(self, field: str) -> float:
-        self._require_alive()
-        status = Path(f"/proc/{self._child.pid}/status").read_text()
-        return int(status.split(f"{field}:")[1].split()[0]) / 1024
 
     def _require_alive(self) -> None:
         if self._child.poll() is not None:

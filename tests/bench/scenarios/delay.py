@@ -5,9 +5,9 @@ from harness.host import plugin_rule
 from harness.pods import COUNT
 from harness.results import Results, Target
 
-from .peers import CHANGES, PER_SECOND, PLUGIN, delays, lag_target
+from .peers import CHANGES, PER_SECOND, PLUGIN, delays
 
-ORDER = 2
+ORDER = 3
 PEER = "kube-rs"
 
 
@@ -32,4 +32,6 @@ def details(results: Results) -> str:
 
 
 def targets(results: Results) -> list[Target]:
-    return [lag_target("The same, as the only host", results, "alone p99")]
+    lag = results.median("alone p99", PLUGIN) - results.median("alone p99", PEER)
+    wanted = f"at most 5 ms above {PEER}"
+    return [Target("From write to call, p99, one host", wanted, f"{lag:+.1f} ms", lag <= 5)]

@@ -13,7 +13,7 @@ from harness.results import Results, Target, figure
 from .peers import CHANGES, PER_SECOND
 from .soak import MAX_GROWTH
 
-ORDER = 9
+ORDER = 10
 LIMITS = {"With history": "64Mi", "Without": "0"}
 EVENTS_PER_STAGE, EVENTS_AT_ONCE = 500_000, 10_000
 STAGES = [f"After {EVENTS_PER_STAGE * stage:,} events" for stage in range(1, 6)]

@@ -7,7 +7,7 @@ from harness.host import Host, cel_rule, plugin_rule, write_variant
 from harness.pods import COUNT
 from harness.results import Results, Target, figure
 
-ORDER = 5
+ORDER = 6
 # Long enough for every watch to be renewed once.
 SECONDS = 60
 WITH_PLUGIN = ["Pod", "Deployment", "Job", "Service", "Namespace"]
@@ -36,14 +36,14 @@ def measure(bench: Bench) -> None:
     for host, who in hosts.items():
         bench.results.add("idle cpu", who, (host.cpu() - before[host]) / SECONDS * 100)
         bench.results.add("idle rss", who, host.rss())
-        bench.results.add("idle private", who, host.private_rss())
+        bench.results.add("idle anonymous", who, host.memory("RssAnon"))
     bench.await_calls(list(hosts), [])
 
 
 def details(results: Results) -> str:
     columns = {
         "idle rss": "RSS, MiB",
-        "idle private": "Of that, not mapped files",
+        "idle anonymous": "Of that, anonymous",
         "idle cpu": "CPU, % of a core",
     }
     runs = len(results.samples("idle rss", WARM))

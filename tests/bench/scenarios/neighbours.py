@@ -19,7 +19,7 @@ from harness.results import Results, Target
 
 from .peers import delays
 
-ORDER = 11
+ORDER = 12
 PODS, CHANGES, PER_SECOND = 1000, 2000, 100
 MAX_RUNS = 3
 ALONE, BESIDE = "Alone", "Beside the neighbours"

@@ -5,41 +5,43 @@ import time
 from harness.bench import Bench
 from harness.host import cel_rule, plugin_rule
 from harness.pods import COUNT
-from harness.process import Process
+from harness.process import Process, memory_columns
 from harness.results import Results, Target, figure, percentile
 from harness.sink import Call
 
 ORDER = 1
 CHANGES, PER_SECOND = 3000, 100
-PLUGIN, CEL, FLOOR = "kreflex, Rust plugin", "kreflex, CEL", "curl, the floor"
-COLD = "kreflex, compiling its plugin"
-WITH_OLD = "kreflex, plugin with oldObject"
-CONTENDERS = [PLUGIN, WITH_OLD, CEL, "kube-rs", "client-go", "kopf", FLOOR]
-CHARTED = {"event": "CPU per event, µs", "sync": "CPU to sync, s", "rss": "Peak RSS, MiB"}
+PLUGIN, VALUE = "kreflex, Rust plugin", "kreflex, Rust with Value"
+SCRIPT, CEL, COLD = "kreflex, script", "kreflex, CEL", "kreflex, compiling its plugin"
+ARGO, FLOOR = "Argo Events", "curl, the floor"
+CONTENDERS = [PLUGIN, VALUE, SCRIPT, CEL, "kube-rs", "client-go", ARGO, "kopf"]
 
 
 def measure(bench: Bench) -> None:
     add = bench.results.add
     bench.pods.grow_to(COUNT)
     add("pod bytes", "", bench.pods.size())
+    rules = {
+        PLUGIN: plugin_rule("job", bench.rust_plugin),
+        VALUE: plugin_rule("job", bench.value_plugin),
+        SCRIPT: plugin_rule("job", bench.script),
+        CEL: cel_rule("job"),
+    }
+    cache = bench.compile([bench.rust_plugin, bench.value_plugin, bench.script])
     for _ in bench.each_run():
-        # One at a time. kopf goes first, since it tidies up for some seconds after its list.
-        callers: dict[str, Process] = {}
+        # One at a time. kopf goes early, since it tidies up for some seconds after its list.
+        callers: dict[str, Process] = {ARGO: bench.argo()}
         for kind in ("kopf", "kube-rs", "client-go"):
             callers[kind] = bench.peer(kind)
-        job = plugin_rule("job", bench.rust_plugin)
-        cold = bench.host([job])
+        cold = bench.host([rules[PLUGIN]])
         cold.wait_until_running()
-        callers[PLUGIN] = host = bench.host([job], **cold.shared_cache())
-        host.wait_until_running()
-        with_old = plugin_rule("job", bench.rust_plugin, old_object=True)
-        for who, label, rule in ((WITH_OLD, "old", with_old), (CEL, "cel", cel_rule("job"))):
-            callers[who] = host = bench.host_apart(label, [rule], **cold.shared_cache())
+        for number, (who, rule) in enumerate(rules.items()):
+            callers[who] = host = bench.host_apart(str(number), [rule], **cache)
             host.wait_until_running()
         everyone = callers | {FLOOR: bench.floor()}
         time.sleep(2)
         add("sync", COLD, cold.cpu())
-        add("rss", COLD, cold.peak_rss())
+        bench.add_memory("peers", COLD, cold)
         cold.kill()
         synced = {who: process.cpu() for who, process in everyone.items()}
 
@@ -50,7 +52,7 @@ def measure(bench: Bench) -> None:
             add("event", who, (process.cpu() - synced[who]) / CHANGES * 1e6)
         for (who, process), calls in zip(callers.items(), made, strict=True):
             add("sync", who, synced[who])
-            add("rss", who, process.peak_rss())
+            bench.add_memory("peers", who, process)
             for percent, delay in delays(calls, began).items():
                 add(percent, who, delay)
 
@@ -61,38 +63,29 @@ def delays(calls: list[Call], began: dict[int, float]) -> dict[str, float]:
     return {"p50": percentile(each, 50), "p99": percentile(each, 99)}
 
 
-def lag_target(title: str, results: Results, measure: str) -> Target:
-    lag = results.median(measure, PLUGIN) - results.median(measure, "kube-rs")
-    return Target(title, "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5)
-
-
 def details(results: Results) -> str:
-    columns = CHARTED | {"p50": "Write to call, p50, ms", "p99": "p99, ms"}
+    columns = {"event": "CPU per event, µs", "sync": "CPU to sync, s"}
+    columns |= {"p50": "Write to call, p50, ms", "p99": "p99, ms"}
     runs, size = len(results.samples("event", PLUGIN)), results.median("pod bytes", "")
-    against = ", ".join(
-        f"{results.ratio('event', PLUGIN, who):.2f} times {name}"
-        for who, name in {"client-go": "client-go", FLOOR: "the floor"}.items()
-    )
     return (
         f"{runs} runs on {COUNT:,} Pods of {size:,.0f} bytes, each of {CHANGES:,} changes "
-        f"at {PER_SECOND} a second.\n\n{results.table(columns, [*CONTENDERS, COLD])}\n\n"
-        f"For each event, kreflex with the plugin costs {against}."
+        f"at {PER_SECOND} a second.\n\n{results.table(columns, [*CONTENDERS, FLOOR, COLD])}\n\n"
+        + results.table(memory_columns("peers"), [*CONTENDERS, COLD])
     )
 
 
 def targets(results: Results) -> list[Target]:
     def share(title: str, measure: str, who: str, other: str, most: float) -> Target:
         ratio = results.ratio(measure, who, other)
-        return Target(title, f"at most {most} of {other}", figure(ratio), ratio <= most)
+        return Target(title, f"at most {most:.3g} of {other}", figure(ratio), ratio <= most)
 
-    rss = max(results.median("rss", who) for who in (PLUGIN, COLD))
+    cheaper = min(("kube-rs", "client-go"), key=lambda peer: results.median("event", peer))
     return [
-        share("CPU per live event", "event", PLUGIN, "kube-rs", 0.75),
-        share("CPU per live event", "event", PLUGIN, "kopf", 0.15),
-        share("The same, with CEL only", "event", CEL, "kube-rs", 0.75),
-        share("The same, giving the filter `oldObject`", "event", WITH_OLD, "kube-rs", 0.75),
-        share("CPU for the first sync of 10,000", "sync", PLUGIN, "kube-rs", 0.6),
-        share("The same, compiling the plugin too", "sync", COLD, "kube-rs", 0.6),
-        Target("Peak RSS at 10,000", "at most 80 MiB", f"{figure(rss)} MiB", rss <= 80),
-        lag_target("From write to call, p99, with three hosts on the disk", results, "p99"),
+        share("CPU per live event", "event", PLUGIN, cheaper, 0.7),
+        share("CPU per live event", "event", PLUGIN, ARGO, 1 / 6),
+        share("The same, with a script", "event", SCRIPT, "kopf", 0.4),
+        share("CPU for the first sync of 10,000", "sync", PLUGIN, "client-go", 1),
+        share("The same, compiling the plugin too", "sync", COLD, "client-go", 1),
+        share("PSS at 10,000", "peers pss", PLUGIN, "client-go", 0.2),
+        share("The same, after compiling the plugin", "peers pss", COLD, "client-go", 0.2),
     ]

@@ -8,7 +8,7 @@ from harness.pods import COUNT
 from harness.replay import Replay
 from harness.results import Results, Target
 
-ORDER = 3
+ORDER = 4
 EVENTS = 50_000
 WHO = "kreflex, Rust plugin"
 

@@ -13,7 +13,7 @@ from harness.replay import Replay
 from harness.results import Results, Target, figure
 from harness.share import limited_to
 
-ORDER = 10
+ORDER = 11
 HEAVY = Path(__file__).parents[1] / "plugins/heavy.wat"
 SHARDS = ["a", "b", "c", "d"]
 FLEETS = {1: "1 replica", 2: "2 replicas", 4: "4 replicas"}

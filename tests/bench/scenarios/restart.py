@@ -5,7 +5,7 @@ from harness.host import plugin_rule
 from harness.pods import COUNT
 from harness.results import Results, Target, figure
 
-ORDER = 6
+ORDER = 7
 MISSED = 50
 FIRST, AGAIN = "First start", "Restart"
 

@@ -7,7 +7,7 @@ from harness.host import Host, cel_rule, plugin_rule, write_variant
 from harness.pods import COUNT
 from harness.results import Results, Target
 
-ORDER = 4
+ORDER = 5
 RULES, CHANGES, PER_SECOND = 100, 300, 50
 MAX_RUNS = 3
 SHARED, DISTINCT = "A rule, with a plugin that others use", "A rule, with a plugin of its own"

@@ -9,7 +9,7 @@ from harness.pods import COUNT, Change
 from harness.replay import Replay
 from harness.results import Results, Target, figure
 
-ORDER = 8
+ORDER = 9
 RELOADS, EVENTS_PER_RELOAD, PARTS = 500, 2000, 5
 STAGES = [
     f"To {RELOADS * EVENTS_PER_RELOAD * (part + 1) // PARTS:,} events" for part in range(PARTS)

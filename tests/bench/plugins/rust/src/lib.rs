@@ -1,37 +1,27 @@
-//! Reports each change to a Pod whose label `state` has the configured value.
+//! Reports each change to a Pod whose label `state` has the configured value, or patches that label.
+//!
+//! The benchmark builds this file in a project from `kreflex new`, and it takes objects as that project's plugin does.
 
 use kreflex_sdk::prelude::*;
-use serde::Deserialize;
 
-#[derive(Deserialize)]
-struct Pod<M> {
-    metadata: M,
-}
-
-/// All that the filter reads.
-#[derive(Deserialize)]
-struct Labelled {
-    #[serde(default)]
-    labels: Labels,
-}
-
-#[derive(Default, Deserialize)]
-struct Labels {
-    state: Option<String>,
-}
-
-#[derive(Deserialize)]
+#[derive(serde::Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Config {
     state: String,
+    #[serde(default)]
+    patch: bool,
 }
 
-fn filter(event: Event<Pod<Labelled>, Config>) -> Result<bool> {
-    Ok(event.object.metadata.labels.state == Some(event.config.state))
+fn filter(event: Event<PartialObject, Config>) -> Result<bool> {
+    Ok(event.object.metadata.labels.get("state") == Some(&event.config.state))
 }
 
-fn trigger(event: Event<Pod<Metadata>>) -> Result<Http> {
+fn trigger(event: Event<PartialObject, Config>) -> Result<Action> {
+    if event.config.patch {
+        return Ok(Patch::merge(Target::of(&event.object)?, json!({"metadata": {"labels": {"state": "seen"}}})).into());
+    }
     let Metadata { name, annotations, .. } = event.object.metadata;
-    Ok(Http::new("sink").body(json!({"name": name, "change": annotations.get("change")})))
+    Ok(Http::new("sink").body(json!({"name": name, "change": annotations.get("change")})).into())
 }
 
 export!(filter, trigger);
