@@ -41,7 +41,7 @@ class Bench:
 
     def host_apart(self, label: str, rules: list[Rule], **env: str) -> Host:
         """Runs a copy of the program: two hosts on one file share its cached code."""
-        copy = self.scratch / f"kreflex-{label}"
+        copy = self.scratch / f"program-{label}"
         if not copy.exists():
             shutil.copy(self.kreflex, copy)
         return self._start_host(copy, rules, None, env)
