@@ -36,9 +36,16 @@ pub struct Pager<'a> {
     /// Empty before the first page, and `None` after the last.
     continue_token: Option<String>,
     limit: usize,
+    accepts_gzip: bool,
 }
 
 impl Pager<'_> {
+    /// A compressed page arrives in a few reads, in place of one for every 4 KiB. Unpacking it delays every rule for
+    /// a moment, so this is not for a list that each event may repeat.
+    pub fn accept_gzip(self) -> Self {
+        Self { accepts_gzip: true, ..self }
+    }
+
     /// Fetches the next page. Returns `None` once the list is complete.
     ///
     /// The API limits a page only by its number of items, so that number follows the size of the last page.
@@ -47,8 +54,8 @@ impl Pager<'_> {
         let body = loop {
             // A server may ignore the limit, and then there is nothing smaller to ask for.
             let max_bytes = if self.limit > 1 { memory::for_a_page() * PAGE_GROWTH } else { MAX_RESPONSE_BYTES };
-            let request = list_request(self.selection, token, self.limit).max_response_bytes(max_bytes).accept_gzip();
-            match self.cluster.fetch(request).await {
+            let request = list_request(self.selection, token, self.limit).max_response_bytes(max_bytes);
+            match self.cluster.fetch(Request { accepts_gzip: self.accepts_gzip, ..request }).await {
                 Err(ApiError::TooLarge(_)) if self.limit > 1 => self.limit = self.limit.div_ceil(PAGE_GROWTH),
                 response => break response?.into_body(),
             }
@@ -73,7 +80,8 @@ fn list_request(selection: &Selection, continue_token: &str, limit: usize) -> Re
 impl Cluster {
     /// Prepares to list the objects of `selection`. Nothing is sent until the first page is asked for.
     pub fn list<'a>(&'a self, selection: &'a Selection, redactor: &'a Redactor) -> Pager<'a> {
-        Pager { cluster: self, selection, redactor, continue_token: Some(String::new()), limit: FIRST_PAGE_ITEMS }
+        let continue_token = Some(String::new());
+        Pager { cluster: self, selection, redactor, continue_token, limit: FIRST_PAGE_ITEMS, accepts_gzip: false }
     }
 
     /// Returns the JSON of the objects of a selection that names one.

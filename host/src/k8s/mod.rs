@@ -109,11 +109,6 @@ impl Request {
         Self { max_response_bytes, ..self }
     }
 
-    /// The server compresses only large responses. They then arrive in a few reads, in place of one for every 4 KiB.
-    fn accept_gzip(self) -> Self {
-        Self { accepts_gzip: true, ..self }
-    }
-
     pub fn body(self, content_type: &'static str, body: impl ToString) -> Self {
         Self { body: Some(RequestBody { content_type, bytes: body.to_string().into() }), ..self }
     }

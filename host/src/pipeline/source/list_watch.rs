@@ -227,7 +227,7 @@ impl ListWatch {
         let mut listed = ListedKeys::default();
         let mut resource_version = None;
         let mut is_restored = false;
-        let mut pager = self.informer.cluster.list(&spec.selection, &context.redactor);
+        let mut pager = self.informer.cluster.list(&spec.selection, &context.redactor).accept_gzip();
         while let Some(page) = pager.next_page().await? {
             if page.resource_version.is_empty() {
                 return Err(ApiError::garbled("a list has no resourceVersion").into());
