@@ -1,37 +1,52 @@
-"""From a write to its call, with no other host waiting for the same disk."""
+"""One host beside the native controllers: no other host waits for the disk, and cores are free."""
+
+import time
 
 from harness.bench import Bench
 from harness.host import plugin_rule
 from harness.pods import COUNT
-from harness.results import Results, Target
+from harness.results import Results, Target, figure
 
 from .peers import CHANGES, PER_SECOND, PLUGIN, delays
 
 ORDER = 3
-PEER = "kube-rs"
+PEERS = ["kube-rs", "client-go"]
 
 
 def measure(bench: Bench) -> None:
+    add = bench.results.add
     bench.pods.grow_to(COUNT)
     for _ in bench.each_run():
-        peer = bench.peer(PEER)
-        host = bench.host([plugin_rule("job", bench.rust_plugin)])
+        callers = {peer: bench.peer(peer) for peer in PEERS}
+        callers[PLUGIN] = host = bench.host([plugin_rule("job", bench.rust_plugin)])
         host.wait_until_running()
+        time.sleep(2)
+        synced = {who: process.cpu() for who, process in callers.items()}
         changes = bench.pods.next_changes(CHANGES)
         began = bench.pods.write(changes, PER_SECOND)
-        made = bench.await_calls([host, peer], changes)
-        for who, calls in zip((PLUGIN, PEER), made, strict=True):
+        made = bench.await_calls(list(callers.values()), changes)
+        for (who, process), calls in zip(callers.items(), made, strict=True):
+            add("alone event", who, (process.cpu() - synced[who]) / CHANGES * 1e6)
             for percent, delay in delays(calls, began).items():
-                bench.results.add(f"alone {percent}", who, delay)
+                add(f"alone {percent}", who, delay)
 
 
 def details(results: Results) -> str:
-    columns = {"alone p50": "Write to call, p50, ms", "alone p99": "p99, ms"}
+    columns = {
+        "alone event": "CPU per event, µs",
+        "alone p50": "Write to call, p50, ms",
+        "alone p99": "p99, ms",
+    }
     runs = len(results.samples("alone p99", PLUGIN))
-    return f"{runs} runs of {CHANGES:,} changes.\n\n{results.table(columns, [PLUGIN, PEER])}"
+    return f"{runs} runs of {CHANGES:,} changes.\n\n{results.table(columns, [PLUGIN, *PEERS])}"
 
 
 def targets(results: Results) -> list[Target]:
-    lag = results.median("alone p99", PLUGIN) - results.median("alone p99", PEER)
-    wanted = f"at most 5 ms above {PEER}"
-    return [Target("From write to call, p99, one host", wanted, f"{lag:+.1f} ms", lag <= 5)]
+    cheaper = min(PEERS, key=lambda peer: results.median("alone event", peer))
+    share = results.ratio("alone event", PLUGIN, cheaper)
+    lag = results.median("alone p99", PLUGIN) - results.median("alone p99", "kube-rs")
+    cpu, delay = "CPU per live event, one host", "From write to call, p99, one host"
+    return [
+        Target(cpu, f"at most 0.7 of {cheaper}", figure(share), share <= 0.7),
+        Target(delay, "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5),
+    ]

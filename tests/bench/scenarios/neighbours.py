@@ -107,7 +107,7 @@ def create_objects(bench: Bench) -> None:
         create(f"small-{n}", "small", {})
     for n in range(2):
         create(f"keys-{n}", "keys", {f"k{key}": "v" for key in range(20_000)})
-    create("busy", "busy", {"a": "x" * 500_000})
+    create("busy", "busy", {"a": "x" * 1_000_000})
 
 
 @contextmanager
