@@ -5,19 +5,18 @@ import time
 from harness.bench import Bench
 from harness.host import plugin_rule
 from harness.pods import COUNT
-from harness.results import Results, Target, figure
+from harness.results import Results, Target
 
-from .peers import CHANGES, PER_SECOND, PLUGIN, delays
+from .peers import CHANGES, NATIVE, PER_SECOND, PLUGIN, delays, native_cpu_target
 
 ORDER = 3
-PEERS = ["kube-rs", "client-go"]
 
 
 def measure(bench: Bench) -> None:
     add = bench.results.add
     bench.pods.grow_to(COUNT)
     for _ in bench.each_run():
-        callers = {peer: bench.peer(peer) for peer in PEERS}
+        callers = {peer: bench.peer(peer) for peer in NATIVE}
         callers[PLUGIN] = host = bench.host([plugin_rule("job", bench.rust_plugin)])
         host.wait_until_running()
         time.sleep(2)
@@ -38,15 +37,13 @@ def details(results: Results) -> str:
         "alone p99": "p99, ms",
     }
     runs = len(results.samples("alone p99", PLUGIN))
-    return f"{runs} runs of {CHANGES:,} changes.\n\n{results.table(columns, [PLUGIN, *PEERS])}"
+    return f"{runs} runs of {CHANGES:,} changes.\n\n{results.table(columns, [PLUGIN, *NATIVE])}"
 
 
 def targets(results: Results) -> list[Target]:
-    cheaper = min(PEERS, key=lambda peer: results.median("alone event", peer))
-    share = results.ratio("alone event", PLUGIN, cheaper)
     lag = results.median("alone p99", PLUGIN) - results.median("alone p99", "kube-rs")
-    cpu, delay = "CPU per live event, one host", "From write to call, p99, one host"
+    title = "From write to call, p99, one host"
     return [
-        Target(cpu, f"at most 0.7 of {cheaper}", figure(share), share <= 0.7),
-        Target(delay, "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5),
+        native_cpu_target(results, "CPU per live event, one host", "alone event"),
+        Target(title, "at most 5 ms above kube-rs", f"{lag:+.1f} ms", lag <= 5),
     ]

@@ -1,6 +1,7 @@
 """Every contender at once: the first sync, then one stream of real writes."""
 
 import time
+from functools import partial
 
 from harness.bench import Bench
 from harness.host import cel_rule, plugin_rule
@@ -14,7 +15,8 @@ CHANGES, PER_SECOND = 3000, 100
 PLUGIN, VALUE = "kreflex, Rust plugin", "kreflex, Rust with Value"
 SCRIPT, CEL, COLD = "kreflex, script", "kreflex, CEL", "kreflex, compiling its plugin"
 ARGO, FLOOR = "Argo Events", "curl, the floor"
-CONTENDERS = [PLUGIN, VALUE, SCRIPT, CEL, "kube-rs", "client-go", ARGO, "kopf"]
+NATIVE = ["kube-rs", "client-go"]
+CONTENDERS = [PLUGIN, VALUE, SCRIPT, CEL, *NATIVE, ARGO, "kopf"]
 
 
 def measure(bench: Bench) -> None:
@@ -31,7 +33,7 @@ def measure(bench: Bench) -> None:
     for _ in bench.each_run():
         # One at a time. kopf goes early, since it tidies up for some seconds after its list.
         callers: dict[str, Process] = {ARGO: bench.argo()}
-        for kind in ("kopf", "kube-rs", "client-go"):
+        for kind in ("kopf", *NATIVE):
             callers[kind] = bench.peer(kind)
         cold = bench.host([rules[PLUGIN]])
         cold.wait_until_running()
@@ -74,14 +76,22 @@ def details(results: Results) -> str:
     )
 
 
-def targets(results: Results) -> list[Target]:
-    def share(title: str, measure: str, who: str, other: str, most: float) -> Target:
-        ratio = results.ratio(measure, who, other)
-        return Target(title, f"at most {most:.3g} of {other}", figure(ratio), ratio <= most)
+def share_target(
+    results: Results, title: str, measure: str, who: str, other: str, most: float
+) -> Target:
+    ratio = results.ratio(measure, who, other)
+    return Target(title, f"at most {most:.3g} of {other}", figure(ratio), ratio <= most)
 
-    cheaper = min(("kube-rs", "client-go"), key=lambda peer: results.median("event", peer))
+
+def native_cpu_target(results: Results, title: str, measure: str) -> Target:
+    cheaper = min(NATIVE, key=lambda peer: results.median(measure, peer))
+    return share_target(results, title, measure, PLUGIN, cheaper, 0.7)
+
+
+def targets(results: Results) -> list[Target]:
+    share = partial(share_target, results)
     return [
-        share("CPU per live event", "event", PLUGIN, cheaper, 0.7),
+        native_cpu_target(results, "CPU per live event", "event"),
         share("CPU per live event", "event", PLUGIN, ARGO, 1 / 6),
         share("The same, with a script", "event", SCRIPT, "kopf", 0.4),
         share("CPU for the first sync of 10,000", "sync", PLUGIN, "client-go", 1),
